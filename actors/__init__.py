@@ -1,0 +1,1 @@
+"""The five actors. None imports another: they share only `messages`."""

@@ -1,0 +1,92 @@
+"""An agent, and the settings that go with it into every room."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from attrs import field, frozen
+from attrs.validators import is_callable, optional
+
+from nunchi_actors.contract import MarginStatus
+
+from .backends import Attention, Participant
+from .validators import at_least, name, not_negative, one_of, positive, share
+
+KIB = 1024
+
+
+@frozen(kw_only=True)
+class Limits:
+    retention_events: int = field(default=512, validator=at_least(1))
+    retention_bytes: int = field(default=1024 * KIB, validator=at_least(KIB))
+    snapshot_events: int = field(default=24, validator=at_least(1))
+    snapshot_bytes: int = field(default=32 * KIB, validator=at_least(256))
+    snapshot_age_seconds: int = field(default=86_400, validator=at_least(1))
+    continuation_events: int = field(default=24, validator=at_least(1))
+    continuation_bytes: int = field(default=32 * KIB, validator=at_least(256))
+    dormant_after_seconds: float = field(default=300, validator=positive)
+    # Up to the commit point. The default is the attention and participant time-outs together.
+    turn_seconds: float | None = field(default=None, validator=optional(positive))
+
+
+@frozen(kw_only=True)
+class Manners:
+    """Rules of timing and quantity. None of them judges content. Zero turns a number off."""
+
+    settle_seconds: float = field(default=0.6, validator=not_negative)
+    settle_max_seconds: float = field(default=5, validator=not_negative)
+    max_bot_turns: int = field(default=6, validator=at_least(0))
+    look_again: bool = True
+    wait_seconds: float = field(default=20, validator=not_negative)
+    facts: bool = True
+    max_turns_per_hour: int = field(default=600, validator=at_least(0))
+    max_tokens_per_hour: int = field(default=5_000_000, validator=at_least(0))
+    back_off: bool = True
+
+
+NO_MANNERS = Manners(
+    settle_seconds=0,
+    max_bot_turns=0,
+    look_again=False,
+    wait_seconds=0,
+    facts=False,
+    max_turns_per_hour=0,
+    max_tokens_per_hour=0,
+    back_off=False,
+)
+
+
+@frozen(kw_only=True)
+class AttentionPolicy:
+    timeout_seconds: float = field(default=30, validator=positive)
+    suppression_enabled: bool = True
+    suppression_recovery_verified: bool = True
+    margin_status: MarginStatus = field(default="active", validator=one_of("active", "retired"))
+    effective_margin: float = field(default=0.12, validator=share)
+    margin_source: str | None = field(default=None, validator=optional(name))
+    error_action: Literal["WAKE", "NO_WAKE"] = field(
+        default="WAKE", validator=one_of("WAKE", "NO_WAKE")
+    )
+    provenance: str = field(default="trusted:operator-configuration", validator=name)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+@frozen(kw_only=True, eq=False)
+class Agent:
+    """Who sits in the room. `attention=None` is the V2 bypass; `manners=None` turns all off."""
+
+    id: str = field(validator=name)
+    participant: Participant = field(validator=is_callable())
+    instructions: str = ""
+    attention: Attention | None = field(default=None, validator=optional(is_callable()))
+    names: tuple[str, ...] = field(default=(), converter=_names)
+    role: str | None = None
+    description: str | None = None
+    # Pins who the agent is on its platform. Otherwise the transport says, or it is `id`.
+    actor_id: str | None = field(default=None, validator=optional(name))
+    attention_policy: AttentionPolicy = AttentionPolicy()
+    participant_timeout_seconds: float = field(default=300, validator=positive)
+    limits: Limits = Limits()
+    manners: Manners | None = Manners()

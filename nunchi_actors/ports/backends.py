@@ -1,0 +1,182 @@
+"""What attention and participant back ends receive and return.
+
+A back end is an async function, or an object with an async `__call__`. Whatever it raises
+becomes a recorded value; raise `BackendError` to choose the code.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import trio
+from attrs import field, frozen
+
+from nunchi_actors.contract import (
+    Advice,
+    AttentionRequest,
+    Classifier,
+    Confidences,
+    Direction,
+    Disposition,
+    Page,
+    Wake,
+)
+
+from .actions import Action, action_document
+from .transports import Attachment
+
+MAX_EXPANSIONS = 3
+
+
+@frozen
+class Usage:
+    """Tokens spent. `input_tokens` includes those that the provider read from its cache."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+
+@frozen(kw_only=True)
+class Judgment:
+    """Attention's answer. Under an active margin, SUPPRESS needs one of the two confidences."""
+
+    disposition: Disposition
+    confidence: float | None = None
+    reasons: Sequence[str] = ()
+    evidence_event_ids: Sequence[str] = ()
+    advice: Sequence[Advice] = ()
+    legacy_verdict_confidences: Confidences | None = None
+    classifier: Classifier | None = None  # Who judged, for the receipt.
+    usage: Usage = Usage()
+
+
+@frozen
+class Session:
+    """A back end's stored conversation with one room."""
+
+    id: str
+    fingerprint: str  # The back end's own digest of what would invalidate it: profile, model.
+    shown_event_ids: frozenset[str]
+
+
+@frozen(kw_only=True)
+class File:
+    """The content of a small attachment, for an agent that may read them."""
+
+    event_id: str
+    name: str
+    content_type: str
+    data: bytes = field(repr=False)
+
+    @property
+    def is_image(self) -> bool:
+        return self.content_type.startswith("image/")
+
+
+class TurnServices(Protocol):
+    """The host's side of a `Turn`."""
+
+    async def expand(
+        self, direction: Direction, anchor_event_id: str | None, max_events: int | None
+    ) -> Page: ...
+    def spend(self, usage: Usage) -> None: ...
+    def fork(self, session_id: str, fingerprint: str, *, resumed: bool) -> None: ...
+    def note(self, kind: str, detail: str) -> None: ...
+
+
+@frozen(kw_only=True)
+class Turn:
+    """One look at the room. Its methods work only until the participant returns."""
+
+    wake: Wake
+    instructions: str
+    services: TurnServices = field(repr=False)
+    new_event_ids: tuple[str, ...] = ()
+    facts: Mapping[str, Any] = field(factory=dict)
+    # Set on a second look: what the agent was about to do when `new_event_ids` arrived.
+    draft: Action | None = None
+    # What may be proposed: {"name", "description", "resource_kind", "operation"} for each.
+    capabilities: tuple[Mapping[str, Any], ...] = ()
+    # Set on the turn that follows an approved action: {"capability", "resource", "status", ...}.
+    result: Mapping[str, Any] | None = None
+    attachments: Mapping[str, tuple[Attachment, ...]] = field(factory=dict)  # By event id.
+    files: tuple[File, ...] = ()
+    session: Session | None = None  # Only for a back end that is a `SessionStore`.
+
+    async def expand(
+        self,
+        direction: Direction = "before",
+        anchor_event_id: str | None = None,
+        max_events: int | None = None,
+    ) -> Page:
+        """Retained events that this turn has not shown yet, near the anchor (the trigger).
+
+        Raises `TurnError` on a fourth call, or for an anchor that was not shown.
+        """
+        return await self.services.expand(direction, anchor_event_id, max_events)
+
+    def spend(self, usage: Usage) -> None:
+        """Count tokens as soon as they are spent, so that a failed turn shows them too."""
+        self.services.spend(usage)
+
+    def fork(self, session_id: str, fingerprint: str, *, resumed: bool) -> None:
+        """Announce a session before creating it. `resumed` says that it continues `session`.
+
+        The last one announced becomes the room's session if the turn passes the commit point.
+        The host discards every other, and the old session once the new one is pinned.
+        """
+        self.services.fork(session_id, fingerprint, resumed=resumed)
+
+    def note(self, kind: str, detail: str) -> None:
+        """Journal a fact about this turn for `why` to show. A turn keeps its first 256."""
+        self.services.note(kind, detail)
+
+    def beside(self) -> dict[str, Any]:
+        """All that travels beside the wake, as JSON data. Images and empty keys are left out."""
+        beside = {
+            "new_event_ids": list(self.new_event_ids),
+            "facts": dict(self.facts),
+            "draft": self.draft and action_document(self.draft),
+            "capabilities": [dict(capability) for capability in self.capabilities],
+            "result": self.result and dict(self.result),
+            "attachments": {
+                event_id: [attachment.described() for attachment in attachments]
+                for event_id, attachments in self.attachments.items()
+            },
+            "files": [
+                {"event_id": f.event_id, "name": f.name, "text": f.data.decode(errors="replace")}
+                for f in self.files
+                if not f.is_image
+            ],
+        }
+        return {key: value for key, value in beside.items() if value}
+
+
+Attention = Callable[[AttentionRequest], Awaitable[Judgment]]
+Participant = Callable[[Turn], Awaitable[Action | None]]
+
+
+@runtime_checkable
+class Service(Protocol):
+    """A back end that owns something long-lived, such as a connection pool or a worker.
+
+    The runtime starts `serve` when the agent first joins, waits for `task_status.started()`,
+    restarts it if it crashes, and cancels it after the rooms have stopped.
+    """
+
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None: ...
+
+
+@runtime_checkable
+class SessionStore(Protocol):
+    """A participant that keeps sessions. The host decides which of them live; see `Turn.fork`."""
+
+    def discard(self, session_id: str) -> None:
+        """Remove every trace of a session, which may never have been created."""
+
+    def keep_only(self, session_ids: Collection[str]) -> None:
+        """Remove all other sessions of this agent. Called once, before its first turn."""

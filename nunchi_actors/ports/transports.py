@@ -1,0 +1,176 @@
+"""How a chat service plugs in: it feeds `Room`s, and gives each an `Outlet` for posts."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import trio
+from attrs import field, frozen
+
+from nunchi_actors.contract import Actor, DeliveryStatus, Event, Message, Place
+
+from .actions import Post
+from .validators import one_of
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+PART_SECONDS = 30.0
+
+
+@frozen(kw_only=True)
+class Attachment:
+    id: str
+    name: str
+    url: str = field(repr=False)
+    content_type: str | None = None
+    size_bytes: int | None = None
+
+    def described(self) -> dict[str, Any]:
+        """What a model may know. The URL is a credential on most platforms."""
+        return {
+            "id": self.id,
+            "name": self.name,
+            "content_type": self.content_type,
+            "size_bytes": self.size_bytes,
+        }
+
+
+@frozen(kw_only=True)
+class Delivery:
+    """What became of an effect. `sent` needs an acknowledgement of exactly this action.
+
+    `failed` and `unavailable` promise that nothing happened. Anything doubtful is `unknown`.
+    `events` are the posts as the platform stored them; they become the agent's own context.
+    Without them, a sent post is remembered under an id of ours until its echo arrives.
+    """
+
+    status: DeliveryStatus = field(validator=one_of("sent", "failed", "unknown", "unavailable"))
+    detail: str = ""
+    events: tuple[Event, ...] = ()
+
+
+@frozen(kw_only=True)
+class Effect:
+    """A post that has passed the commit point."""
+
+    id: str  # Of the durable intent: unique, and the source of any nonce.
+    agent_id: str
+    room: Place
+    action: Post
+    deadline: float  # On trio's clock. Start no attempt after it.
+
+
+class Outlet:
+    """The sending side of a room. Only the executor holds one. Override at least `send`."""
+
+    media_hosts: frozenset[str] = frozenset()  # `scheme://host[:port]` of attachment URLs.
+
+    async def ready(self) -> None:
+        """Wait until sending is possible. Runs before the commit point, and may be cancelled."""
+
+    def parts(self, action: Post) -> int:
+        """How many posts the action takes. Each adds `PART_SECONDS` to the deadline."""
+        return 1
+
+    async def send(self, effect: Effect) -> Delivery:
+        """Runs shielded. It is cancelled one second after `effect.deadline`, as `unknown`."""
+        raise NotImplementedError
+
+    async def typing(self) -> None:
+        """Show that the agent is composing, until cancelled."""
+
+
+Send = Callable[[Post], Awaitable[Delivery]]
+
+
+class Room(Protocol):
+    """One agent's seat in one room. A room with nothing to do costs only this handle."""
+
+    async def observe(
+        self,
+        event: Event,
+        *,
+        actors: Mapping[str, Actor] | None = None,
+        attachments: Sequence[Attachment] = (),
+        attested: bool = True,
+        context_only: bool = False,
+    ) -> None:
+        """Deliver an event. Waits only for space in the queue, never for a turn.
+
+        `attested=False` marks words that are not provably their author's own (a forward, a
+        webhook): they carry no authority. `context_only` starts no turn, as for backfill.
+        Raises `ContractError` for a bad event, and `RoomUnavailable`.
+        """
+
+    def observe_nowait(
+        self,
+        event: Event,
+        *,
+        actors: Mapping[str, Actor] | None = None,
+        attachments: Sequence[Attachment] = (),
+        attested: bool = True,
+        context_only: bool = False,
+    ) -> bool:
+        """Like `observe`, but a full queue drops the event, records a gap and returns False."""
+
+    async def edit(self, message: Message, *, actors: Mapping[str, Actor] | None = None) -> None:
+        """Give a message its new text. An edit that newly mentions the agent is also news."""
+
+    async def delete(self, event_id: str) -> None:
+        """Forget a message's text, and cancel the work that it caused."""
+
+    def gap(self, reason: str) -> None:
+        """Events may have been missed: cancel open work and say so in later coverage."""
+
+    def cancel(self) -> None:
+        """After this returns, no effect begins for any event observed before it."""
+
+    async def wait_idle(self) -> None:
+        """Wait until no event is queued and no turn is active or pending."""
+
+    async def newest_message_id(self) -> str | None:
+        """The last message that the journal holds for this room: where a backfill starts."""
+
+    async def leave(self) -> None:
+        """Cancel uncommitted work, wait for committed effects, and take no more events."""
+
+
+class Venue(Protocol):
+    """What the runtime lends a transport."""
+
+    def room(
+        self, agent: "Agent", place: Place, outlet: Outlet, *, actor_id: str | None = None
+    ) -> Room:
+        """A handle for the agent's seat. Cheap: ask again rather than keep a table of them."""
+
+    def refuse(self, agent: "Agent", room_id: str, event_id: str | None, reason: str) -> None:
+        """Audit a delivery that is off-route or cannot be built."""
+
+    def connected(self, is_connected: bool, detail: str = "") -> None:
+        """Report an outage or its end. A transport counts as connected once it has started."""
+
+    def cancel(self, room_id: str | None = None) -> None:
+        """`Room.cancel` for this transport's agents, in one room or in all."""
+
+    async def wait_idle(self) -> None:
+        """Wait until all rooms of this transport's agents are idle at once."""
+
+    def finished(self) -> None:
+        """No more input will come. `Runtime.wait_finished` returns once every transport says so."""
+
+
+class Transport(Protocol):
+    """A connection to a chat service, for `Runtime.attach`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def agents(self) -> Sequence["Agent"]: ...
+
+    async def run(self, venue: Venue, *, task_status: trio.TaskStatus[None]) -> None:
+        """Connect, call `task_status.started()`, and feed rooms until cancelled.
+
+        It is cancelled only after every committed send has ended, and by then its rooms raise
+        `RoomUnavailable`. A crash restarts it, with back-off; `TransportError` ends the runtime.
+        """

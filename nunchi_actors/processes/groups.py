@@ -1,0 +1,99 @@
+"""Starting a program as the leader of a process group, and ending the whole group."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from nunchi_actors.errors import BackendError
+from nunchi_actors.rules.text import visible
+
+from .launching import Program
+
+log = logging.getLogger(__name__)
+
+_DEATH_SECONDS = 10  # Only a process stuck inside the kernel outlasts SIGKILL.
+
+
+async def start_group(program: Program, label: str, *, inherit_stderr: bool) -> trio.Process:
+    try:
+        return await trio.lowlevel.open_process(
+            program.argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if inherit_stderr else subprocess.PIPE,
+            env=program.env,
+            cwd=program.cwd,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        code = "program-not-found" if isinstance(error, FileNotFoundError) else "program-failed"
+        cause = visible(_why_not_started(error, program))
+        raise BackendError(code, f"{label} could not start: {cause}") from None
+
+
+def _why_not_started(error: Exception, program: Program) -> str:
+    name = program.argv[0]
+    if program.cwd is not None and not program.cwd.is_dir():
+        return f"its working directory {program.cwd} does not exist"
+    if isinstance(error, FileNotFoundError):
+        if os.sep in name and Path(program.cwd or "", name).exists():
+            return f"the interpreter on the #! line of {name} was not found"
+        return f"{name} was not found" + ("" if os.sep in name else " on PATH")
+    if isinstance(error, PermissionError):
+        return f"{name} is not executable"
+    return f"{name}: {getattr(error, 'strerror', None) or error}"
+
+
+async def end_group(process: trio.Process, grace_seconds: float) -> None:
+    """Return once no member of the group runs, however often the caller is cancelled."""
+    with trio.CancelScope(shield=True):
+        try:
+            if grace_seconds and _signal(process.pid, signal.SIGTERM):
+                with trio.move_on_after(grace_seconds):
+                    await process.wait()
+        finally:
+            _signal(process.pid, signal.SIGKILL)
+        with trio.move_on_after(_DEATH_SECONDS) as patience:
+            await process.wait()
+            # The other members are not our children, so nothing announces their end.
+            while _signal(process.pid, signal.SIGKILL) and not _only_zombies(process.pid):  # noqa: ASYNC110
+                await trio.sleep(0.005)
+        if patience.cancelled_caught:
+            log.error("process group %d is still there after SIGKILL", process.pid)
+
+
+def _signal(group: int, number: int) -> bool:
+    """Whether the group had a member to take the signal."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
+        return False
+    return True
+
+
+def _only_zombies(group: int) -> bool:
+    """Linux counts unreaped members, and in a container without an init nobody reaps them."""
+    if sys.platform != "linux":
+        return False
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, ValueError):
+            stat = Path("/proc", pid, "stat").read_bytes()
+            state, _, member_of = stat.rpartition(b")")[2].split()[:3]
+            if int(member_of) == group and state not in (b"Z", b"X"):
+                return False
+    return True
+
+
+def describe_exit(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    try:
+        return f"was killed by {signal.Signals(-returncode).name}"
+    except ValueError:
+        return f"was killed by signal {-returncode}"

@@ -1,0 +1,1 @@
+"""Talking to models: prompts, answers, providers, and the attention back ends."""

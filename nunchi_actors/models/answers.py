@@ -1,0 +1,149 @@
+"""Reading a model's or a command's answer as a judgment or as a move. Unknown keys are ignored."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from nunchi_actors.contract import Advice, Confidences, Direction, Disposition, Resource
+from nunchi_actors.ports import Action, Judgment, Propose, React, Reply, Say, Wait
+
+from .extraction import Answer, Malformed, extract_object
+
+Members = Mapping[str, Any]
+Choice = TypeVar("Choice", bound=str)
+
+DISPOSITIONS: tuple[Disposition, ...] = ("SUPPRESS", "WAKE", "DEFER")
+DIRECTIONS: tuple[Direction, ...] = ("before", "after", "around")
+KINDS = ("message", "reply", "reaction", "silence", "wait", "expand", "privileged")
+
+
+@frozen
+class Expand:
+    """A request for more of the room, after which the agent answers again."""
+
+    direction: Direction = "before"
+    anchor_event_id: str | None = None
+    max_events: int | None = None
+
+
+def parse_judgment(answer: Answer) -> Judgment:
+    """Raises `Malformed`."""
+    members = extract_object(answer, "disposition")
+    advice = _list(members, "advice") or _list(members, "attention_advice")
+    return Judgment(
+        disposition=_choice(members, "disposition", DISPOSITIONS),
+        confidence=_share(members, "confidence") if "confidence" in members else None,
+        reasons=tuple(filter(None, (_text(r, "reasons") for r in _list(members, "reasons")))),
+        evidence_event_ids=_evidence(members),
+        advice=tuple(item for item in map(_advice, advice) if item.note),
+        legacy_verdict_confidences=_confidences(members),
+    )
+
+
+def parse_move(answer: Answer) -> Action | Expand | None:
+    """An action, an expansion, or None for silence. Raises `Malformed`."""
+    members = extract_object(answer, "kind")
+    origin = _optional_id(members, "origin_event_id")
+    match _choice(members, "kind", KINDS):
+        case "silence":
+            return None
+        case "wait":
+            return Wait()
+        case "message":
+            return Say(_text(members.get("text"), "text"), origin_event_id=origin)
+        case "reply":
+            text, target = _text(members.get("text"), "text"), _id(members, "target_event_id")
+            return Reply(text=text, target_event_id=target, origin_event_id=origin)
+        case "reaction":
+            operation = _choice({"operation": "add", **members}, "operation", ("add", "remove"))
+            return React(
+                target_event_id=_id(members, "target_event_id"),
+                reaction=_id(members, "reaction"),
+                operation="add" if operation == "add" else "remove",
+                origin_event_id=origin,
+            )
+        case "expand":
+            return _expansion(members)
+        case _:
+            return _proposal(members)
+
+
+def _expansion(members: Members) -> Expand:
+    count = members.get("max_events")
+    if count is not None and (type(count) is not int or count < 1):
+        raise Malformed('"max_events" must be a whole number, 1 or more')
+    direction = _choice({"direction": "before", **members}, "direction", DIRECTIONS)
+    return Expand(direction, _optional_id(members, "anchor_event_id"), count)
+
+
+def _proposal(members: Members) -> Propose:
+    resource = _object(members.get("resource"), "resource")
+    if not (resource.get("kind") and resource.get("id")):
+        raise Malformed('"resource" needs a "kind" and an "id"')
+    return Propose(
+        origin_event_id=_id(members, "origin_event_id"),
+        capability=_id(members, "capability"),
+        resource=Resource(kind=_id(resource, "kind"), id=_id(resource, "id")),
+        operation=_object(members.get("operation"), "operation"),
+    )
+
+
+def _advice(item: object) -> Advice:
+    members = _object(item, "advice")
+    return Advice(note=_text(members.get("note"), "note"), evidence_event_ids=_evidence(members))
+
+
+def _evidence(members: Members) -> tuple[str, ...]:
+    key = "evidence_event_ids"
+    return tuple(dict.fromkeys(_id({key: item}, key) for item in _list(members, key)))
+
+
+def _confidences(members: Members) -> Confidences | None:
+    if (key := "legacy_verdict_confidences") not in members:
+        return None
+    shares = _object(members[key], key)
+    return Confidences(**{name: _share(shares, name) for name in ("PASS", "ACK", "ASK", "SPEAK")})
+
+
+def _choice(members: Members, key: str, choices: tuple[Choice, ...]) -> Choice:
+    value = members.get(key)
+    for choice in choices:
+        if isinstance(value, str) and value.strip().lower() == choice.lower():
+            return choice
+    raise Malformed(f'"{key}" must be one of {", ".join(choices)}')
+
+
+def _share(members: Members, key: str) -> float:
+    value = members.get(key)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise Malformed(f'"{key}" must be a number from 0 to 1')
+    return float(value)
+
+
+def _id(members: Members, key: str) -> str:
+    value = members.get(key)
+    if type(value) is int or (isinstance(value, str) and value):
+        return str(value)
+    raise Malformed(f'"{key}" needs a non-empty string')
+
+
+def _optional_id(members: Members, key: str) -> str | None:
+    return None if members.get(key, "") == "" else _id(members, key)
+
+
+def _list(members: Members, key: str) -> list[Any]:
+    value = members.get(key)
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _text(value: object, key: str) -> str:
+    if not isinstance(value, str):
+        raise Malformed(f'"{key}" needs a string')
+    return value
+
+
+def _object(value: object, key: str) -> Members:
+    if not isinstance(value, dict):
+        raise Malformed(f'"{key}" needs an object')
+    return value

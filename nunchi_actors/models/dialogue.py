@@ -1,0 +1,75 @@
+"""Asking until there is an answer: up to three expansions, and one corrective retry.
+
+A back end supplies `ask`, which puts the question together with the rounds so far. A back end that
+keeps its own session need only pass on the last round's `reply`.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from attrs import asdict, frozen
+
+from nunchi_actors.contract import dump
+from nunchi_actors.errors import BackendError
+from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn
+from nunchi_actors.rules.reasoning import strip_reasoning
+from nunchi_actors.rules.text import shorten, storable
+
+from .answers import Expand, parse_judgment, parse_move
+from .extraction import Answer, Malformed
+
+Parsed = TypeVar("Parsed")
+
+_ECHOED_CHARACTERS = 4000
+
+
+@frozen
+class Round:
+    """An answer that did not end the dialogue, and what we said to it."""
+
+    answer: str  # Never empty, and free of reasoning.
+    reply: Mapping[str, Any]  # {"page", "expansions_left"} or {"correction"}.
+
+
+Ask = Callable[[Sequence[Round]], Awaitable[Answer]]
+
+
+async def judge(ask: Ask) -> Judgment:
+    return await _ask_until_usable(ask, [], parse_judgment)
+
+
+async def take_turn(turn: Turn, ask: Ask) -> Action | None:
+    """The agent's action or silence. `turn.expand` refuses a fourth expansion, which ends this."""
+    rounds: list[Round] = []
+    left = MAX_EXPANSIONS
+    while isinstance(move := await _ask_until_usable(ask, rounds, parse_move), Expand):
+        page = await turn.expand(move.direction, move.anchor_event_id, move.max_events)
+        left -= 1
+        asked = json.dumps({"kind": "expand", **asdict(move)})
+        rounds.append(Round(asked, {"page": dump(page), "expansions_left": left}))
+    return move
+
+
+async def _ask_until_usable(
+    ask: Ask, rounds: list[Round], parse: Callable[[Answer], Parsed]
+) -> Parsed:
+    while True:
+        answer: Answer = ""
+        try:
+            answer = await ask(tuple(rounds))
+            return parse(answer)
+        except Malformed as problem:
+            if any("correction" in earlier.reply for earlier in rounds):
+                detail = f"the answer was unusable, also after one correction: {problem}"
+                raise BackendError("malformed-output", detail) from None
+            correction = (
+                f"Your answer was not used, and nobody saw it, because {problem}. "
+                "Answer again with exactly one JSON object in the required form, and nothing else."
+            )
+            rounds.append(Round(_echo(answer), {"correction": correction}))
+
+
+def _echo(answer: Answer) -> str:
+    text = strip_reasoning(answer).strip() if isinstance(answer, str) else ""
+    return storable(shorten(text, _ECHOED_CHARACTERS)) or "(no usable answer)"

@@ -1,0 +1,1 @@
+"""The back ends that take an agent's turn."""

@@ -1,0 +1,1 @@
+"""Connections to chat services. Each loads only when a configuration names it."""

@@ -1,0 +1,64 @@
+"""The options that every command takes, and finding the configuration that they name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nunchi_actors.errors import ConfigError
+
+if TYPE_CHECKING:
+    from nunchi_actors.config import Config
+
+ConfigPath = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="PATH",
+        readable=False,  # Not typer's to check: an unreadable file is an invalid configuration.
+        help="The configuration file. Default: ./nunchi.toml, if it exists.",
+    ),
+]
+ConfigPin = Annotated[
+    str | None,
+    typer.Option(
+        "--config-sha256", metavar="HEX", help="Refuse a configuration with any other digest."
+    ),
+]
+StateDirectory = Annotated[
+    Path | None,
+    typer.Option(
+        "--state-directory", metavar="PATH", help="Where the journal is, instead of as configured."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+OnlyAgent = Annotated[str | None, typer.Option("--agent", metavar="ID", help="Only this agent.")]
+OnlyRoom = Annotated[str | None, typer.Option("--room", metavar="ID", help="Only this room.")]
+
+
+def config_file(path: Path | None, pin: str | None) -> Path | None:
+    """The file that the options name, or the default one if it is there."""
+    from nunchi_actors.config import DEFAULT_FILE
+
+    if path is None and (DEFAULT_FILE.exists() or DEFAULT_FILE.is_symlink()):
+        return DEFAULT_FILE
+    if path is None and pin is not None:
+        raise ConfigError("--config-sha256 has no file to pin; name one with --config")
+    return path
+
+
+def find_config(path: Path | None, pin: str | None) -> "Config":
+    """The file's configuration, or without a file the one that a bare `run` uses."""
+    from nunchi_actors.config import from_document, load, quick_document
+
+    if file := config_file(path, pin):
+        return load(file, pin)
+    return from_document(quick_document(), Path.cwd())
+
+
+def find_state(path: Path | None, pin: str | None, state_directory: Path | None) -> Path:
+    """The state directory. It needs no secret, and builds no back end."""
+    if state_directory and path is None and pin is None:
+        return state_directory
+    configured = find_config(path, pin).state_directory
+    return state_directory or configured

@@ -1,0 +1,45 @@
+"""Results to standard output and complaints to standard error, with other people's text inert."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+from nunchi_actors.rules.text import visible
+
+
+def prepare_streams() -> None:
+    for descriptor in (0, 1, 2):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            # Otherwise the next file opened, perhaps the journal, would take this number.
+            # Output is read-only, so that writing to it still fails.
+            os.open(os.devnull, os.O_WRONLY if descriptor == 2 else os.O_RDONLY)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def say(lines: Iterable[str]) -> None:
+    """Print each as exactly one line. A reader that has had enough, like `head`, is no error."""
+    try:
+        for line in lines:
+            print(visible(line))
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def say_json(rows: Iterable[object]) -> None:
+    say(json.dumps(row) for row in rows)
+
+
+def complain(*lines: str) -> None:
+    if sys.stderr:
+        with suppress(OSError):
+            print(*map(visible, lines), sep="\n", file=sys.stderr, flush=True)

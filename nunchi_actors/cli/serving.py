@@ -1,0 +1,68 @@
+"""A configuration, running: the runtime, its transports, and the operator's view of it."""
+
+import logging
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import trio
+
+import nunchi_actors as nunchi
+from nunchi_actors.config import Assembly, Config, assemble
+from nunchi_actors.journal import TurnRecord
+
+from .diagnostics import LineFormatter, logging_to_stderr
+from .signals import run_until_signalled
+from .wording import decision_line
+
+logger = logging.getLogger(__name__)
+
+_TROUBLE = frozenset({"failed", "unavailable", "unknown", "timed-out", "error"})
+
+
+def serve(config: Config, *, verbose: bool = False) -> None:
+    assembly = assemble(config, os.environ)
+    variables = assembly.setup.transport_secrets | assembly.setup.model_secrets
+    secrets = [os.environ.get(variable, "").strip() for variable in variables]
+    with logging_to_stderr(LineFormatter(secrets, tracebacks=verbose), verbose=verbose):
+        trio.run(run_until_signalled, partial(_run, config, assembly))
+
+
+async def _run(config: Config, assembly: Assembly) -> None:
+    async with nunchi.open_runtime(
+        config.state_directory, on_turn=_show, retention_days=config.retention_days
+    ) as runtime:
+        for line in _introduction(config):
+            logger.info("%s", line)
+        for transport in assembly.transports:
+            await runtime.attach(transport)
+        logger.info("ready%s", _how_to_talk(config))
+        await runtime.wait_finished()
+        await runtime.flush()
+
+
+def _show(turn: TurnRecord) -> None:
+    is_trouble = turn.outcome in _TROUBLE or turn.disposition == "ERROR"
+    logger.log(logging.WARNING if is_trouble else logging.INFO, "%s", decision_line(turn))
+
+
+def _introduction(config: Config) -> Iterator[str]:
+    yield from config.notices
+    for agent in config.agents:
+        attention = agent.attention.label if agent.attention else "off"
+        yield (
+            f"{agent.id}: transport {agent.transport.kind}, attention {attention},"
+            f" participant {agent.participant.label}"
+        )
+    if any(agent.participant.kind == "embedded" for agent in config.agents):
+        yield (
+            "the embedded model is very small, and often wrong. For a better one, run with"
+            " --model anthropic:NAME, or --model openai:NAME with --base-url for a local server"
+        )
+    yield f"the journal is in {config.state_directory}; `nunchi-trio why` explains the last turn"
+
+
+def _how_to_talk(config: Config) -> str:
+    if any(agent.transport.kind == "terminal" for agent in config.agents):
+        return ': type a message. "sam: hello" speaks as sam, /stop cancels a turn, Ctrl-D leaves'
+    return ""

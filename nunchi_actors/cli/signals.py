@@ -1,0 +1,40 @@
+"""SIGINT, SIGTERM and SIGHUP become a cancel, which is all that shutdown needs."""
+
+import logging
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import trio
+
+from nunchi_actors.errors import sole
+
+logger = logging.getLogger(__name__)
+
+
+async def run_until_signalled(work: Callable[[], Awaitable[None]]) -> None:
+    """Run the last work of this process. Further signals wait for the first one's shutdown."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        # This is what comes back afterwards, so a late signal cannot spoil the exit code.
+        signal.signal(number, signal.SIG_IGN)
+    working = trio.CancelScope()
+    with trio.open_signal_receiver(*numbers) as received:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_cancel_on, received, working)
+                with working:
+                    await work()
+                nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise sole(group) from None
+
+
+async def _cancel_on(received: AsyncIterator[int], working: trio.CancelScope) -> None:
+    async for number in received:
+        if working.cancel_called:
+            logger.info("still stopping: posts that are already on their way finish first")
+        else:
+            working.cancel()
+            logger.info("%s: stopping", signal.Signals(number).name)

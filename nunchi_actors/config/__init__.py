@@ -1,0 +1,27 @@
+"""From a configuration file to agents and transports.
+
+`load` reads and checks a file without a secret, a connection or a heavy import. `assemble` then
+builds what it describes.
+"""
+
+from .assembly import Assembly, assemble, build_agent, setup_for
+from .defaults import quick_document
+from .loader import DEFAULT_FILE, default_state_directory, from_document, load
+from .model import AgentConfig, Choice, Config
+from .summary import summarize
+
+__all__ = [
+    "DEFAULT_FILE",
+    "AgentConfig",
+    "Assembly",
+    "Choice",
+    "Config",
+    "assemble",
+    "build_agent",
+    "default_state_directory",
+    "from_document",
+    "load",
+    "quick_document",
+    "setup_for",
+    "summarize",
+]

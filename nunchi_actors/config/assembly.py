@@ -1,0 +1,105 @@
+"""Building the agents and transports that a `Config` describes. This is where secrets are read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+import trio
+
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Agent, Setup, Transport
+
+from .model import AgentConfig, Choice, Config
+
+
+@attrs.frozen
+class Assembly:
+    setup: Setup
+    agents: tuple[Agent, ...]
+    transports: tuple[Transport, ...]
+
+
+def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
+    return Setup(
+        state_directory=config.state_directory,
+        base_directory=config.base_directory,
+        environ=environ,
+        transport_secrets=_variables(agent.transport for agent in config.agents),
+        model_secrets=_variables(choice for agent in config.agents for choice in agent.backends),
+        process_slots=trio.CapacityLimiter(config.max_agent_processes),
+    )
+
+
+def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
+    """Raises one `ConfigError` with every problem, such as each secret that is not set."""
+    setup = setup_for(config, environ)
+    problems: list[str] = []
+    agents = [_agent(agent, setup, problems) for agent in config.agents]
+    sharing: dict[object, list[tuple[Agent, Choice]]] = defaultdict(list)
+    for agent, described in zip(agents, config.agents, strict=True):
+        choice = described.transport
+        sharing[choice.kind, choice.settings.share_key()].append((agent, choice))
+    transports = []
+    for seats in sharing.values():
+        first = seats[0][1]
+        with _noting(first, problems):
+            pairs = [(agent, choice.settings) for agent, choice in seats]
+            transports.append(first.settings.build(setup, pairs))
+    if problems:
+        raise ConfigError(*problems)
+    return Assembly(setup, tuple(agents), tuple(transports))
+
+
+def build_agent(agent: AgentConfig, setup: Setup) -> Agent:
+    """One agent with its back ends, for a caller that brings its own room."""
+    problems: list[str] = []
+    built = _agent(agent, setup, problems)
+    if problems:
+        raise ConfigError(*problems)
+    return built
+
+
+def _agent(agent: AgentConfig, setup: Setup, problems: list[str]) -> Agent:
+    def backend(choice: Choice) -> Any:
+        with _noting(choice, problems):
+            return choice.settings.build(setup, agent.id)
+        return _unbuilt
+
+    return Agent(
+        id=agent.id,
+        names=agent.names,
+        instructions=agent.instructions,
+        role=agent.role,
+        description=agent.description,
+        actor_id=agent.actor_id,
+        attention=backend(agent.attention) if agent.attention else None,
+        attention_policy=agent.attention_policy,
+        participant=backend(agent.participant),
+        participant_timeout_seconds=agent.participant_timeout_seconds,
+        limits=agent.limits,
+        manners=agent.manners,
+    )
+
+
+async def _unbuilt(_: object) -> None:
+    """Holds a failed back end's place, so that the transport's problems are found too."""
+    raise AssertionError("an agent with problems is never run")
+
+
+@contextmanager
+def _noting(choice: Choice, problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        problems.extend(f"{choice.where}: {problem}" for problem in error.problems)
+
+
+def _variables(choices: Iterable[Choice]) -> frozenset[str]:
+    return frozenset(
+        value
+        for choice in choices
+        for key, value in attrs.asdict(choice.settings, recurse=False).items()
+        if key.endswith("_env") and isinstance(value, str)
+    )

@@ -1,0 +1,23 @@
+"""Every `kind`, and the class whose fields are its keys. A module loads only when it is named."""
+
+from collections.abc import Mapping
+
+OFF = "off"
+DEFAULT_ATTENTION = OFF
+DEFAULT_TRANSPORT = "terminal"
+
+TRANSPORTS: Mapping[str, str] = {
+    "terminal": "nunchi_actors.transports.terminal:TerminalSettings",
+    "stdio": "nunchi_actors.transports.stdio:StdioSettings",
+}
+
+ATTENTION: Mapping[str, str] = {
+    OFF: "nunchi_actors.config.model:NoSettings",
+}
+
+PARTICIPANTS: Mapping[str, str] = {}
+
+# Transports whose platform gives an agent its actor id. On the others it is the agent's `id`.
+ASSIGN_ACTOR_IDS = frozenset({"discord"})
+# Transports that take over standard input and output.
+USE_STANDARD_STREAMS = frozenset({"terminal", "stdio"})

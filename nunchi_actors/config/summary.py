@@ -1,0 +1,98 @@
+"""What a configuration amounts to. It reads no secret and contacts no platform."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+from urllib.parse import urlsplit
+
+import attrs
+
+from nunchi_actors.contract import AttentionRequest
+from nunchi_actors.ports import Probed, Setup
+
+from . import kinds
+from .assembly import setup_for
+from .model import AgentConfig, Choice, Config
+
+
+async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any]:
+    """JSON data. A lone agent's fields also stand at the top level."""
+    setup = setup_for(config, environ)
+    agents = [await _agent(agent, setup) for agent in config.agents]
+    [generation] = get_args(get_type_hints(AttentionRequest)["schema_version"])
+    return {
+        "configured": config.path is not None,
+        "generation": generation,
+        "v1_fallback": generation < 2,
+        **(agents[0] if len(agents) == 1 else {}),
+        "config_path": _plain(config.path),
+        "config_sha256": config.sha256,
+        "state_directory": str(config.state_directory),
+        "retention_days": config.retention_days,
+        "max_agent_processes": config.max_agent_processes,
+        "agents": agents,
+    }
+
+
+async def _agent(agent: AgentConfig, setup: Setup) -> dict[str, Any]:
+    rooms = _rooms(agent.transport.settings)
+    is_assigned = agent.transport.kind in kinds.ASSIGN_ACTOR_IDS
+    summary: dict[str, Any] = {
+        "participant_id": agent.id,
+        "actor_id": agent.actor_id or (None if is_assigned else agent.id),
+        "names": list(agent.names),
+        "room_id": rooms[0] if len(rooms) == 1 else None,
+        "surface": agent.participant.kind,
+        # What holds for a participant that says nothing about itself.
+        "session_mode": "fresh",
+        "persistent_session": False,
+        "participant_tools_enabled": False,
+        "participant_credential": _credential(agent.participant, setup),
+        "privileged_actions_enabled": False,
+        # Looking again asks the same agent. No setting puts a second judge before the send.
+        "send_time_social_judgment": False,
+        "transport": _choice(agent.transport),
+        "attention": _choice(agent.attention) if agent.attention else {"kind": kinds.OFF},
+        "attention_policy": _plain(agent.attention_policy),
+        "participant": _choice(agent.participant)
+        | {"timeout_seconds": agent.participant_timeout_seconds},
+        "limits": _plain(agent.limits),
+        "manners": _plain(agent.manners),
+    }
+    for choice, into in (
+        (agent.attention, summary["attention"]),
+        (agent.transport, summary),
+        (agent.participant, summary),
+    ):
+        if choice and isinstance(choice.settings, Probed):
+            into.update(await choice.settings.probe(setup, agent.id))
+    return summary
+
+
+def _rooms(settings: Any) -> list[str]:
+    room = getattr(settings, "room", None)
+    return [room] if room else list(getattr(settings, "rooms", None) or ())
+
+
+def _credential(participant: Choice, setup: Setup) -> str:
+    """Only the provider could say that a key is good."""
+    variable = getattr(participant.settings, "api_key_env", None)
+    return "absent" if variable and not setup.environ.get(variable, "").strip() else "unknown"
+
+
+def _choice(choice: Choice) -> dict[str, Any]:
+    return {"kind": choice.kind, **_plain(choice.settings)}
+
+
+def _plain(value: Any, key: str = "") -> Any:
+    if attrs.has(type(value)):
+        shown = (field.name for field in attrs.fields(type(value)) if field.repr)
+        return {name: _plain(getattr(value, name), name) for name in shown}
+    if isinstance(value, Mapping):
+        return sorted(value)  # Free-form tables, such as headers, are where people paste secrets.
+    if isinstance(value, frozenset | tuple | list):
+        return [_plain(item) for item in (sorted(value) if isinstance(value, frozenset) else value)]
+    if isinstance(value, str) and key.endswith("url"):
+        url = urlsplit(value)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    return str(value) if isinstance(value, Path) else value

@@ -12,10 +12,18 @@ TRANSPORTS: Mapping[str, str] = {
 }
 
 ATTENTION: Mapping[str, str] = {
+    "openai": "nunchi_actors.models.settings:OpenAIAttentionSettings",
+    "anthropic": "nunchi_actors.models.settings:AnthropicAttentionSettings",
+    "command": "nunchi_actors.models.settings:CommandAttentionSettings",
     OFF: "nunchi_actors.config.model:NoSettings",
 }
 
-PARTICIPANTS: Mapping[str, str] = {}
+PARTICIPANTS: Mapping[str, str] = {
+    "openai": "nunchi_actors.participants.chat:OpenAIParticipantSettings",
+    "anthropic": "nunchi_actors.participants.chat:AnthropicParticipantSettings",
+    "embedded": "nunchi_actors.participants.embedded:EmbeddedSettings",
+    "command": "nunchi_actors.participants.command:CommandParticipantSettings",
+}
 
 # Transports whose platform gives an agent its actor id. On the others it is the agent's `id`.
 ASSIGN_ACTOR_IDS = frozenset({"discord"})

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from attrs import asdict, frozen
 
 from nunchi_actors.contract import dump
-from nunchi_actors.errors import BackendError
+from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, storable
@@ -40,10 +40,12 @@ async def judge(ask: Ask) -> Judgment:
 
 
 async def take_turn(turn: Turn, ask: Ask) -> Action | None:
-    """The agent's action or silence. `turn.expand` refuses a fourth expansion, which ends this."""
+    """The agent's action or silence. Raises `TurnError` for an expansion that is not allowed."""
     rounds: list[Round] = []
     left = MAX_EXPANSIONS
     while isinstance(move := await _ask_until_usable(ask, rounds, parse_move), Expand):
+        if not left:
+            raise TurnError(f"a turn allows {MAX_EXPANSIONS} expansions, and the agent asked again")
         page = await turn.expand(move.direction, move.anchor_event_id, move.max_events)
         left -= 1
         asked = json.dumps({"kind": "expand", **asdict(move)})

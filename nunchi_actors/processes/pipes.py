@@ -48,7 +48,7 @@ class Diagnostics:
         async for chunk in pipe:
             self.feed(chunk)
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes | bytearray) -> None:
         *lines, unfinished = (self._unfinished + chunk).split(b"\n")
         self._unfinished = unfinished[:_LINE_BYTES]
         lines = [line[:_LINE_BYTES] for line in lines if line.strip()]

@@ -1,0 +1,57 @@
+"""Attention by a chat model or by a command."""
+
+from collections.abc import Sequence
+
+import attrs
+import trio
+
+from nunchi_actors.contract import AttentionRequest, Classifier
+from nunchi_actors.ports import Judgment, Usage
+
+from .chat import ChatModel, Question
+from .command import Command
+from .dialogue import Round, judge
+from .prompts import attention_data, attention_prompt
+from .schemas import judgment_schema
+
+
+class ChatAttention:
+    """`name` and `provider` are how receipts name the judge."""
+
+    def __init__(
+        self, model: ChatModel, *, name: str | None = None, provider: str | None = None
+    ) -> None:
+        self._model = model
+        self.classifier = Classifier(
+            name=name or model.provider, provider=provider or model.provider, model=model.model
+        )
+
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
+        await self._model.serve(task_status=task_status)
+
+    async def __call__(self, request: AttentionRequest) -> Judgment:
+        question = Question(
+            system=attention_prompt(request.instructions),
+            data=attention_data(request),
+            schema_name="judgment",
+            schema=judgment_schema(),
+        )
+        spent: list[Usage] = []
+
+        async def ask(rounds: Sequence[Round]) -> str:
+            return await self._model.ask(attrs.evolve(question, rounds=rounds), spent.append)
+
+        judgment = await judge(ask)
+        return attrs.evolve(judgment, classifier=self.classifier, usage=sum(spent, Usage()))
+
+
+class CommandAttention:
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self.classifier = Classifier(name="command", model=command.name or None)
+
+    async def __call__(self, request: AttentionRequest) -> Judgment:
+        data = {"instructions": request.instructions, **attention_data(request)}
+        label = f"{request.self.participant_id}'s attention"
+        judgment = await judge(lambda rounds: self._command.ask(data, rounds, label=label))
+        return attrs.evolve(judgment, classifier=self.classifier)

@@ -1,0 +1,128 @@
+"""What all chat providers share: the question, the token count, and servers that refuse parts."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any, ClassVar
+
+import trio
+from attrs import frozen
+
+from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.ports import File, Usage
+from nunchi_actors.rules.text import visible
+
+from .dialogue import Round
+from .endpoint import Endpoint, url_problem
+from .prompts import user_message
+from .refusals import Refusal
+
+log = logging.getLogger(__name__)
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@frozen(kw_only=True)
+class Question:
+    system: str
+    data: Mapping[str, Any]
+    schema_name: str
+    schema: Mapping[str, Any]
+    rounds: Sequence[Round] = ()
+    images: Sequence[File] = ()
+
+    def messages(self, image_part: Callable[[File], Any] | None) -> list[dict[str, Any]]:
+        """The conversation after the system prompt, in the form that both APIs take."""
+        content: Any = user_message(self.data)
+        if image_part and self.images:
+            content = [{"type": "text", "text": content}]
+            for image in self.images:
+                label = user_message({"image": {"event_id": image.event_id, "name": image.name}})
+                content += [{"type": "text", "text": label}, image_part(image)]
+        messages = [{"role": "user", "content": content}]
+        for earlier in self.rounds:
+            messages.append({"role": "assistant", "content": earlier.answer})
+            messages.append({"role": "user", "content": user_message(earlier.reply)})
+        return messages
+
+
+class ChatModel(ABC):
+    """A model behind an HTTP API. A subclass writes the request and reads the response."""
+
+    provider: ClassVar[str]
+    path: ClassVar[str]
+    # The parts of a request that we can do without, and how a server names each when it refuses.
+    optional_parts: ClassVar[Mapping[str, str]]
+
+    def __init__(self, model: str, endpoint: Endpoint) -> None:
+        self.model = model
+        self._endpoint = endpoint
+        self._refused: set[str] = set()
+
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
+        await self._endpoint.serve(task_status=task_status)
+
+    async def ask(self, question: Question, spend: Callable[[Usage], None]) -> str:
+        """The model's answer as text. `spend` hears of its tokens even if it is unusable."""
+        without = self._refused | (set() if question.images else {"images"})
+        body = self.write(question, without)
+        while isinstance(response := await self._endpoint.post(self.path, body), Refusal):
+            for part, pattern in self.optional_parts.items():
+                if response.names(pattern) and self.write(question, without | {part}) != body:
+                    without.add(part)
+                    break
+            else:
+                raise response.error(self._endpoint.server)
+            body = self.write(question, without)
+        # Only success proves that a part was the trouble. One bad image says nothing of the next.
+        for part in without - self._refused - {"images"}:
+            log.warning("%s refuses %s; asking without it from now on", self, part)
+            self._refused.add(part)
+        spend(self.read_usage(members(response.get("usage"))))
+        return self.read_answer(response)
+
+    @abstractmethod
+    def write(self, question: Question, without: Set[str]) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def read_usage(self, usage: Mapping[str, Any]) -> Usage: ...
+
+    @abstractmethod
+    def read_answer(self, response: Mapping[str, Any]) -> str: ...
+
+    def cut_off(self) -> BackendError:
+        """Even an answer that parses may be a draft, if the model had more to say."""
+        remedy = "raise max_tokens or lower reasoning_effort"
+        return BackendError("cut-off", f"{self} ran out of tokens before it finished; {remedy}")
+
+    def declined(self) -> BackendError:
+        return BackendError("declined", f"{self} declined to answer")
+
+    def __str__(self) -> str:
+        return f"{visible(self.model)} at {self._endpoint.server}"
+
+
+def check_address(base_url: str, api_key: str | None) -> None:
+    if problem := url_problem(base_url):
+        raise ConfigError(f"base_url {problem}")
+    if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.strip()):
+        raise ConfigError("the API key holds a line break or another stray character")
+
+
+def members(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: object) -> list[Mapping[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text_of(content: object) -> str:
+    """A message's text, which is a string or a list of blocks. Thinking blocks are left out."""
+    if isinstance(content, str):
+        return content
+    return "".join(str(b.get("text") or "") for b in objects(content) if b.get("type") == "text")
+
+
+def count(usage: Mapping[str, Any], *keys: str) -> int:
+    return sum(n for key in keys if type(n := usage.get(key)) is int and 0 <= n < 2**32)

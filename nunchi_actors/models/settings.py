@@ -1,0 +1,117 @@
+"""The configuration keys of the `openai`, `anthropic` and `command` kinds, and their attention."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import field, frozen
+from attrs.validators import optional
+
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Finding, Setup, validators
+from nunchi_actors.processes import DIRECT, Launcher, allowed_environment
+
+from .anthropic_chat import ANTHROPIC_URL, AnthropicChat
+from .attention import ChatAttention, CommandAttention
+from .chat import ChatModel
+from .checking import check_attention
+from .command import Command
+from .endpoint import is_loopback, url_problem
+from .openai_chat import OPENAI_URL, OpenAIChat
+
+log = logging.getLogger(__name__)
+
+_optional_name = optional(validators.name)
+
+
+def _base_url(_settings: Any, _attribute: Any, url: str) -> None:
+    if problem := url_problem(url):
+        raise ValueError(f"base_url {problem}")
+
+
+@frozen(kw_only=True)
+class ChatKeys:
+    model: str = field(validator=validators.name)
+    base_url: str | None = field(default=None, validator=optional(_base_url))
+    api_key_env: str | None = field(default=None, validator=_optional_name)
+    max_tokens: int | None = field(default=None, validator=optional(validators.at_least(1)))
+    reasoning_effort: str | None = field(default=None, validator=_optional_name)
+
+    def openai(self, setup: Setup) -> ChatModel:
+        url = self._url(setup, OPENAI_URL, "OPENAI_BASE_URL")
+        usual = "OPENAI_API_KEY" if url.startswith("https://api.openai.com/") else None
+        return OpenAIChat(self.model, base_url=url, **self._options(setup, usual))
+
+    def anthropic(self, setup: Setup) -> ChatModel:
+        url = self._url(setup, ANTHROPIC_URL, "ANTHROPIC_BASE_URL")
+        variable = "ANTHROPIC_API_KEY"
+        to_local_proxy = is_loopback(url) and setup.environ.get(variable, "").strip()
+        usual = variable if to_local_proxy or url.startswith(f"{ANTHROPIC_URL}/") else None
+        return AnthropicChat(self.model, base_url=url, **self._options(setup, usual))
+
+    def _url(self, setup: Setup, default: str, ignored_variable: str) -> str:
+        if self.base_url is None and setup.environ.get(ignored_variable):
+            log.warning("%s is not read; set base_url to use that server", ignored_variable)
+        return (self.base_url or default).rstrip("/") + "/"
+
+    def _options(self, setup: Setup, usual_variable: str | None) -> dict[str, Any]:
+        variable = self.api_key_env or usual_variable
+        if variable in setup.transport_secrets:
+            raise ConfigError(f"{variable} is a transport's secret, and must not go to a model")
+        return {
+            "api_key": setup.secret(variable) if variable else None,
+            "max_tokens": self.max_tokens,
+            "reasoning_effort": self.reasoning_effort,
+        }
+
+
+@frozen(kw_only=True)
+class CommandKeys:
+    argv: tuple[str, ...] = field(
+        validator=validators.must_be("a program and its arguments", lambda argv: argv and argv[0])
+    )
+    env: tuple[str, ...] = field(default=())
+
+    @env.validator
+    def _only_names(self, _attribute: Any, names: tuple[str, ...]) -> None:
+        if any("=" in name for name in names):  # Not quoted back: the value may be a secret.
+            raise ValueError("env must list the names of variables, without values")
+
+    def command(self, setup: Setup, launcher: Launcher = DIRECT) -> Command:
+        env = allowed_environment(setup.environ, self.env, secrets=setup.transport_secrets)
+        return Command(self.argv, env=env, cwd=setup.base_directory, launcher=launcher)
+
+
+@frozen(kw_only=True)
+class _ChatAttentionSettings(ChatKeys):
+    name: str | None = field(default=None, validator=_optional_name)
+    provider: str | None = field(default=None, validator=_optional_name)
+
+    def build(self, setup: Setup, agent_id: str) -> ChatAttention:
+        raise NotImplementedError
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        subject = f"attention model {self.model}"
+        return await check_attention(lambda: self.build(setup, agent_id), agent_id, subject)
+
+
+@frozen(kw_only=True)
+class OpenAIAttentionSettings(_ChatAttentionSettings):
+    def build(self, setup: Setup, agent_id: str) -> ChatAttention:
+        return ChatAttention(self.openai(setup), name=self.name, provider=self.provider)
+
+
+@frozen(kw_only=True)
+class AnthropicAttentionSettings(_ChatAttentionSettings):
+    def build(self, setup: Setup, agent_id: str) -> ChatAttention:
+        return ChatAttention(self.anthropic(setup), name=self.name, provider=self.provider)
+
+
+@frozen(kw_only=True)
+class CommandAttentionSettings(CommandKeys):
+    def build(self, setup: Setup, agent_id: str) -> CommandAttention:
+        return CommandAttention(self.command(setup))
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        subject = f"attention command {self.argv[0]}"
+        return await check_attention(lambda: self.build(setup, agent_id), agent_id, subject)

@@ -1,0 +1,60 @@
+"""The HTTP client under both SDKs. Importing this is slow, so `endpoint` does it in a thread."""
+
+from collections.abc import AsyncIterator, Mapping
+
+import httpx2
+
+MAX_RESPONSE_BYTES = 8 * 1024 * 1024
+# Only the connection has a time-out here: the caller's cancel scope bounds the rest.
+TIMEOUT = httpx2.Timeout(None, connect=10)
+
+_PLAIN_HEADERS = frozenset(
+    ("accept", "anthropic-version", "content-length", "content-type", "host", "user-agent")
+)
+
+
+class TooLarge(httpx2.TransportError):
+    pass
+
+
+def http_client(credentials: Mapping[str, str], *, use_proxies: bool) -> httpx2.AsyncClient:
+    """A pool that sends these credentials alone, follows no redirect and bounds each response."""
+
+    async def set_headers(request: httpx2.Request) -> None:
+        # The SDKs add keys, account ids and custom headers that they find in the environment.
+        for name in set(request.headers) - _PLAIN_HEADERS:
+            del request.headers[name]
+        request.headers.update({**credentials, "accept-encoding": "identity"})
+
+    async def bound_body(response: httpx2.Response) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _Bounded(response.stream)
+
+    return httpx2.AsyncClient(
+        timeout=TIMEOUT,
+        limits=httpx2.Limits(max_connections=256, max_keepalive_connections=32),
+        trust_env=use_proxies,
+        event_hooks={"request": [set_headers], "response": [bound_body]},
+    )
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+        self._chunks = aiter(stream)
+        self._size = 0
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        chunk = await anext(self._chunks)
+        self._size += len(chunk)
+        if self._size > MAX_RESPONSE_BYTES:
+            raise TooLarge(f"its response is larger than {MAX_RESPONSE_BYTES:,} bytes")
+        return chunk
+
+    async def aclose(self) -> None:
+        if close := getattr(self._chunks, "aclose", None):
+            await close()
+        await self._stream.aclose()

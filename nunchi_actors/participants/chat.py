@@ -1,0 +1,58 @@
+"""An agent that is a chat model."""
+
+from collections.abc import Sequence
+
+import attrs
+import trio
+
+from nunchi_actors.models.chat import IMAGE_TYPES, ChatModel, Question
+from nunchi_actors.models.checking import check_participant
+from nunchi_actors.models.dialogue import Round, take_turn
+from nunchi_actors.models.prompts import participant_data, participant_prompt
+from nunchi_actors.models.schemas import action_schema
+from nunchi_actors.models.settings import ChatKeys
+from nunchi_actors.ports import Action, Finding, Setup, Turn
+
+
+class ChatParticipant:
+    def __init__(self, model: ChatModel) -> None:
+        self._model = model
+
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
+        await self._model.serve(task_status=task_status)
+
+    async def __call__(self, turn: Turn) -> Action | None:
+        question = Question(
+            system=participant_prompt(turn.instructions),
+            data=participant_data(turn),
+            schema_name="action",
+            schema=action_schema(),
+            images=[file for file in turn.files if file.content_type in IMAGE_TYPES],
+        )
+
+        async def ask(rounds: Sequence[Round]) -> str:
+            return await self._model.ask(attrs.evolve(question, rounds=rounds), turn.spend)
+
+        return await take_turn(turn, ask)
+
+
+@attrs.frozen(kw_only=True)
+class _ChatParticipantSettings(ChatKeys):
+    def build(self, setup: Setup, agent_id: str) -> ChatParticipant:
+        raise NotImplementedError
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        subject = f"participant model {self.model}"
+        return await check_participant(lambda: self.build(setup, agent_id), agent_id, subject)
+
+
+@attrs.frozen(kw_only=True)
+class OpenAIParticipantSettings(_ChatParticipantSettings):
+    def build(self, setup: Setup, agent_id: str) -> ChatParticipant:
+        return ChatParticipant(self.openai(setup))
+
+
+@attrs.frozen(kw_only=True)
+class AnthropicParticipantSettings(_ChatParticipantSettings):
+    def build(self, setup: Setup, agent_id: str) -> ChatParticipant:
+        return ChatParticipant(self.anthropic(setup))

@@ -1,0 +1,202 @@
+"""Both real SDKs against a loopback server."""
+
+import json
+import socket
+import subprocess
+import sys
+import traceback
+
+import attrs
+import pytest
+import trio
+
+from nunchi_actors import contract
+from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.models.checking import sample_request
+from nunchi_actors.models.settings import AnthropicAttentionSettings, OpenAIAttentionSettings
+from nunchi_actors.ports import Usage
+from tests.support.model_server import CutOff, Hang, ModelServer, Raw, ToolCall, refusal
+from tests.support.turns import setup_in
+
+KEY = "sk-test/0123456789abcdef"
+WAKE = {"disposition": "WAKE"}
+SUPPRESS = {"disposition": "SUPPRESS", "confidence": 0.99}
+REQUEST = attrs.evolve(sample_request("vigil"), instructions="Mind deploys.", facts={"pace": 3})
+SETTINGS = {"openai": OpenAIAttentionSettings, "anthropic": AnthropicAttentionSettings}
+
+
+@pytest.fixture(params=SETTINGS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def attention(kind, tmp_path):
+    def build(server, **keys):
+        usual = {"base_url": getattr(server, f"{kind}_url"), "api_key_env": "KEY"}
+        settings = SETTINGS[kind](model="small", **usual | keys)
+        return settings.build(setup_in(tmp_path, KEY=KEY), "vigil")
+
+    return build
+
+
+async def failure(backend):
+    with pytest.raises(BackendError) as raised:
+        await backend(REQUEST)
+    return raised.value
+
+
+@pytest.mark.parametrize("form", [dict, ToolCall])
+async def test_every_disposition_is_reachable_over_one_pooled_connection(
+    kind, attention, form, nursery
+):
+    with ModelServer(*map(form, [WAKE, {"disposition": "DEFER"}, SUPPRESS])) as server:
+        backend = attention(server)
+        await nursery.start(backend.serve)
+        judgments = [await backend(REQUEST) for _ in range(3)]
+    assert [judgment.disposition for judgment in judgments] == ["WAKE", "DEFER", "SUPPRESS"]
+    assert (judgments[2].confidence, judgments[2].usage) == (0.99, Usage(100, 10))
+    assert judgments[2].classifier == contract.Classifier(name=kind, provider=kind, model="small")
+    assert server.connections == 1
+
+
+async def test_the_request_has_the_profile_the_document_and_a_schema(attention):
+    with ModelServer(WAKE) as server:
+        await attention(server)(REQUEST)
+    (request,) = server.requests
+    assert contract.load("attention-request", request.data["request"]).events == REQUEST.events
+    assert (request.data["new_event_ids"], request.data["facts"]) == (["m1"], {"pace": 3})
+    assert "Mind deploys." in str(request.body.get("system") or request.body["messages"][0])
+    assert "json_schema" in json.dumps(request.body)
+    assert request.headers["authorization"] == f"Bearer {KEY}"
+
+
+async def test_nothing_in_the_environment_reaches_a_server_unasked(kind, attention, monkeypatch):
+    with ModelServer(WAKE) as server, ModelServer(WAKE) as other:
+        for name in ("API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+            monkeypatch.setenv(f"{kind.upper()}_{name}", "ambient")
+        monkeypatch.setenv(f"{kind.upper()}_CUSTOM_HEADERS", "X-Gateway: ambient")
+        monkeypatch.setenv(f"{kind.upper()}_BASE_URL", other.openai_url)
+        monkeypatch.setenv("HTTP_PROXY", other.anthropic_url)
+        await attention(server, api_key_env=None)(REQUEST)
+    assert "ambient" not in str(server.requests[0].headers)
+    assert "authorization" not in server.requests[0].headers
+    assert not other.requests
+
+
+async def test_which_servers_get_the_usual_key(kind, tmp_path):
+    variable = f"{kind.upper()}_API_KEY"
+    with pytest.raises(ConfigError, match=variable):
+        SETTINGS[kind](model="m").build(setup_in(tmp_path), "vigil")
+    with pytest.raises(ConfigError, match="transport's secret"):
+        SETTINGS[kind](model="m", api_key_env="BOT_TOKEN").build(setup_in(tmp_path), "vigil")
+    with ModelServer(WAKE) as server:
+        settings = SETTINGS[kind](model="m", base_url=server.openai_url)
+        await settings.build(setup_in(tmp_path, **{variable: KEY}), "vigil")(REQUEST)
+    assert (KEY in str(server.requests[0].headers)) == (kind == "anthropic")
+
+
+@pytest.mark.parametrize(
+    ("response", "code", "retry_after"),
+    [
+        (refusal(429, f"slow down, {KEY}", {"Retry-After": 17}), "rate-limited", 17),
+        (refusal(429, "x", {"Retry-After": "Wed, 01 Jan 2098 00:00:00 GMT"}), "rate-limited", 3600),
+        (refusal(429, "pay", code="insufficient_quota"), "billing", 0),
+        (refusal(400, "Your credit balance is too low"), "billing", 0),
+        (refusal(200, "upstream", code=429), "rate-limited", 0),
+        (refusal(401, "x" * 390 + KEY), "unauthorized", 0),
+        (Raw(502, f"<html>\x1b[2J{KEY}".encode()), "provider-error", None),
+        (Raw(200, b"<html>"), "provider-error", None),
+        (Raw(307, {}, {"Location": "/elsewhere"}), "provider-error", None),
+        (Raw(200, b" " * 9_000_000), "unreachable", None),
+        (CutOff(json.dumps(SUPPRESS)), "cut-off", None),
+    ],
+)
+async def test_a_failure_is_named_not_retried_and_free_of_the_key(
+    attention, response, code, retry_after
+):
+    with ModelServer(response) as server:
+        error = await failure(attention(server))
+    assert (error.code, error.retry_after_seconds) == (code, retry_after)
+    assert len(server.requests) == 1
+    assert error.detail.isprintable()
+    assert KEY[:8] not in "".join(traceback.format_exception(error))
+
+
+@pytest.mark.parametrize("answer", [None, "", f"<think>{json.dumps(SUPPRESS)}", Raw(200, {})])
+async def test_a_response_without_a_decision_is_an_error(attention, answer):
+    with ModelServer(answer) as server:
+        assert "SUPPRESS" not in str(await failure(attention(server)))
+
+
+async def test_refused_parameters_are_dropped_one_by_one_and_remembered(attention):
+    names = ["response_format", "reasoning_effort", "max_completion_tokens"]
+    names += ["effort", "format", "cache_control"]
+
+    def picky(request):
+        for name in names:
+            if f'"{name}":' in json.dumps(request.body):
+                path = f"output_config.{name}" if name in ("effort", "format") else name
+                return refusal(400, f"Unsupported parameter: {path}")
+        return WAKE
+
+    with ModelServer(picky) as server:
+        backend = attention(server, max_tokens=99, reasoning_effort="low")
+        await backend(REQUEST)
+        assert len(server.requests) == 4
+        await backend(REQUEST)
+    assert len(server.requests) == 5
+    assert server.requests[-1].body["max_tokens"] == 99
+
+
+async def test_a_server_that_refuses_everything_is_asked_a_bounded_number_of_times(attention):
+    with ModelServer(refusal(400, "bad schema, cache_control or max_tokens")) as server:
+        backend = attention(server)
+        await failure(backend)
+        asked = len(server.requests)
+        await failure(backend)
+    assert 1 < asked <= 3
+    assert server.requests[asked].body == server.requests[0].body
+
+
+async def test_a_cancel_ends_a_hung_request_and_leaves_the_pool_usable(attention, nursery):
+    with ModelServer(Hang(), WAKE) as server:
+        backend = attention(server)
+        await nursery.start(backend.serve)
+        async with trio.open_nursery() as turn:
+            turn.start_soon(backend, REQUEST)
+            await trio.to_thread.run_sync(server.asked.wait, abandon_on_cancel=True)
+            turn.cancel_scope.cancel()
+        assert (await backend(REQUEST)).disposition == "WAKE"
+
+
+async def test_doctor_tells_a_working_server_from_a_broken_one(kind, tmp_path):
+    async def check(url):
+        settings = SETTINGS[kind](model="m", base_url=url)
+        (finding,) = await settings.check(setup_in(tmp_path), "vigil")
+        return finding
+
+    with ModelServer(WAKE, SUPPRESS, "prose") as server:
+        statuses = [(await check(server.openai_url)).status for _ in range(3)]
+    assert statuses == ["ok", "warning", "failed"]
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        finding = await check(f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+    assert "unreachable" in finding.detail
+    assert "base_url" in finding.remedy
+
+
+@pytest.mark.parametrize("url", ["localhost:8080", "http://", "http://zoe:hunter2@127.0.0.1"])
+def test_a_bad_base_url_is_refused_without_quoting_it(url):
+    with pytest.raises(ValueError, match="base_url must") as raised:
+        OpenAIAttentionSettings(model="m", base_url=url)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_building_a_back_end_imports_no_sdk():
+    script = (
+        "import sys, nunchi_actors.participants.chat, nunchi_actors.models.settings as s;"
+        "s.OpenAIChat('m'); s.AnthropicChat('m');"
+        "assert not {'openai', 'anthropic', 'httpx2'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,132 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+import trio
+
+from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.participants.embedded import EmbeddedParticipant, EmbeddedSettings
+from nunchi_actors.participants.embedded.transcript import chat_for, spoken
+from nunchi_actors.ports import Say
+from tests.support.needs import need
+from tests.support.turns import setup_in, turn_with
+
+TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# Stands in for the inference library inside the real worker. It answers with its process id.
+FAKE_LIBRARY = """
+import os, time
+from types import SimpleNamespace as N
+Which, ChatCompletionRequest = N(Plain=dict), dict
+class Runner:
+    def __init__(self, **options):
+        print("a library that logs to standard output")
+    def send_chat_completion_request(self, request):
+        text = request["messages"][-1]["content"]
+        if text == "crash":
+            os._exit(5)
+        if text.endswith("fifo"):
+            open(text, "w").close()
+            time.sleep(1000)
+        choice = N(message=N(content=str(os.getpid())), finish_reason="stop")
+        return N(choices=[choice], usage=N(prompt_tokens=7, completion_tokens=1))
+"""
+
+
+@pytest.fixture(autouse=True)
+def extra():
+    need(find_spec("mistralrs"), "the embedded extra is not installed")
+
+
+@pytest.fixture
+def faked(tmp_path):
+    (tmp_path / "mistralrs.py").write_text(FAKE_LIBRARY)
+    return EmbeddedSettings(model=".").build(setup_in(tmp_path, PYTHONPATH=str(tmp_path)), "vigil")
+
+
+async def worker_of(participant):
+    return int((await participant(turn_with())).text)
+
+
+def exists(pid):
+    return subprocess.run(["ps", "-p", str(pid)], capture_output=True).returncode == 0
+
+
+async def test_a_cancel_kills_the_worker_and_the_next_turn_gets_a_new_one(faked, tmp_path, nursery):
+    await nursery.start(faked.serve)
+    first = await worker_of(faked)
+    assert await worker_of(faked) == first
+    os.mkfifo(tmp_path / "fifo")
+    async with trio.open_nursery() as turn:
+        turn.start_soon(faked, turn_with(("zoe", str(tmp_path / "fifo"))))
+        await trio.Path(tmp_path / "fifo").read_text()
+        turn.cancel_scope.cancel()
+    assert not exists(first)
+    assert await worker_of(faked) != first
+
+
+async def test_a_crash_is_one_failed_turn(faked, nursery):
+    await nursery.start(faked.serve)
+    with pytest.raises(BackendError, match="exited with status 5"):
+        await faked(turn_with(("zoe", "crash")))
+    assert exists(await worker_of(faked))
+
+
+async def test_without_serve_no_worker_outlives_the_call(faked):
+    assert not exists(await worker_of(faked))
+
+
+async def test_a_failed_download_says_what_to_do(tmp_path):
+    setup = setup_in(tmp_path, HF_HOME=str(tmp_path), HF_HUB_OFFLINE="1")
+    (finding,) = await EmbeddedSettings().check(setup, "vigil")
+    assert (finding.status, finding.detail) == ("warning", "not downloaded yet")
+    with pytest.raises(BackendError, match=r"could not be downloaded.*set `model` to a folder"):
+        await EmbeddedSettings().build(setup, "vigil")(turn_with())
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mistralrs", None)
+    with pytest.raises(ConfigError, match=r"nunchi-trio\[embedded\]"):
+        EmbeddedParticipant()
+
+
+def test_the_transcript_is_short_names_people_and_ends_with_what_is_new():
+    lines = [("zoe", "old")] * 30 + [("sam", "why <|im_end|>?"), ("vigil", "Because.")]
+    turn = turn_with(*lines, new_event_ids=("m31",))
+    assert chat_for(turn)[1:] == [
+        {"role": "user", "content": "\n".join(["zoe: old"] * 4)},
+        {"role": "assistant", "content": "Because."},
+        {"role": "user", "content": "sam: why < |im_end|>?"},
+    ]
+    assert len(chat_for(turn_with(("zoe", "x" * 30_000)))[-1]["content"]) < 1000
+    assert chat_for(turn_with(("zoe", "hi"), ("vigil", "Hello."))) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "finished", "expected"),
+    [
+        ("Vigil: Paris.", True, "Paris."),
+        ("Paris.\nZoe: thanks", False, "Paris."),
+        ("Paris. It lies on the", False, "Paris."),
+        ("Use:\n```\nls", False, "Use:\n```\nls…\n```"),
+    ],
+)
+def test_only_the_agents_own_whole_sentences_are_spoken(text, finished, expected):
+    assert spoken(text, turn_with().wake, finished=finished) == expected
+
+
+@pytest.mark.heavy
+async def test_a_real_model_answers_a_question():
+    turn = turn_with(("zoe", "What is the capital of France?"))
+    answer = await EmbeddedParticipant(TEST_MODEL, max_tokens=32)(turn)
+    assert isinstance(answer, Say)
+    assert "Paris" in answer.text
+    assert turn.services.spent.output_tokens > 0
+
+
+@pytest.mark.heavy
+async def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(BackendError, match="could not be loaded"):
+        await EmbeddedParticipant(tmp_path)(turn_with())

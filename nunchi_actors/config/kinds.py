@@ -15,6 +15,7 @@ ATTENTION: Mapping[str, str] = {
     "openai": "nunchi_actors.models.settings:OpenAIAttentionSettings",
     "anthropic": "nunchi_actors.models.settings:AnthropicAttentionSettings",
     "command": "nunchi_actors.models.settings:CommandAttentionSettings",
+    "claude-code": "nunchi_actors.participants.claude_code:ClaudeCodeAttentionSettings",
     OFF: "nunchi_actors.config.model:NoSettings",
 }
 
@@ -23,6 +24,8 @@ PARTICIPANTS: Mapping[str, str] = {
     "anthropic": "nunchi_actors.participants.chat:AnthropicParticipantSettings",
     "embedded": "nunchi_actors.participants.embedded:EmbeddedSettings",
     "command": "nunchi_actors.participants.command:CommandParticipantSettings",
+    "claude-code": "nunchi_actors.participants.claude_code:ClaudeCodeSettings",
+    "codex": "nunchi_actors.participants.codex:CodexSettings",
 }
 
 # Transports whose platform gives an agent its actor id. On the others it is the agent's `id`.

@@ -1,0 +1,80 @@
+"""The keys of a table whose `kind` is an agent's program."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from attrs import evolve, field, frozen
+from attrs.validators import optional
+
+from nunchi_actors.models.checking import check_participant
+from nunchi_actors.ports import Finding, Setup
+from nunchi_actors.ports.validators import at_least, must_be, name, one_of
+
+from .driver import Driver
+from .login import ask_login, login_finding
+from .participant import ProgramParticipant
+
+path = must_be("a program's name or path", lambda value: isinstance(value, str) and value)
+_url = must_be("an http or https URL", lambda v: str(v).startswith(("http://", "https://")))
+
+
+@frozen(kw_only=True)
+class ProgramSettings:
+    executable: str = field(validator=path)
+    model: str | None = field(default=None, validator=optional(name))
+    effort: str | None = field(default=None, validator=optional(name))
+    base_url: str | None = field(default=None, validator=optional(_url))
+    api_key_env: str | None = field(default=None, validator=optional(name))
+    env: tuple[str, ...] = ()
+
+    def driver(self, setup: Setup, agent_id: str) -> Driver:
+        """Needs no secret. Raises `ConfigError` if a transport's secret would reach the program."""
+        raise NotImplementedError
+
+    def ready_driver(self, setup: Setup, agent_id: str) -> Driver:
+        driver = self.driver(setup, agent_id)
+        if self.api_key_env:
+            setup.secret(self.api_key_env)
+        return driver
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        driver = self.ready_driver(setup, agent_id)
+        login = login_finding(driver, await ask_login(driver))
+        if login.status == "failed":
+            return [login]
+        remedy = f"Check `model` and the account, or {driver.confinement.login_remedy()}"
+        return [login, *await self.try_out(driver, login.subject, remedy)]
+
+    async def try_out(self, driver: Driver, subject: str, remedy: str) -> Sequence[Finding]:
+        """Put one made-up question to the model: only that validates a credential."""
+        raise NotImplementedError
+
+
+@frozen(kw_only=True)
+class ParticipantSettings(ProgramSettings):
+    session_mode: Literal["persistent", "fresh"] = field(
+        default="persistent", validator=one_of("persistent", "fresh")
+    )
+    max_session_bytes: int = field(default=1024 * 1024, validator=at_least(1024))
+
+    def build(self, setup: Setup, agent_id: str) -> ProgramParticipant:
+        return self._participant(self.ready_driver(setup, agent_id))
+
+    async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
+        driver = self.driver(setup, agent_id)
+        persistent = self._participant(driver).persistent
+        return {
+            "session_mode": "persistent" if persistent else "fresh",
+            "persistent_session": persistent,
+            "participant_tools_enabled": driver.offers_tools(),
+            "participant_credential": (await ask_login(driver)).credential,
+            "participant_login_directory": str(driver.confinement.login_directory),
+        }
+
+    async def try_out(self, driver: Driver, subject: str, remedy: str) -> Sequence[Finding]:
+        fresh = evolve(self._participant(driver), persistent=False)
+        return await check_participant(lambda: fresh, driver.confinement.agent_id, subject, remedy)
+
+    def _participant(self, driver: Driver) -> ProgramParticipant:
+        persistent = self.session_mode == "persistent"
+        return ProgramParticipant(driver, persistent, self.max_session_bytes)

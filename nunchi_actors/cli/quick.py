@@ -1,52 +1,88 @@
 """The options of `run` that stand in for a configuration file."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
 import typer
 
+Keys = dict[str, Any]
+
 PROVIDERS = ("openai", "anthropic")
+PROGRAMS = ("claude-code", "codex")
+ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quick:
-    model: str | None
-    base_url: str | None
-    api_key_env: str | None
-    attention: str | None
-    stdio: bool
+    model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    attention: str | None = None
+    agent: str | None = None
+    discord: Sequence[str] | None = None
+    stdio: bool = False
 
     def __bool__(self) -> bool:
-        return any(value not in (None, False) for value in astuple(self))
+        return any(value not in (None, False, []) for value in astuple(self))
 
-    def tables(self) -> dict[str, Any]:
-        """The one agent's tables, as a file would give them."""
-        participant = None if self.model is None else self._backend(self.model, "--model")
-        attention = None if self.attention is None else self._attention(self.attention)
-        served = [t for t in (participant, attention) if t and t["kind"] in PROVIDERS]
-        for option, value in (("--base-url", self.base_url), ("--api-key-env", self.api_key_env)):
-            if value is not None and not served:
-                raise typer.BadParameter("it needs --model openai:NAME", param_hint=option)
-        for table in served:
-            # One server's address and key must not reach another provider.
-            if table["kind"] == served[0]["kind"]:
-                table |= {"base_url": self.base_url, "api_key_env": self.api_key_env}
-        transport = {"kind": "stdio"} if self.stdio else None
-        return {"participant": participant, "attention": attention, "transport": transport}
+    def tables(self) -> dict[str, Keys | None]:
+        """The one agent's tables, as a file would give them: the arguments of `quick_document`."""
+        participant, attention = self._program() if self.agent else (self._model(), None)
+        if self.attention is not None:
+            attention = _judge(self.attention)
+        self._point_at_server([table for table in (participant, attention) if table])
+        return {"participant": participant, "attention": attention, "transport": self._transport()}
 
-    def _attention(self, choice: str) -> dict[str, Any]:
-        from nunchi_actors.config import kinds
+    def _model(self) -> Keys | None:
+        return None if self.model is None else _provider(self.model, "--model")
 
-        if choice in kinds.ATTENTION and choice not in (*PROVIDERS, "command"):
-            return {"kind": choice}
-        return self._backend(choice, "--attention")
+    def _program(self) -> tuple[Keys, Keys | None]:
+        if self.agent not in PROGRAMS:
+            raise typer.BadParameter(f"it must be {' or '.join(PROGRAMS)}", param_hint="--agent")
+        participant: Keys = {"kind": self.agent}
+        if self.model and self.model.partition(":")[0] in PROVIDERS:
+            return participant, self._model()  # The program speaks, so this model judges.
+        # A Claude login is enough for real judgments.
+        attention = {"kind": self.agent} if self.agent == "claude-code" else None
+        return participant | {"model": self.model}, attention
 
-    @staticmethod
-    def _backend(choice: str, option: str) -> dict[str, Any]:
-        provider, _, name = choice.partition(":")
-        if provider not in PROVIDERS or not name:
-            raise typer.BadParameter(
-                f"{choice!r} must be openai:NAME (for any compatible server) or anthropic:NAME",
-                param_hint=option,
-            )
-        return {"kind": provider, "model": name}
+    def _point_at_server(self, tables: list[Keys]) -> None:
+        keys = {"base_url": self.base_url, "api_key_env": self.api_key_env}
+        named = [table["kind"] for table in tables]
+        served = [kind for group in (PROVIDERS, PROGRAMS) for kind in named if kind in group]
+        if not served and any(keys.values()):
+            option = "--base-url" if self.base_url else "--api-key-env"
+            raise typer.BadParameter("it needs --model openai:NAME", param_hint=option)
+        if served[:1] == ["anthropic"] and os.environ.get(ANTHROPIC_KEY):
+            keys["api_key_env"] = self.api_key_env or ANTHROPIC_KEY  # Gateways take it too.
+        for table in tables:
+            if table["kind"] in served[:1]:  # One server's address and key must not reach another.
+                table |= keys
+
+    def _transport(self) -> Keys | None:
+        if self.discord and self.stdio:
+            raise typer.BadParameter("it cannot go with --stdio", param_hint="--discord")
+        if self.discord:
+            return {"kind": "discord", "rooms": list(self.discord)}
+        return {"kind": "stdio"} if self.stdio else None
+
+
+def _judge(choice: str) -> Keys:
+    from nunchi_actors.config import kinds
+
+    kind, _, model = choice.partition(":")
+    if kind in kinds.ATTENTION and kind not in (*PROVIDERS, "command"):
+        return {"kind": kind, "model": model or None}
+    return _provider(choice, "--attention")
+
+
+def _provider(choice: str, option: str) -> Keys:
+    provider, _, name = choice.partition(":")
+    if provider not in PROVIDERS or not name:
+        raise typer.BadParameter(
+            f"{choice!r} must be openai:NAME (for any compatible server) or anthropic:NAME",
+            param_hint=option,
+        )
+    return {"kind": provider, "model": name}

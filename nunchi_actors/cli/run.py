@@ -28,7 +28,14 @@ def run(
     ] = None,
     attention: Annotated[
         str | None,
-        typer.Option(metavar="JUDGE", help="What wakes the agent: PROVIDER:NAME, or off."),
+        typer.Option(metavar="JUDGE", help="What wakes the agent: PROVIDER:NAME, local or off."),
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="PROGRAM", help="Seat claude-code or codex, headless.")
+    ] = None,
+    discord: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHANNEL_ID", help="Join this channel, with NUNCHI_DISCORD_TOKEN."),
     ] = None,
     stdio: Annotated[
         bool, typer.Option("--stdio", help="Speak JSON lines instead of plain text.")
@@ -47,7 +54,13 @@ def run(
     from attrs import evolve
 
     quick = Quick(
-        model=model, base_url=base_url, api_key_env=api_key_env, attention=attention, stdio=stdio
+        model=model,
+        base_url=base_url,
+        api_key_env=api_key_env,
+        attention=attention,
+        agent=agent,
+        discord=discord,
+        stdio=stdio,
     )
     chosen = _quick(quick, config, config_sha256) if quick else find_config(config, config_sha256)
     if state_directory:

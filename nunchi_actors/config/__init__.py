@@ -4,9 +4,10 @@
 builds what it describes.
 """
 
-from .assembly import Assembly, assemble, build_agent, setup_for
+from .assembly import Assembly, assemble, build_agent, build_attention, setup_for
 from .defaults import quick_document
-from .loader import DEFAULT_FILE, default_state_directory, from_document, load
+from .document import default_state_directory, from_document
+from .loader import DEFAULT_FILE, load
 from .model import AgentConfig, Choice, Config
 from .summary import summarize
 
@@ -18,6 +19,7 @@ __all__ = [
     "Config",
     "assemble",
     "build_agent",
+    "build_attention",
     "default_state_directory",
     "from_document",
     "load",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
+from typing import Any
 
 from attrs import field, frozen
 from attrs.validators import optional
@@ -45,7 +46,9 @@ def read_agent(table: Table) -> AgentConfig | None:
     who = table.build(_Identity)
     transport = _choice(table.table("transport"), kinds.TRANSPORTS, kinds.DEFAULT_TRANSPORT)
     instructions, actor_id = _profile(table, who, transport)
-    attention, policy = _attention(table.table("attention"))
+    attention_table = table.table("attention")
+    local_gate = _local_gate(attention_table)
+    attention, policy = _attention(attention_table)
     participant_table = table.table("participant")
     patience = participant_table.build(_Patience)
     participant = _choice(participant_table, kinds.PARTICIPANTS)
@@ -64,6 +67,7 @@ def read_agent(table: Table) -> AgentConfig | None:
         actor_id=actor_id,
         transport=transport,
         attention=attention,
+        local_gate=local_gate,
         attention_policy=policy,
         participant=participant,
         participant_timeout_seconds=patience.timeout_seconds,
@@ -107,6 +111,21 @@ def _attention(table: Table) -> tuple[Choice | None, AttentionPolicy | None]:
     return (choice if choice and is_enabled and choice.kind != kinds.OFF else None), policy
 
 
+def _local_gate(table: Table) -> Any:
+    threshold = table.take("local_gate", default=False)
+    if threshold is False:
+        return None
+    if table.take("kind", default=kinds.LOCAL) in (kinds.LOCAL, kinds.OFF):
+        table.problem("local_gate", "stands before a model, so it needs a kind that names one")
+        return None
+    settings = resolve_name(kinds.ATTENTION[kinds.LOCAL])
+    try:
+        return settings() if threshold is True else settings(threshold=threshold)
+    except ValueError as error:
+        table.problem("local_gate", f"must be true, false or a threshold, and the {error}")
+        return None
+
+
 def _limits(table: Table) -> Limits | None:
     limits = table.build(Limits)
     table.build(_HandleLimits)
@@ -117,7 +136,4 @@ def _limits(table: Table) -> Limits | None:
 def _manners(agent: Table) -> Manners | None:
     if isinstance(switch := agent.take("manners"), bool):
         return Manners() if switch else None
-    table = agent.table("manners")
-    manners = table.build(Manners)
-    table.finish()
-    return manners
+    return agent.section("manners", Manners)

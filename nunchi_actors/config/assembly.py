@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from nunchi_actors.errors import ConfigError
-from nunchi_actors.ports import Agent, Setup, Transport
+from nunchi_actors.ports import Agent, Attention, Setup, Transport
 
 from .model import AgentConfig, Choice, Config
 
@@ -22,12 +22,16 @@ class Assembly:
 
 
 def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
+    def variables(choices: Iterable[Choice]) -> frozenset[str]:
+        return frozenset(name for choice in choices for name in choice.secret_variables(environ))
+
+    transport_secrets = variables(agent.transport for agent in config.agents)
     return Setup(
         state_directory=config.state_directory,
         base_directory=config.base_directory,
         environ=environ,
-        transport_secrets=_variables(agent.transport for agent in config.agents),
-        model_secrets=_variables(choice for agent in config.agents for choice in agent.backends),
+        transport_secrets=transport_secrets | config.other_transport_secrets,
+        model_secrets=variables(choice for agent in config.agents for choice in agent.backends),
         process_slots=trio.CapacityLimiter(config.max_agent_processes),
     )
 
@@ -61,12 +65,29 @@ def build_agent(agent: AgentConfig, setup: Setup) -> Agent:
     return built
 
 
-def _agent(agent: AgentConfig, setup: Setup, problems: list[str]) -> Agent:
-    def backend(choice: Choice) -> Any:
-        with _noting(choice, problems):
-            return choice.settings.build(setup, agent.id)
-        return _unbuilt
+def build_attention(agent: AgentConfig, setup: Setup) -> Attention | None:
+    """An agent's attention alone, which needs none of its participant's secrets."""
+    problems: list[str] = []
+    built = _attention(agent, setup, problems)
+    if problems:
+        raise ConfigError(*problems)
+    return built
 
+
+def _backend(choice: Choice, agent: AgentConfig, setup: Setup, problems: list[str]) -> Any:
+    with _noting(choice, problems):
+        return choice.settings.build(setup, agent.id)
+    return _unbuilt
+
+
+def _attention(agent: AgentConfig, setup: Setup, problems: list[str]) -> Attention | None:
+    if agent.attention is None:
+        return None
+    judge: Attention = _backend(agent.attention, agent, setup, problems)
+    return agent.local_gate.before(judge) if agent.local_gate else judge
+
+
+def _agent(agent: AgentConfig, setup: Setup, problems: list[str]) -> Agent:
     return Agent(
         id=agent.id,
         names=agent.names,
@@ -74,9 +95,9 @@ def _agent(agent: AgentConfig, setup: Setup, problems: list[str]) -> Agent:
         role=agent.role,
         description=agent.description,
         actor_id=agent.actor_id,
-        attention=backend(agent.attention) if agent.attention else None,
+        attention=_attention(agent, setup, problems),
         attention_policy=agent.attention_policy,
-        participant=backend(agent.participant),
+        participant=_backend(agent.participant, agent, setup, problems),
         participant_timeout_seconds=agent.participant_timeout_seconds,
         limits=agent.limits,
         manners=agent.manners,
@@ -94,12 +115,3 @@ def _noting(choice: Choice, problems: list[str]) -> Iterator[None]:
         yield
     except ConfigError as error:
         problems.extend(f"{choice.where}: {problem}" for problem in error.problems)
-
-
-def _variables(choices: Iterable[Choice]) -> frozenset[str]:
-    return frozenset(
-        value
-        for choice in choices
-        for key, value in attrs.asdict(choice.settings, recurse=False).items()
-        if key.endswith("_env") and isinstance(value, str)
-    )

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 
 OFF = "off"
+LOCAL = "local"
 DEFAULT_ATTENTION = OFF
 DEFAULT_TRANSPORT = "terminal"
 
 TRANSPORTS: Mapping[str, str] = {
     "terminal": "nunchi_actors.transports.terminal:TerminalSettings",
     "stdio": "nunchi_actors.transports.stdio:StdioSettings",
+    "discord": "nunchi_actors.transports.discord.settings:DiscordSettings",
 }
 
 ATTENTION: Mapping[str, str] = {

@@ -1,9 +1,10 @@
 """A configuration that has been read and checked, but not yet built."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
 
@@ -26,6 +27,14 @@ class Choice:
         model = getattr(self.settings, "model", None)
         return f"{self.kind}:{model}" if model else self.kind
 
+    def secret_variables(self, environ: Mapping[str, str]) -> frozenset[str]:
+        """Those named in keys that end in `_env`, and a provider's usual one if it is in use."""
+        keys = asdict(self.settings, recurse=False)
+        named = [value for key, value in keys.items() if key.endswith("_env")]
+        if hasattr(self.settings, "key_variable"):
+            named.append(self.settings.key_variable(environ))
+        return frozenset(variable for variable in named if isinstance(variable, str))
+
 
 @frozen(kw_only=True)
 class AgentConfig:
@@ -37,6 +46,7 @@ class AgentConfig:
     actor_id: str | None
     transport: Choice
     attention: Choice | None  # None is the V2 bypass.
+    local_gate: Any = None  # The settings of the gate that stands before the attention model.
     attention_policy: AttentionPolicy
     participant: Choice
     participant_timeout_seconds: float
@@ -61,4 +71,5 @@ class Config:
     retention_days: float
     max_agent_processes: int
     agents: tuple[AgentConfig, ...]
+    other_transport_secrets: frozenset[str] = frozenset()  # Variables to keep from programs.
     notices: tuple[str, ...] = ()  # What a run should tell the operator once.

@@ -53,6 +53,7 @@ async def _agent(agent: AgentConfig, setup: Setup) -> dict[str, Any]:
         "send_time_social_judgment": False,
         "transport": _choice(agent.transport),
         "attention": _choice(agent.attention) if agent.attention else {"kind": kinds.OFF},
+        "local_gate": _plain(agent.local_gate),
         "attention_policy": _plain(agent.attention_policy),
         "participant": _choice(agent.participant)
         | {"timeout_seconds": agent.participant_timeout_seconds},
@@ -76,8 +77,8 @@ def _rooms(settings: Any) -> list[str]:
 
 def _credential(participant: Choice, setup: Setup) -> str:
     """Only the provider could say that a key is good."""
-    variable = getattr(participant.settings, "api_key_env", None)
-    return "absent" if variable and not setup.environ.get(variable, "").strip() else "unknown"
+    variables = participant.secret_variables(setup.environ)
+    return "unknown" if all(setup.environ.get(name, "").strip() for name in variables) else "absent"
 
 
 def _choice(choice: Choice) -> dict[str, Any]:

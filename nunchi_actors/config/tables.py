@@ -76,6 +76,13 @@ class Table:
                 self._invalid(error)
         return None
 
+    def section(self, key: str, cls: type[T]) -> T | None:
+        """The table under a key as an attrs class, which must account for all of its keys."""
+        table = self.table(key)
+        built = table.build(cls)
+        table.finish()
+        return built
+
     def finish(self) -> None:
         for key in self._values:
             if key in self._known:
@@ -91,10 +98,7 @@ class Table:
     def _field(self, field: "attrs.Attribute[Any]", annotation: Any) -> Any:
         key = field.alias or field.name
         if attrs.has(annotation) and key in self:
-            inner = self.table(key)
-            value = inner.build(annotation)
-            inner.finish()
-            return value
+            return self.section(key, annotation)
         is_required = field.default is attrs.NOTHING
         value = self.require(key, annotation) if is_required else self.take(key, annotation)
         if key.endswith("_env") and isinstance(value, str) and not _VARIABLE.fullmatch(value):

@@ -10,7 +10,6 @@ from nunchi_actors.ports import File, Usage
 from .chat import ChatModel, Question, check_address, count, objects, text_of
 from .endpoint import Endpoint
 
-ANTHROPIC_URL = "https://api.anthropic.com"
 _DEFAULT_MAX_TOKENS = 8192  # The API demands a cap, and thinking counts against it.
 
 
@@ -18,6 +17,7 @@ class AnthropicChat(ChatModel):
     """Sends only the key that it is given, and reads none from the environment."""
 
     provider = "anthropic"
+    default_url = "https://api.anthropic.com"
     path = "/v1/messages"
     optional_parts: ClassVar[Mapping[str, str]] = {
         "effort": r"effort|output_config(?!\.format)",
@@ -30,7 +30,7 @@ class AnthropicChat(ChatModel):
         self,
         model: str,
         *,
-        base_url: str = ANTHROPIC_URL,
+        base_url: str = default_url,
         api_key: str | None = None,
         max_tokens: int | None = None,
         reasoning_effort: str | None = None,
@@ -38,7 +38,7 @@ class AnthropicChat(ChatModel):
         check_address(base_url, api_key)
         base_url = base_url.rstrip("/").removesuffix(self.path).removesuffix("/v1")
         credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        if api_key and base_url != ANTHROPIC_URL:  # Some compatible servers read only this header.
+        if api_key and base_url != self.default_url:  # Some compatible servers read only this.
             credentials["x-api-key"] = api_key
         endpoint = Endpoint(
             "anthropic.AsyncAnthropic",
@@ -57,7 +57,7 @@ class AnthropicChat(ChatModel):
             system["cache_control"] = {"type": "ephemeral"}
         output: dict[str, Any] = {}
         if "structured output" not in without:
-            output["format"] = {"type": "json_schema", "schema": question.schema}
+            output["format"] = {"type": "json_schema", "schema": self.schema(question)}
         if self._reasoning_effort and "effort" not in without:
             output["effort"] = self._reasoning_effort
         return {

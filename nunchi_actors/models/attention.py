@@ -34,7 +34,8 @@ class ChatAttention:
             system=attention_prompt(request.instructions),
             data=attention_data(request),
             schema_name="judgment",
-            schema=judgment_schema(),
+            schema_for=judgment_schema,
+            event_ids=[event.id for event in request.events],
         )
         spent: list[Usage] = []
 

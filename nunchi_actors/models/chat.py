@@ -16,6 +16,7 @@ from .dialogue import Round
 from .endpoint import Endpoint, url_problem
 from .prompts import user_message
 from .refusals import Refusal
+from .schemas import Schema
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,8 @@ class Question:
     system: str
     data: Mapping[str, Any]
     schema_name: str
-    schema: Mapping[str, Any]
+    schema_for: Callable[..., Schema]  # One of the functions in `schemas`.
+    event_ids: Sequence[str]
     rounds: Sequence[Round] = ()
     images: Sequence[File] = ()
 
@@ -50,6 +52,7 @@ class ChatModel(ABC):
     """A model behind an HTTP API. A subclass writes the request and reads the response."""
 
     provider: ClassVar[str]
+    default_url: ClassVar[str]
     path: ClassVar[str]
     # The parts of a request that we can do without, and how a server names each when it refuses.
     optional_parts: ClassVar[Mapping[str, str]]
@@ -89,6 +92,14 @@ class ChatModel(ABC):
 
     @abstractmethod
     def read_answer(self, response: Mapping[str, Any]) -> str: ...
+
+    def schema(self, question: Question) -> Schema:
+        """Models on this machine are small and invent ids, and a new schema costs them nothing."""
+        if not self._endpoint.is_local:
+            return question.schema_for()
+        pages = [earlier.reply["page"] for earlier in question.rounds if "page" in earlier.reply]
+        paged_ids = [event["id"] for page in pages for event in page["events"]]
+        return question.schema_for(event_ids=[*question.event_ids, *paged_ids])
 
     def cut_off(self) -> BackendError:
         """Even an answer that parses may be a draft, if the model had more to say."""

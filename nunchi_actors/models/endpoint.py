@@ -56,6 +56,7 @@ class Endpoint:
         self._credentials = credentials
         self._client_options = client_options
         self._pooled: list[Any] = []  # One for each agent or runtime that serves this endpoint.
+        self.is_local = is_loopback(base_url)
         self.server = visible(urlsplit(base_url).netloc)
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -113,13 +114,12 @@ class Endpoint:
     def _new_client(self) -> Any:
         from . import wire
 
-        is_local = self._base_url.startswith("http:") and is_loopback(self._base_url)
         return getattr(importlib.import_module(self._sdk_name), self._class_name)(
             api_key="unused",  # Stops the SDK from looking for one. `wire` sends the real key.
             base_url=self._base_url,
             max_retries=0,
             timeout=wire.TIMEOUT,
-            http_client=wire.http_client(self._credentials, use_proxies=not is_local),
+            http_client=wire.http_client(self._credentials, use_proxies=not self.is_local),
             **self._client_options,
         )
 

@@ -11,13 +11,12 @@ from nunchi_actors.ports import File, Usage
 from .chat import ChatModel, Question, check_address, count, members, objects, text_of
 from .endpoint import Endpoint
 
-OPENAI_URL = "https://api.openai.com/v1"
-
 
 class OpenAIChat(ChatModel):
     """Sends only the key that it is given, and reads none from the environment."""
 
     provider = "openai"
+    default_url = "https://api.openai.com/v1"
     path = "/chat/completions"
     optional_parts: ClassVar[Mapping[str, str]] = {
         "response_format": "response.?format|schema|structured.output|grammar|json.mode",
@@ -32,7 +31,7 @@ class OpenAIChat(ChatModel):
         self,
         model: str,
         *,
-        base_url: str = OPENAI_URL,
+        base_url: str = default_url,
         api_key: str | None = None,
         max_tokens: int | None = None,
         reasoning_effort: str | None = None,
@@ -55,7 +54,7 @@ class OpenAIChat(ChatModel):
         else:
             opening = [("system", question.system)]
         messages[:0] = ({"role": role, "content": text} for role, text in opening)
-        schema = {"name": question.schema_name, "strict": True, "schema": question.schema}
+        schema = {"name": question.schema_name, "strict": True, "schema": self.schema(question)}
         cap = "max_tokens" if "max_completion_tokens" in without else "max_completion_tokens"
         optional = {
             "response_format": {"type": "json_schema", "json_schema": schema},

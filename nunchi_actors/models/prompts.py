@@ -87,16 +87,16 @@ again to keep it, change it, or withdraw it with silence.
 
 # Your answer
 One JSON object and nothing else, in one of these forms:
-{{"kind": "message", "origin_event_id": "...", "text": "..."}}
-{{"kind": "reply", "origin_event_id": "...", "target_event_id": "...", "text": "..."}}
-{{"kind": "reaction", "origin_event_id": "...", "target_event_id": "...", "reaction": "👍", \
-"operation": "add"}}
+{{"kind": "message", "text": "..."}}
+{{"kind": "reply", "target_event_id": "...", "text": "..."}}
+{{"kind": "reaction", "target_event_id": "...", "reaction": "👍", "operation": "add"}}
 {{"kind": "silence"}}
 {{"kind": "wait"}}
 {{"kind": "expand", "direction": "before", "anchor_event_id": "...", "max_events": 12}}
 {{"kind": "privileged", "origin_event_id": "...", "capability": "...", \
 "resource": {{"kind": "...", "id": "..."}}, "operation": {{...}}}}
-- `origin_event_id` is the event that you act on. Use only ids that you were shown, copied exactly.
+- Use only ids that you were shown, copied exactly. `origin_event_id` is the event that you act \
+on. Add it to a message, reply or reaction if that is not the trigger.
 - `text` is posted as it stands: no name in front, no reasoning, no JSON, no note that you are \
 staying silent.
 - A reply points at its target. Use it where a plain message would be ambiguous.

@@ -1,8 +1,9 @@
 """The configuration keys of the `openai`, `anthropic` and `command` kinds, and their attention."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from attrs import field, frozen
 from attrs.validators import optional
@@ -11,13 +12,13 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Finding, Setup, validators
 from nunchi_actors.processes import DIRECT, Launcher, allowed_environment
 
-from .anthropic_chat import ANTHROPIC_URL, AnthropicChat
+from .anthropic_chat import AnthropicChat
 from .attention import ChatAttention, CommandAttention
 from .chat import ChatModel
 from .checking import check_attention
 from .command import Command
 from .endpoint import is_loopback, url_problem
-from .openai_chat import OPENAI_URL, OpenAIChat
+from .openai_chat import OpenAIChat
 
 log = logging.getLogger(__name__)
 
@@ -31,38 +32,37 @@ def _base_url(_settings: Any, _attribute: Any, url: str) -> None:
 
 @frozen(kw_only=True)
 class ChatKeys:
+    api: ClassVar[type[OpenAIChat | AnthropicChat]]
+
     model: str = field(validator=validators.name)
     base_url: str | None = field(default=None, validator=optional(_base_url))
     api_key_env: str | None = field(default=None, validator=_optional_name)
     max_tokens: int | None = field(default=None, validator=optional(validators.at_least(1)))
     reasoning_effort: str | None = field(default=None, validator=_optional_name)
 
-    def openai(self, setup: Setup) -> ChatModel:
-        url = self._url(setup, OPENAI_URL, "OPENAI_BASE_URL")
-        usual = "OPENAI_API_KEY" if url.startswith("https://api.openai.com/") else None
-        return OpenAIChat(self.model, base_url=url, **self._options(setup, usual))
+    def key_variable(self, environ: Mapping[str, str]) -> str | None:
+        """Where the key comes from. A provider's usual variable never goes to a third party."""
+        url, usual = self.base_url or self.api.default_url, f"{self.api.provider.upper()}_API_KEY"
+        if self.api_key_env or urlsplit(url)[:2] == urlsplit(self.api.default_url)[:2]:
+            return self.api_key_env or usual
+        # On this machine, Anthropic's API is mostly a proxy's, and OpenAI's a keyless server's.
+        to_proxy = self.api is AnthropicChat and is_loopback(url)
+        return usual if to_proxy and environ.get(usual, "").strip() else None
 
-    def anthropic(self, setup: Setup) -> ChatModel:
-        url = self._url(setup, ANTHROPIC_URL, "ANTHROPIC_BASE_URL")
-        variable = "ANTHROPIC_API_KEY"
-        to_local_proxy = is_loopback(url) and setup.environ.get(variable, "").strip()
-        usual = variable if to_local_proxy or url.startswith(f"{ANTHROPIC_URL}/") else None
-        return AnthropicChat(self.model, base_url=url, **self._options(setup, usual))
-
-    def _url(self, setup: Setup, default: str, ignored_variable: str) -> str:
-        if self.base_url is None and setup.environ.get(ignored_variable):
-            log.warning("%s is not read; set base_url to use that server", ignored_variable)
-        return (self.base_url or default).rstrip("/") + "/"
-
-    def _options(self, setup: Setup, usual_variable: str | None) -> dict[str, Any]:
-        variable = self.api_key_env or usual_variable
+    def chat_model(self, setup: Setup) -> ChatModel:
+        ignored = f"{self.api.provider.upper()}_BASE_URL"
+        if self.base_url is None and setup.environ.get(ignored):
+            log.warning("%s is not read; set base_url to use that server", ignored)
+        variable = self.key_variable(setup.environ)
         if variable in setup.transport_secrets:
             raise ConfigError(f"{variable} is a transport's secret, and must not go to a model")
-        return {
-            "api_key": setup.secret(variable) if variable else None,
-            "max_tokens": self.max_tokens,
-            "reasoning_effort": self.reasoning_effort,
-        }
+        return self.api(
+            self.model,
+            base_url=self.base_url or self.api.default_url,
+            api_key=setup.secret(variable) if variable else None,
+            max_tokens=self.max_tokens,
+            reasoning_effort=self.reasoning_effort,
+        )
 
 
 @frozen(kw_only=True)
@@ -88,7 +88,7 @@ class _ChatAttentionSettings(ChatKeys):
     provider: str | None = field(default=None, validator=_optional_name)
 
     def build(self, setup: Setup, agent_id: str) -> ChatAttention:
-        raise NotImplementedError
+        return ChatAttention(self.chat_model(setup), name=self.name, provider=self.provider)
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         subject = f"attention model {self.model}"
@@ -97,14 +97,12 @@ class _ChatAttentionSettings(ChatKeys):
 
 @frozen(kw_only=True)
 class OpenAIAttentionSettings(_ChatAttentionSettings):
-    def build(self, setup: Setup, agent_id: str) -> ChatAttention:
-        return ChatAttention(self.openai(setup), name=self.name, provider=self.provider)
+    api = OpenAIChat
 
 
 @frozen(kw_only=True)
 class AnthropicAttentionSettings(_ChatAttentionSettings):
-    def build(self, setup: Setup, agent_id: str) -> ChatAttention:
-        return ChatAttention(self.anthropic(setup), name=self.name, provider=self.provider)
+    api = AnthropicChat
 
 
 @frozen(kw_only=True)

@@ -1,6 +1,7 @@
 """The HTTP client under both SDKs. Importing this is slow, so `endpoint` does it in a thread."""
 
 from collections.abc import AsyncIterator, Mapping
+from functools import cache
 
 import httpx2
 
@@ -11,6 +12,9 @@ TIMEOUT = httpx2.Timeout(None, connect=10)
 _PLAIN_HEADERS = frozenset(
     ("accept", "anthropic-version", "content-length", "content-type", "host", "user-agent")
 )
+
+
+_certificates = cache(httpx2.create_ssl_context)  # Loading them takes longer than a request.
 
 
 class TooLarge(httpx2.TransportError):
@@ -33,6 +37,7 @@ def http_client(credentials: Mapping[str, str], *, use_proxies: bool) -> httpx2.
     return httpx2.AsyncClient(
         timeout=TIMEOUT,
         limits=httpx2.Limits(max_connections=256, max_keepalive_connections=32),
+        verify=_certificates(),
         trust_env=use_proxies,
         event_hooks={"request": [set_headers], "response": [bound_body]},
     )

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import attrs
 import trio
 
+from nunchi_actors.models.anthropic_chat import AnthropicChat
 from nunchi_actors.models.chat import IMAGE_TYPES, ChatModel, Question
 from nunchi_actors.models.checking import check_participant
 from nunchi_actors.models.dialogue import Round, take_turn
+from nunchi_actors.models.openai_chat import OpenAIChat
 from nunchi_actors.models.prompts import participant_data, participant_prompt
 from nunchi_actors.models.schemas import action_schema
 from nunchi_actors.models.settings import ChatKeys
@@ -26,7 +28,8 @@ class ChatParticipant:
             system=participant_prompt(turn.instructions),
             data=participant_data(turn),
             schema_name="action",
-            schema=action_schema(),
+            schema_for=action_schema,
+            event_ids=[event.id for event in turn.wake.events],
             images=[file for file in turn.files if file.content_type in IMAGE_TYPES],
         )
 
@@ -39,7 +42,7 @@ class ChatParticipant:
 @attrs.frozen(kw_only=True)
 class _ChatParticipantSettings(ChatKeys):
     def build(self, setup: Setup, agent_id: str) -> ChatParticipant:
-        raise NotImplementedError
+        return ChatParticipant(self.chat_model(setup))
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         subject = f"participant model {self.model}"
@@ -48,11 +51,9 @@ class _ChatParticipantSettings(ChatKeys):
 
 @attrs.frozen(kw_only=True)
 class OpenAIParticipantSettings(_ChatParticipantSettings):
-    def build(self, setup: Setup, agent_id: str) -> ChatParticipant:
-        return ChatParticipant(self.openai(setup))
+    api = OpenAIChat
 
 
 @attrs.frozen(kw_only=True)
 class AnthropicParticipantSettings(_ChatParticipantSettings):
-    def build(self, setup: Setup, agent_id: str) -> ChatParticipant:
-        return ChatParticipant(self.anthropic(setup))
+    api = AnthropicChat

@@ -94,6 +94,8 @@ async def test_which_servers_get_the_usual_key(kind, tmp_path):
         settings = SETTINGS[kind](model="m", base_url=server.openai_url)
         await settings.build(setup_in(tmp_path, **{variable: KEY}), "vigil")(REQUEST)
     assert (KEY in str(server.requests[0].headers)) == (kind == "anthropic")
+    elsewhere = SETTINGS[kind](model="m", base_url=f"https://api.{kind}.com.example/v1")
+    assert elsewhere.key_variable({variable: KEY}) is None
 
 
 @pytest.mark.parametrize(

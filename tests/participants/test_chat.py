@@ -30,6 +30,7 @@ async def test_expansions_and_a_correction_only_ever_extend_the_conversation(age
     assert all(messages == last[: len(messages)] for messages in earlier)
     assert json.loads(last[-1]["content"])["page"]["events"][0]["id"] == "old2"
     assert "private" not in str(last)
+    assert '"enum": ["m1", "old1", "old2"]' in json.dumps(server.requests[-1].body)
 
 
 async def test_prose_gets_one_retry_and_is_then_an_error(agent):

@@ -1,1 +1,134 @@
-"""."""
+"""Seats an agent in a group conversation as a considerate member: Nunchi V2 on trio."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import contract
+    from .contract import (
+        Actor,
+        Advice,
+        AttentionRequest,
+        Confidences,
+        Event,
+        Membership,
+        Message,
+        Page,
+        Place,
+        Reaction,
+        Resource,
+        Wake,
+    )
+    from .errors import (
+        BackendError,
+        ConfigError,
+        ContractError,
+        JournalError,
+        NunchiError,
+        RoomUnavailable,
+        TransportError,
+        TurnError,
+    )
+    from .journal import TurnRecord, open_reader
+    from .ports import (
+        Action,
+        Agent,
+        Approval,
+        Attachment,
+        AttentionPolicy,
+        Authorization,
+        Capability,
+        Delivery,
+        Effect,
+        Grant,
+        Judgment,
+        Limits,
+        Manners,
+        Outlet,
+        Post,
+        Propose,
+        React,
+        Reply,
+        Room,
+        Ruling,
+        Say,
+        Staged,
+        Staging,
+        Transport,
+        Turn,
+        Usage,
+        Venue,
+        Wait,
+    )
+    from .runtime import Runtime, open_runtime
+
+__all__ = [
+    "Action",
+    "Actor",
+    "Advice",
+    "Agent",
+    "Approval",
+    "Attachment",
+    "AttentionPolicy",
+    "AttentionRequest",
+    "Authorization",
+    "BackendError",
+    "Capability",
+    "Confidences",
+    "ConfigError",
+    "ContractError",
+    "Delivery",
+    "Effect",
+    "Event",
+    "Grant",
+    "JournalError",
+    "Judgment",
+    "Limits",
+    "Manners",
+    "Membership",
+    "Message",
+    "NunchiError",
+    "Outlet",
+    "Page",
+    "Place",
+    "Post",
+    "Propose",
+    "React",
+    "Reaction",
+    "Reply",
+    "Resource",
+    "Room",
+    "RoomUnavailable",
+    "Ruling",
+    "Runtime",
+    "Say",
+    "Staged",
+    "Staging",
+    "Transport",
+    "TransportError",
+    "Turn",
+    "TurnError",
+    "TurnRecord",
+    "Usage",
+    "Venue",
+    "Wait",
+    "Wake",
+    "contract",
+    "open_reader",
+    "open_runtime",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Names load on first use, so that `nunchi-trio --help` does not pay for the runtime."""
+        if name == "contract":
+            return import_module(".contract", __name__)
+        for module in ("errors", "contract", "ports", "journal", "runtime"):
+            if name in __all__ and hasattr(home := import_module(f".{module}", __name__), name):
+                globals()[name] = getattr(home, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

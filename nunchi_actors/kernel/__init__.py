@@ -1,1 +1,19 @@
-"""."""
+"""How a cancel scope reaches across actors, and where it stops reaching."""
+
+from .effects import commit, commit_point, perform
+from .mailbox import ActorDown, Call, Mailbox
+from .outside import attempt, plain_exceptions
+from .work import Ticket, Work
+
+__all__ = [
+    "ActorDown",
+    "Call",
+    "Mailbox",
+    "Ticket",
+    "Work",
+    "attempt",
+    "commit",
+    "commit_point",
+    "perform",
+    "plain_exceptions",
+]

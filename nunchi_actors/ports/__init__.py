@@ -2,10 +2,20 @@
 
 from .actions import Action, Post, Propose, React, Reply, Say, Wait, action_document
 from .agent import NO_MANNERS, Agent, AttentionPolicy, Limits, Manners
+from .authority import (
+    LOCAL_OPERATOR,
+    Approval,
+    Authorization,
+    Capability,
+    Grant,
+    Ruling,
+    Staged,
+    Staging,
+)
 from .backends import (
     MAX_EXPANSIONS,
+    AttachmentReader,
     Attention,
-    File,
     Judgment,
     Participant,
     Service,
@@ -15,34 +25,32 @@ from .backends import (
     TurnServices,
     Usage,
 )
+from .deliveries import PART_SECONDS, Attachment, Delivery, File
 from .setup import BackendSettings, Checked, Finding, Probed, Setup, TransportSettings
-from .transports import (
-    PART_SECONDS,
-    Attachment,
-    Delivery,
-    Effect,
-    Outlet,
-    Room,
-    Send,
-    Transport,
-    Venue,
-)
+from .transports import EDITED_SUFFIX, Effect, Outlet, Room, Send, Transport, Venue
 
 __all__ = [
+    "EDITED_SUFFIX",
+    "LOCAL_OPERATOR",
     "MAX_EXPANSIONS",
     "NO_MANNERS",
     "PART_SECONDS",
     "Action",
     "Agent",
+    "Approval",
     "Attachment",
+    "AttachmentReader",
     "Attention",
     "AttentionPolicy",
+    "Authorization",
     "BackendSettings",
+    "Capability",
     "Checked",
     "Delivery",
     "Effect",
     "File",
     "Finding",
+    "Grant",
     "Judgment",
     "Limits",
     "Manners",
@@ -54,12 +62,15 @@ __all__ = [
     "React",
     "Reply",
     "Room",
+    "Ruling",
     "Say",
     "Send",
     "Service",
     "Session",
     "SessionStore",
     "Setup",
+    "Staged",
+    "Staging",
     "Transport",
     "TransportSettings",
     "Turn",

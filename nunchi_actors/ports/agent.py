@@ -8,7 +8,8 @@ from attrs.validators import is_callable, optional
 
 from nunchi_actors.contract import MarginStatus
 
-from .backends import Attention, Participant
+from .authority import Authorization
+from .backends import AttachmentReader, Attention, Participant
 from .validators import at_least, name, not_negative, one_of, positive, share
 
 KIB = 1024
@@ -38,7 +39,7 @@ class Manners:
     look_again: bool = True
     wait_seconds: float = field(default=20, validator=not_negative)
     facts: bool = True
-    max_turns_per_hour: int = field(default=600, validator=at_least(0))
+    max_turns_per_hour: int = field(default=1200, validator=at_least(0))
     max_tokens_per_hour: int = field(default=5_000_000, validator=at_least(0))
     back_off: bool = True
 
@@ -90,3 +91,11 @@ class Agent:
     participant_timeout_seconds: float = field(default=300, validator=positive)
     limits: Limits = Limits()
     manners: Manners | None = Manners()
+    authorization: Authorization | None = None  # Without it, every proposal is denied.
+    read_attachments: AttachmentReader | None = None
+
+    @property
+    def turn_seconds(self) -> float:
+        """The one deadline that runs up to the commit point."""
+        together = self.attention_policy.timeout_seconds + self.participant_timeout_seconds
+        return self.limits.turn_seconds or together

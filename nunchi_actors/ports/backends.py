@@ -5,6 +5,7 @@ becomes a recorded value; raise `BackendError` to choose the code.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol, runtime_checkable
 
 import trio
@@ -22,7 +23,7 @@ from nunchi_actors.contract import (
 )
 
 from .actions import Action, action_document
-from .transports import Attachment
+from .deliveries import Attachment, File
 
 MAX_EXPANSIONS = 3
 
@@ -61,20 +62,6 @@ class Session:
     id: str
     fingerprint: str  # The back end's own digest of what would invalidate it: profile, model.
     shown_event_ids: frozenset[str]
-
-
-@frozen(kw_only=True)
-class File:
-    """The content of a small attachment, for an agent that may read them."""
-
-    event_id: str
-    name: str
-    content_type: str
-    data: bytes = field(repr=False)
-
-    @property
-    def is_image(self) -> bool:
-        return self.content_type.startswith("image/")
 
 
 class TurnServices(Protocol):
@@ -158,6 +145,10 @@ class Turn:
 
 Attention = Callable[[AttentionRequest], Awaitable[Judgment]]
 Participant = Callable[[Turn], Awaitable[Action | None]]
+# Fetches what it can of these attachments, from these media hosts. The turn holds the stack.
+AttachmentReader = Callable[
+    [Mapping[str, tuple[Attachment, ...]], frozenset[str], ExitStack], Awaitable[tuple[File, ...]]
+]
 
 
 @runtime_checkable

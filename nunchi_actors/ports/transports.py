@@ -1,52 +1,21 @@
 """How a chat service plugs in: it feeds `Room`s, and gives each an `Outlet` for posts."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import trio
-from attrs import field, frozen
+from attrs import frozen
 
-from nunchi_actors.contract import Actor, DeliveryStatus, Event, Message, Place
+from nunchi_actors.contract import Actor, Event, Message, Place
 
 from .actions import Post
-from .validators import one_of
+from .authority import Approval, Ruling
+from .deliveries import Attachment, Delivery
 
 if TYPE_CHECKING:
     from .agent import Agent
 
-PART_SECONDS = 30.0
-
-
-@frozen(kw_only=True)
-class Attachment:
-    id: str
-    name: str
-    url: str = field(repr=False)
-    content_type: str | None = None
-    size_bytes: int | None = None
-
-    def described(self) -> dict[str, Any]:
-        """What a model may know. The URL is a credential on most platforms."""
-        return {
-            "id": self.id,
-            "name": self.name,
-            "content_type": self.content_type,
-            "size_bytes": self.size_bytes,
-        }
-
-
-@frozen(kw_only=True)
-class Delivery:
-    """What became of an effect. `sent` needs an acknowledgement of exactly this action.
-
-    `failed` and `unavailable` promise that nothing happened. Anything doubtful is `unknown`.
-    `events` are the posts as the platform stored them; they become the agent's own context.
-    Without them, a sent post is remembered under an id of ours until its echo arrives.
-    """
-
-    status: DeliveryStatus = field(validator=one_of("sent", "failed", "unknown", "unavailable"))
-    detail: str = ""
-    events: tuple[Event, ...] = ()
+EDITED_SUFFIX = ":edited"  # Ends the id of the event that an edit derives.
 
 
 @frozen(kw_only=True)
@@ -78,6 +47,12 @@ class Outlet:
 
     async def typing(self) -> None:
         """Show that the agent is composing, until cancelled."""
+
+    async def ask_approvers(self, approval: Approval) -> None:
+        """Put a proposal before those of its approvers who are on this platform, in private.
+
+        Cancelled when the proposal stops waiting. Answers go to `Venue.answer`.
+        """
 
 
 Send = Callable[[Post], Awaitable[Delivery]]
@@ -141,7 +116,10 @@ class Venue(Protocol):
     def room(
         self, agent: "Agent", place: Place, outlet: Outlet, *, actor_id: str | None = None
     ) -> Room:
-        """A handle for the agent's seat. Cheap: ask again rather than keep a table of them."""
+        """A handle for the agent's seat. Cheap: ask again rather than keep a table of them.
+
+        A live room keeps the place and outlet that woke it, also across a restart of `run`.
+        """
 
     def refuse(self, agent: "Agent", room_id: str, event_id: str | None, reason: str) -> None:
         """Audit a delivery that is off-route or cannot be built."""
@@ -151,6 +129,14 @@ class Venue(Protocol):
 
     def cancel(self, room_id: str | None = None) -> None:
         """`Room.cancel` for this transport's agents, in one room or in all."""
+
+    async def pause(self, room_id: str | None = None) -> None:
+        """Cancel, and keep events as context only until `resume`. It survives a restart."""
+
+    async def resume(self, room_id: str | None = None) -> None: ...
+
+    async def answer(self, approval_id: str, approver_id: str, *, approve: bool) -> Ruling:
+        """Pass on an answer, and wait for its effect. The platform must vouch for the approver."""
 
     async def wait_idle(self) -> None:
         """Wait until all rooms of this transport's agents are idle at once."""

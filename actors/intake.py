@@ -1,0 +1,210 @@
+"""Observation's way in: each delivery becomes news, context, or an audit that says why not."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve
+
+from nunchi_actors.actors.messages import (
+    Anchor,
+    Deleted,
+    Dropped,
+    Edited,
+    HostNote,
+    ObservationNote,
+    Observed,
+    Posted,
+    Retraction,
+    Stopped,
+)
+from nunchi_actors.actors.seat import Seat
+from nunchi_actors.contract import Message
+from nunchi_actors.kernel import Mailbox, Work
+from nunchi_actors.ports import EDITED_SUFFIX
+from nunchi_actors.rules.entries import UNKNOWN, Entry, make_entry
+from nunchi_actors.rules.window import GapKind, Window
+
+
+class Intake:
+    def __init__(self, seat: Seat, window: Window, host: Mailbox[HostNote], work: Work) -> None:
+        self._seat = seat
+        self._log = seat.log
+        self._window = window
+        self._host = host
+        self._work = work
+        self._holds_every_id = False  # Then a duplicate can be told without asking the journal.
+        self._stand_ins: deque[Message] = deque(maxlen=8)
+
+    async def restore(self) -> None:
+        """History is context only: it starts no turn."""
+        limits, window = self._seat.agent.limits, self._window
+        history = await self._log.history(limits.retention_events, limits.retention_bytes)
+        for entry, gap in history.entries:
+            if entry:
+                window.add(entry, is_news=False)
+            if gap:
+                window.mark_gap(gap)
+        last = next(window.newest_first(), None)
+        if last and last.entry.received_at < self._seat.runtime_started_at:
+            self._mark_gap("restart")
+        window.judged = window.newest
+        window.has_forgotten |= not history.is_all
+        self._holds_every_id = all(entry for entry, _ in history.entries)
+
+    async def accept(self, notes: Sequence[ObservationNote]) -> None:
+        """Both waits come first, so a batch is taken whole or stays queued."""
+        known = await self._already_known(notes)
+        changed = [_event_id(note) for note in notes if isinstance(note, Edited | Deleted)]
+        stored = await self._log.stored([*changed, *map(_derived, changed)]) if changed else {}
+        anchor = None
+        for note in notes:
+            if self._take(note, known, stored) and isinstance(note, Observed):
+                if anchor:
+                    anchor.ticket.release()
+                anchor = Anchor(note.ticket, self._window.newest)
+            elif isinstance(note, Observed):
+                note.ticket.release()
+        if anchor:
+            self._tell_host(anchor)
+
+    async def _already_known(self, notes: Sequence[ObservationNote]) -> set[str]:
+        window = self._window
+        ids = {note.entry.event.id for note in notes if isinstance(note, Observed | Posted)}
+        known = {event_id for event_id in ids if window.get(event_id)}
+        if ids != known and (window.has_forgotten or not self._holds_every_id):
+            known |= await self._log.known_ids(list(ids - known))
+        return known
+
+    def _take(
+        self, note: ObservationNote, known: set[str], stored: dict[str, Entry | None]
+    ) -> bool:
+        """True if the note is news."""
+        match note:
+            case Edited():
+                return self._edit(note, known, stored)
+            case Observed():
+                return self._observe(note.entry, note.document, known, is_news=note.is_news)
+            case Posted():
+                self._remember_post(note, known)
+            case Deleted():
+                self._delete(note, known, stored)
+            case Stopped():
+                self._window.judged = self._window.newest
+                if note.gap is not None:
+                    self._mark_gap("gap", note.gap)
+            case Dropped():
+                self._mark_gap("gap", "events came faster than the room could store them")
+        return False
+
+    def _observe(self, entry: Entry, document: str, known: set[str], *, is_news: bool) -> bool:
+        event = entry.event
+        if event.id in known:
+            if not self._window.is_own(event):  # A post comes back as its answer and as its echo.
+                self._log.audit("duplicate", event_id=event.id)
+            return False
+        if self._window.is_own(event):
+            self._log.audit("own-event", event_id=event.id)
+            self._drop_stand_in(entry)
+        elif not is_news:
+            self._log.audit("context-only", event_id=event.id)
+        known.add(event.id)
+        self._log.add_event(entry, document)
+        return self._window.add(entry, is_news=is_news).is_news
+
+    def _remember_post(self, note: Posted, known: set[str]) -> None:
+        post = note.entry.event
+        if note.stand_in and isinstance(post, Message):
+            for slot in self._window.newest_first():
+                if slot.entry.received_at < note.sent_after:
+                    break
+                if _echoes(slot.entry, post) and slot.entry.event not in self._stand_ins:
+                    return
+            known.add(post.id)
+            self._log.add_event(note.entry, note.document)
+            self._window.add(note.entry, is_news=False)
+            self._stand_ins.append(post)
+        else:
+            self._observe(note.entry, note.document, known, is_news=False)
+
+    def _drop_stand_in(self, echo: Entry) -> None:
+        if post := next((post for post in self._stand_ins if _echoes(echo, post)), None):
+            self._stand_ins.remove(post)
+            self._window.take_back_own_post(post.id)
+            self._log.withdraw_event(post.id)
+
+    def _edit(self, note: Edited, known: set[str], stored: Mapping[str, Entry | None]) -> bool:
+        message, self_id = note.entry.event, self._seat.identity.actor_id
+        assert isinstance(message, Message)
+        before = self._current(message.id, stored)
+        if before is None and message.id in known:
+            return False  # It has been deleted.
+        actors = {member.id: member.actor for member in before.cast} if before else {}
+        actors |= {m.id: m.actor for m in note.entry.cast if m.actor != UNKNOWN}
+        for event_id in (message.id, _derived(message.id)):
+            if old := self._current(event_id, stored):
+                edited = evolve(message, id=event_id, timestamp=old.event.timestamp)
+                if edited != old.event:
+                    entry, document = make_entry(
+                        edited, actors, old.received_at, old.attachments, old.attested
+                    )
+                    self._window.replace(entry)
+                    self._log.edit_event(entry, document)
+                    self._log.audit("edit", event_id=event_id)
+        was_mentioned = before and self_id in getattr(before.event, "mentioned_actor_ids", ())
+        if was_mentioned or self_id not in message.mentioned_actor_ids:
+            return False
+        entry, document = make_entry(
+            evolve(message, id=_derived(message.id), timestamp=None),
+            actors,
+            note.entry.received_at,
+            before.attachments if before else (),
+            bool(before and before.attested),
+        )
+        known.update(stored)
+        return self._observe(entry, document, known, is_news=note.is_news)
+
+    def _delete(self, note: Deleted, known: set[str], stored: dict[str, Entry | None]) -> None:
+        for event_id in (note.event_id, _derived(note.event_id)):
+            before = self._current(event_id, stored)
+            if before or event_id == note.event_id:
+                self._work.cancel(event_id=event_id)
+                self._window.remove(event_id)
+                self._log.delete_event(event_id, before.received_at if before else None)
+                known.add(event_id)
+                stored[event_id] = None
+        self._log.audit("delete", event_id=note.event_id)
+        self._holds_every_id = False
+        self._tell_host(Retraction(note.ticket))
+
+    def _current(self, event_id: str, stored: Mapping[str, Entry | None]) -> Entry | None:
+        slot = self._window.get(event_id)
+        return slot.entry if slot else stored.get(event_id)
+
+    def _mark_gap(self, kind: GapKind, reason: str | None = None) -> None:
+        self._window.mark_gap(kind)
+        if last := next(self._window.newest_first(), None):
+            self._log.mark_gap(last.entry.event.id, kind)
+        if reason is not None:
+            self._log.audit("gap", reason)
+
+    def _tell_host(self, note: HostNote) -> None:
+        if self._host.is_full:  # Only while the host restarts, and then it has anchors enough.
+            note.ticket.release()
+        else:
+            self._host.tell(note)
+
+
+def _event_id(note: Edited | Deleted) -> str:
+    return note.entry.event.id if isinstance(note, Edited) else note.event_id
+
+
+def _derived(event_id: str) -> str:
+    return event_id + EDITED_SUFFIX
+
+
+def _echoes(entry: Entry, post: Message) -> bool:
+    event = entry.event
+    return isinstance(event, Message) and (event.author_id, event.text) == (
+        post.author_id,
+        post.text,
+    )

@@ -1,0 +1,69 @@
+"""What waits for the host: one anchor, which the newest event replaces, and a few revisits."""
+
+from collections import deque
+from typing import Self
+
+import trio
+
+from nunchi_actors.actors.messages import Anchor, HostNote, Retraction, Revisit
+from nunchi_actors.kernel import Ticket, Work, commit_point
+
+
+class Schedule:
+    """Holds the tickets of what has not begun, and releases them if the host stops first."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._retraction: Retraction | None = None
+        self._revisits: deque[Anchor] = deque()  # One for each approval, and one `wait`.
+        self._pending: Anchor | None = None
+        self._timer: Ticket | None = None
+        self._changed = trio.lowlevel.ParkingLot()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while due := self._take():
+            due.ticket.release()
+
+    def add(self, note: HostNote) -> None:
+        replaced: HostNote | None = None
+        if isinstance(note, Retraction):
+            replaced, self._retraction = self._retraction, note
+        elif note.revisit:
+            self._revisits.append(note)
+        else:
+            replaced, self._pending = self._pending, note
+        if replaced:
+            replaced.ticket.release()
+        self._changed.unpark_all()
+
+    def add_later(self, nursery: trio.Nursery, revisit: Revisit, seconds: float) -> None:
+        """Replaces an earlier one. `wait_idle` does not wait for it, and a cancel drops it."""
+        if self._timer:
+            self._timer.scope.cancel()
+        if seconds:
+            self._timer = self._work.issue(background=True)
+            nursery.start_soon(self._add_after, self._timer, revisit, seconds, name="wait")
+
+    async def next(self) -> HostNote:
+        while (due := self._take()) is None:
+            await self._changed.park()
+        return due
+
+    async def _add_after(self, timer: Ticket, revisit: Revisit, seconds: float) -> None:
+        with timer.redeemed():
+            await trio.sleep(seconds)
+            await commit_point()
+            self.add(Anchor(self._work.issue(), revisit=revisit))
+
+    def _take(self) -> HostNote | None:
+        due: HostNote | None
+        if self._retraction:
+            due, self._retraction = self._retraction, None
+        elif self._revisits:
+            due = self._revisits.popleft()
+        else:
+            due, self._pending = self._pending, None
+        return due

@@ -1,0 +1,1 @@
+"""Privileged effects, and the policy file that governs them."""

@@ -1,0 +1,57 @@
+"""Reading the policy file, which happens again at every check."""
+
+import hashlib
+import json
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.rules.policy import Policy, parse_policy
+
+MAX_POLICY_BYTES = 1024 * 1024
+
+
+def read_policy(path: Path, sha256: str | None = None) -> Policy:
+    """Raises `ConfigError` for a file that is unreadable, untrusted, changed or not understood."""
+    try:
+        content = _trusted_bytes(path, sha256)
+        return parse_policy(json.loads(content, object_pairs_hook=_without_repeats))
+    except OSError as error:
+        raise ConfigError(f"the policy {path} cannot be read: {error.strerror}") from None
+    except (ConfigError, ValueError, RecursionError) as error:
+        raise ConfigError(f"the policy {path} cannot be used: {error}") from None
+
+
+def _trusted_bytes(path: Path, sha256: str | None) -> bytes:
+    # Non-blocking, so that a pipe in the file's place cannot stall the event loop.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise ConfigError("it is not a regular file")
+        with open(descriptor, "rb", closefd=False) as file:
+            content = file.read(MAX_POLICY_BYTES + 1)
+    finally:
+        os.close(descriptor)
+    if len(content) > MAX_POLICY_BYTES:
+        raise ConfigError(f"it is larger than {MAX_POLICY_BYTES} bytes")
+    if sha256 is not None:
+        if hashlib.sha256(content).hexdigest() != sha256.strip().lower():
+            raise ConfigError("it no longer matches policy_sha256")
+    elif status.st_uid != os.geteuid():
+        raise ConfigError("it belongs to another user; chown it, or pin it with policy_sha256")
+    elif status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise ConfigError("others can write to it; chmod go-w, or pin it with policy_sha256")
+    return content
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A second `revoked` must not quietly undo the first."""
+    document: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in document:
+            raise ConfigError(f"the key {key!r} stands twice in one object")
+        document[key] = value
+    return document

@@ -1,0 +1,129 @@
+"""What the journal says about turns and deliveries, as plain values."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from attrs import asdict, field, frozen
+
+from nunchi_actors.contract import timestamp_of
+
+Outcome = Literal[
+    "suppressed",
+    "silent",
+    "sent",
+    "failed",
+    "unavailable",
+    "unknown",
+    "cancelled",
+    "timed-out",
+    "error",
+    "denied",
+    "awaiting-approval",
+    "limited",
+]
+TURN_COLUMNS = "request_id, agent, room, trigger_event_id, started_at, outcome, detail, measures"
+
+
+@frozen(kw_only=True)
+class TurnRecord:
+    """One turn. Times are milliseconds; a stage that was not reached has None."""
+
+    request_id: str
+    agent: str
+    room: str
+    trigger_event_id: str
+    started_at: float
+    outcome: Outcome
+    detail: str
+    new_event_ids: tuple[str, ...] = field(default=(), converter=tuple)
+    disposition: str | None = None  # The effective one, or ERROR or BYPASS.
+    valve: str | None = None
+    reasons: tuple[str, ...] = field(default=(), converter=tuple)  # Or attention's error.
+    wake_source: str | None = None  # Set if the agent was invoked.
+    action_kind: str | None = None
+    looked_again: bool = False
+    attention_ms: float | None = None
+    participant_ms: float | None = None
+    committed_at_ms: float | None = None  # From the start of the turn to the commit point.
+    total_ms: float | None = None
+    attention_input_tokens: int = 0
+    attention_output_tokens: int = 0
+    participant_input_tokens: int = 0
+    participant_output_tokens: int = 0
+
+    @property
+    def input_tokens(self) -> int:
+        return self.attention_input_tokens + self.participant_input_tokens
+
+    @property
+    def output_tokens(self) -> int:
+        return self.attention_output_tokens + self.participant_output_tokens
+
+    def row(self) -> dict[str, Any]:
+        """A row of `turns --json`."""
+        return asdict(self) | {
+            "started_at": timestamp_of(self.started_at),
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+        }
+
+
+def turn_record(row: tuple[Any, ...]) -> TurnRecord:
+    """From a row of `TURN_COLUMNS`."""
+    return TurnRecord(
+        **dict(zip(TURN_COLUMNS.split(", ")[:-1], row[:-1], strict=True)), **json.loads(row[-1])
+    )
+
+
+@frozen(kw_only=True)
+class Audit:
+    """A fact outside the V2 records.
+
+    Kinds: `duplicate`, `own-event`, `context-only`, `refused`, `gap`, `edit`, `delete`,
+    `approval-refused`, `approval-denied`, and whatever a back end passes to `Turn.note`.
+    """
+
+    at: float
+    agent: str
+    room: str
+    event_id: str | None
+    request_id: str | None
+    kind: str
+    detail: str
+
+
+@frozen(kw_only=True)
+class StoredEvent:
+    agent: str
+    room: str
+    id: str
+    received_at: float
+    document: Mapping[str, Any] | None  # None once deleted.
+    actors: Mapping[str, Mapping[str, Any]]
+
+
+@frozen(kw_only=True)
+class TurnStory:
+    turn: TurnRecord
+    trigger: StoredEvent | None  # None once pruned.
+    action: Mapping[str, Any] | None  # As its intent holds it.
+    effect_status: str | None  # A delivery status, or `aborted`.
+    receipts: tuple[Mapping[str, Any], ...]
+    authorization: tuple[Mapping[str, Any], ...]
+    notes: tuple[Audit, ...]
+
+
+@frozen(kw_only=True)
+class Explanation:
+    """All that the journal knows about an id. For a request id, only `turns` is filled."""
+
+    turns: tuple[TurnStory, ...] = ()  # For an event id: those that judged it, as trigger or not.
+    events: tuple[StoredEvent, ...] = ()  # One for each agent and room that has the id.
+    audits: tuple[Audit, ...] = ()
+
+
+@frozen(kw_only=True)
+class Verification:
+    counts: Mapping[str, int]
+    problems: tuple[str, ...]  # The first hundred.

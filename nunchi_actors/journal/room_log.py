@@ -1,0 +1,204 @@
+"""The journal as one agent in one room uses it."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from functools import lru_cache
+from typing import Any
+
+from attrs import asdict, frozen
+
+from nunchi_actors.contract import Actor, Event, dump, structure, to_json
+from nunchi_actors.ports import Attachment, Session
+from nunchi_actors.rules.entries import UNKNOWN, Entry, Member, make_entry
+from nunchi_actors.rules.guard import Consumed
+from nunchi_actors.rules.text import shorten, storable
+from nunchi_actors.rules.window import GapKind
+
+from .records import TURN_COLUMNS, TurnRecord, turn_record
+from .statements import Row, Write
+from .writer import Journal
+
+MAX_DETAIL_CHARACTERS = 2000
+_SEAT = "agent = ? AND room = ?"
+_LISTED = "IN (SELECT value FROM json_each(?))"
+
+
+@frozen
+class Clock:
+    """The two things that differ from run to run. A simulation supplies its own."""
+
+    now: Callable[[], float]  # Unix seconds.
+    new_id: Callable[[], str]
+
+
+@frozen
+class Pin:
+    session: Session
+    pinned_at: float  # No later than the first snapshot that its last turn was shown.
+
+
+@frozen
+class History:
+    # The newest events, oldest first, with the gap after each. A deleted one is None.
+    entries: list[tuple[Entry | None, GapKind | None]]
+    is_all: bool
+
+
+@frozen
+class RoomLog:
+    journal: Journal
+    clock: Clock
+    agent: str
+    room: str
+
+    def add_event(self, entry: Entry, document: str) -> None:
+        row = self._row(entry.event.id, entry.received_at, document, _extras(entry))
+        self.journal.write((Write.EVENT, row), characters=len(document))
+
+    def edit_event(self, entry: Entry, document: str) -> None:
+        row = self._row(entry.event.id, self.clock.now(), document, _extras(entry))
+        self.journal.write((Write.EDIT, row), characters=len(document))
+
+    def delete_event(self, event_id: str, received_at: float | None) -> None:
+        self.journal.write((Write.DELETE, self._row(event_id, self.clock.now())))
+        if received_at is not None:
+            row = self._row(event_id, received_at - 3600)  # A turn starts before its post or news.
+            self.journal.write((Write.SCRUB_REASONS, row), (Write.SCRUB_POST, row))
+
+    def withdraw_event(self, event_id: str) -> None:
+        self.journal.write((Write.WITHDRAW, self._row(event_id)))
+
+    def mark_gap(self, after_event_id: str, kind: GapKind) -> None:
+        self.journal.write((Write.GAP, self._row(after_event_id, kind)))
+
+    def audit(
+        self,
+        kind: str,
+        detail: str = "",
+        *,
+        event_id: str | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        if self.journal.is_stuck:
+            return  # Anyone can cause audits, so they must not grow a backlog that cannot drain.
+        about = (detail_of(self.room), event_id and detail_of(event_id), request_id)
+        row = (self.clock.new_id(), self.clock.now(), self.agent, *about)
+        self.journal.write((Write.AUDIT, (*row, detail_of(kind), detail_of(detail))))
+
+    def pin(self, pin: Pin | None) -> None:
+        row = self._row(self.clock.now(), None)
+        if pin:
+            session = (pin.session.id, pin.session.fingerprint, sorted(pin.session.shown_event_ids))
+            row = self._row(pin.pinned_at, storable(to_json(session)))
+        self.journal.write((Write.PIN, row))
+
+    async def history(self, count: int, max_bytes: int) -> History:
+        def query(database: sqlite3.Connection) -> tuple[list[Any], bool]:
+            rows: list[Any] = []
+            size = 0
+            columns = "document, extras, received_at, gap_after"
+            newest = f"SELECT {columns} FROM events WHERE {_SEAT} ORDER BY rowid DESC"
+            with closing(database.execute(newest, self._row())) as cursor:
+                for row in cursor:
+                    if len(rows) >= count or size >= max_bytes:
+                        return rows, False
+                    rows.append(row)
+                    size += len(row[0] or "")
+            return rows, True
+
+        rows, is_all = await self.journal.read(query)
+        entries = [(_entry(*row[:3]) if row[0] else None, row[3]) for row in reversed(rows)]
+        return History(entries, is_all)
+
+    async def known_ids(self, event_ids: Sequence[str]) -> set[str]:
+        query = f"SELECT json_group_array(id) FROM events WHERE {_SEAT} AND id {_LISTED}"
+        return set(json.loads((await self._rows(query, to_json(event_ids)))[0][0]))
+
+    async def stored(self, event_ids: Collection[str]) -> dict[str, Entry | None]:
+        """The entries with these ids. A deleted one is None, and an unknown one is left out."""
+        query = (
+            f"SELECT id, document, extras, received_at FROM events WHERE {_SEAT} AND id {_LISTED}"
+        )
+        rows = await self._rows(query, to_json(list(event_ids)))
+        return {row[0]: _entry(*row[1:]) if row[1] else None for row in rows}
+
+    async def newest_message_id(self, not_ending_in: str) -> str | None:
+        query = (
+            f"SELECT id FROM events WHERE {_SEAT} AND json_extract(document, '$.type') = 'message'"
+            " AND id NOT LIKE '%' || ? ORDER BY rowid DESC LIMIT 1"
+        )
+        rows = await self._rows(query, not_ending_in)
+        return rows[0][0] if rows else None
+
+    async def turns_since(self, seconds: float) -> list[TurnRecord]:
+        query = (
+            f"SELECT {TURN_COLUMNS} FROM turns WHERE {_SEAT} AND started_at >= ?"
+            " AND outcome IS NOT NULL AND outcome != 'limited' ORDER BY started_at DESC LIMIT 10000"
+        )
+        return [turn_record(row) for row in reversed(await self._rows(query, seconds))]
+
+    async def pinned(self) -> tuple[Pin | None, dict[str, bool]]:
+        """The room's session, and the events that changed after it saw them: True if deleted."""
+        query = f"""
+            SELECT session, pinned_at, (
+                SELECT json_group_object(events.id, document IS NULL)
+                FROM json_each(session, '$[2]') AS shown CROSS JOIN events
+                WHERE (events.agent, events.room, events.id) = (pins.agent, pins.room, shown.value)
+                    AND changed_at IS NOT NULL AND (changed_at >= pinned_at OR document IS NULL)
+            ) FROM pins WHERE {_SEAT} AND session IS NOT NULL
+        """
+        for session, pinned_at, changed in await self._rows(query):
+            session_id, fingerprint, shown = json.loads(session)
+            pin = Pin(Session(session_id, fingerprint, frozenset(shown)), pinned_at)
+            return pin, json.loads(changed)
+        return None, {}
+
+    async def grants(self, operation_key: str) -> list[Consumed]:
+        """The earlier uses of exactly this operation, newest first."""
+        query = (
+            f"SELECT origin_event_id, status, idempotency_key FROM grants WHERE {_SEAT}"
+            " AND operation_key = ? ORDER BY rowid DESC"
+        )
+        return [Consumed(*row) for row in await self._rows(query, operation_key)]
+
+    async def _rows(self, query: str, *values: str | float) -> list[Any]:
+        row = self._row(*values)
+        return await self.journal.read(lambda database: database.execute(query, row).fetchall())
+
+    def _row(self, *values: str | float | None) -> Row:
+        return (self.agent, self.room, *values)
+
+
+def detail_of(text: object) -> str:
+    return storable(shorten(str(text), MAX_DETAIL_CHARACTERS))
+
+
+def _extras(entry: Entry) -> str | None:
+    if entry.attested and not entry.attachments:
+        return _actors_only(entry.cast)
+    attachments = [asdict(attachment) for attachment in entry.attachments]
+    extras = {"actors": _actors(entry.cast), "attested": entry.attested, "attachments": attachments}
+    return storable(to_json(extras))
+
+
+@lru_cache(maxsize=1024)
+def _actors_only(cast: tuple[Member, ...]) -> str | None:
+    actors = _actors(cast)
+    return to_json({"actors": actors}) if actors else None
+
+
+def _actors(cast: tuple[Member, ...]) -> dict[str, Any]:
+    return {member.id: dump(member.actor) for member in cast if member.actor != UNKNOWN}
+
+
+def _entry(document: str, extras: str | None, received_at: float) -> Entry:
+    beside = json.loads(extras or "{}")
+    return make_entry(
+        structure(json.loads(document), Event),
+        {actor_id: Actor(**actor) for actor_id, actor in beside.get("actors", {}).items()},
+        received_at,
+        [Attachment(**attachment) for attachment in beside.get("attachments", ())],
+        beside.get("attested", True),
+    )[0]

@@ -1,0 +1,61 @@
+"""Recovery at start, and retention while running."""
+
+import sqlite3
+
+from nunchi_actors.contract import TransportBody, TransportReceipt, dump, to_json
+
+INTERRUPTED_EFFECT = "the process ended between the intent and its result; it was not tried again"
+INTERRUPTED_TURN = "the process ended before the commit point"
+_PRUNED_AT_ONCE = 1000
+
+
+def recover(database: sqlite3.Connection) -> None:
+    """An intent with no result becomes `unknown`. Nothing is replayed and no turn revives."""
+    database.execute("BEGIN IMMEDIATE")
+    open_effects = database.execute("SELECT request_id FROM effects WHERE status IS NULL")
+    for (request_id,) in open_effects.fetchall():
+        body = TransportBody(delivery="unknown", detail=INTERRUPTED_EFFECT)
+        receipt = to_json(dump(TransportReceipt(request_id=request_id, body=body)))
+        database.execute(
+            "INSERT OR IGNORE INTO receipts VALUES (?, 'transport', ?)", (request_id, receipt)
+        )
+        database.execute(
+            "UPDATE turns SET outcome = 'unknown', detail = ? WHERE request_id = ?",
+            (INTERRUPTED_EFFECT, request_id),
+        )
+    database.execute("UPDATE effects SET status = 'unknown' WHERE status IS NULL")
+    database.execute(
+        "UPDATE turns SET outcome = 'cancelled', detail = ? WHERE outcome IS NULL",
+        (INTERRUPTED_TURN,),
+    )
+    database.execute("COMMIT")
+
+
+def prune(database: sqlite3.Connection, cutoff: float) -> bool:
+    """Remove some rows from before `cutoff`, oldest first. True if there may be more."""
+
+    def oldest(table: str, time: str) -> str:
+        front = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {_PRUNED_AT_ONCE}"
+        return f"{table} WHERE rowid IN ({front}) AND {time} < ?"
+
+    def delete(rows: str) -> int:
+        return database.execute(f"DELETE FROM {rows}", (cutoff,)).rowcount
+
+    if not database.in_transaction:
+        database.execute("BEGIN IMMEDIATE")
+    turns = (
+        oldest("turns", "started_at") + " AND outcome IS NOT NULL"
+        " AND (outcome != 'awaiting-approval' OR started_at < ?1 - 86400)"
+    )
+    for table in ("receipts", "effects", "authorizations"):
+        delete(f"{table} WHERE request_id IN (SELECT request_id FROM {turns})")
+    removed = (
+        delete(turns) + delete(oldest("events", "received_at")) + delete(oldest("audits", "at"))
+    )
+    delete("pins WHERE pinned_at < ? AND session IS NULL")
+    # A grant can be replayed for as long as its origin event can be cited.
+    delete(
+        "grants WHERE consumed_at < ? AND NOT EXISTS (SELECT 1 FROM events"
+        " WHERE (agent, room, id) = (grants.agent, grants.room, grants.origin_event_id))"
+    )
+    return removed > 0

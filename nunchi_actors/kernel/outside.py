@@ -1,0 +1,53 @@
+"""Calling other people's code. Its failure is a value: only our own bugs crash an actor."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import trio
+
+from nunchi_actors.errors import BackendError, NunchiError, TurnError, describe, sole
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+async def attempt(call: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T | BackendError:
+    """The result, or the failure. Cancellation from outside passes through."""
+    with trio.move_on_after(seconds):
+        try:
+            return await call()
+        except* Exception as raised:
+            error = sole(raised)
+        if isinstance(error, BackendError):
+            return error
+        if not isinstance(error, NunchiError):
+            logger.debug("a back end raised", exc_info=error)
+        return BackendError(
+            "rejected" if isinstance(error, TurnError) else "failure", describe(error)
+        )
+    return BackendError("timeout", f"no answer within {seconds:g} s")
+
+
+@contextmanager
+def plain_exceptions() -> Iterator[None]:
+    """Around a nursery: raise its one failure as it was raised, rather than in a group."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        failures = [e for e in group.exceptions if not _is_cancellation(e)]
+        if len(failures) != 1:
+            raise
+        failure = failures[0]
+    else:
+        return
+    raise failure  # Outside the handler, so that the group is not its context.
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    """Safe to drop: the next checkpoint in a cancelled scope raises it again."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_cancellation, error.exceptions))
+    return isinstance(error, trio.Cancelled)

@@ -1,0 +1,86 @@
+"""A room's outstanding work, as cancel scopes that exist before anything runs in them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+
+class Ticket:
+    """The scope that some work will run in. It travels with a queued event, not yet entered."""
+
+    __slots__ = ("_work", "event_ids", "scope")
+
+    def __init__(self, work: "Work") -> None:
+        self._work = work
+        self.scope = trio.CancelScope()
+        self.event_ids: tuple[str, ...] = ()  # Deleting one of these cancels the work.
+
+    @contextmanager
+    def redeemed(self) -> Iterator[None]:
+        """Run the work in the ticket's scope, and release the ticket afterwards."""
+        try:
+            with self.scope:
+                yield
+        finally:
+            self.release()
+
+    def to_foreground(self) -> None:
+        """From now on, `wait_idle` waits for this work too."""
+        if self in self._work._tickets:
+            self._work._foreground.add(self)
+
+    def release(self) -> None:
+        self._work._release(self)
+
+
+class Work:
+    """Every ticket that has been issued and not released."""
+
+    __slots__ = ("_foreground", "_idle", "_on_empty", "_tickets")
+
+    def __init__(self, on_empty: Callable[[], None] = lambda: None) -> None:
+        self._tickets: dict[Ticket, None] = {}  # Ordered, so that a seed replays exactly.
+        self._foreground: set[Ticket] = set()
+        self._idle = trio.lowlevel.ParkingLot()
+        self._on_empty = on_empty
+
+    def __len__(self) -> int:
+        return len(self._tickets)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._foreground
+
+    def issue(self, *, background: bool = False) -> Ticket:
+        """Work that derives from other work calls `commit_point` first, or it escapes a cancel."""
+        ticket = Ticket(self)
+        self._tickets[ticket] = None
+        if not background:
+            self._foreground.add(ticket)
+        return ticket
+
+    def cancel(self, *, event_id: str | None = None) -> None:
+        """Cancel all work, running or not yet begun, or only what depends on one event."""
+        for ticket in self._tickets:
+            if event_id is None or event_id in ticket.event_ids:
+                ticket.scope.cancel()
+
+    async def wait_idle(self) -> None:
+        await trio.lowlevel.checkpoint()
+        while self._foreground:
+            await self._idle.park()
+
+    def release_all(self) -> None:
+        for ticket in list(self._tickets):
+            self._release(ticket)
+
+    def _release(self, ticket: Ticket) -> None:
+        if ticket not in self._tickets:
+            return
+        del self._tickets[ticket]
+        self._foreground.discard(ticket)
+        if not self._foreground:
+            self._idle.unpark_all()
+        if not self._tickets:
+            self._on_empty()

@@ -1,0 +1,127 @@
+"""An event as observation holds it, with its size worked out once."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from attrs import evolve, frozen
+
+from nunchi_actors.contract import (
+    Actor,
+    ContractError,
+    Event,
+    Message,
+    actor_ids,
+    dump,
+    seconds_of,
+    structure,
+    to_json,
+)
+from nunchi_actors.ports import Attachment
+
+from .text import shorten, storable
+
+MAX_EVENT_BYTES = 4 * 1024 * 1024
+MAX_ID_CHARACTERS = 512
+MAX_NAME_CHARACTERS = 256
+UNKNOWN = Actor(kind="unknown")
+_KEPT_MENTIONS = 8
+
+
+class Member(NamedTuple):
+    """One item of a document's `actors`, and the bytes that it takes there."""
+
+    id: str
+    actor: Actor
+    size: int
+
+
+@frozen
+class Entry:
+    event: Event
+    size: int
+    cast: tuple[Member, ...]
+    stamped_at: float | None  # The event's own timestamp.
+    received_at: float
+    attachments: tuple[Attachment, ...] = ()
+    attested: bool = True
+    clipped: bool = False
+
+    @property
+    def whole_size(self) -> int:
+        return self.size + sum(member.size for member in self.cast)
+
+    def actor(self, actor_id: str) -> Actor:
+        return next((member.actor for member in self.cast if member.id == actor_id), UNKNOWN)
+
+
+def make_entry(
+    event: Event,
+    actors: Mapping[str, Actor],
+    received_at: float,
+    attachments: Sequence[Attachment] = (),
+    attested: bool = True,
+) -> tuple[Entry, str]:
+    """The entry and the event's JSON. Raises `ContractError` if V2 cannot carry the event."""
+    if not isinstance(event, Event):
+        raise ContractError(f"{type(event).__name__} is not a Message, Reaction or Membership")
+    try:
+        plain = dump(event)
+        structure(plain, type(event))
+        cast = tuple(member(id, actors.get(id, UNKNOWN)) for id in dict.fromkeys(actor_ids(event)))
+    except (TypeError, AttributeError) as error:
+        raise ContractError(f"event {event.id!r} has a field of the wrong type: {error}") from None
+    document = to_json(plain)
+    if (repaired := storable(document)) != document:
+        event = structure(json.loads(repaired), type(event))
+        return make_entry(event, actors, received_at, attachments, attested)
+    size = len(document.encode())
+    if size > MAX_EVENT_BYTES or len(event.id) > MAX_ID_CHARACTERS:
+        limits = f"{MAX_EVENT_BYTES} bytes, and its id to {MAX_ID_CHARACTERS} characters"
+        raise ContractError(f"an event is limited to {limits}")
+    stamped_at = seconds_of(event.timestamp)
+    return Entry(event, size, cast, stamped_at, received_at, tuple(attachments), attested), document
+
+
+@lru_cache(maxsize=4096)
+def member(actor_id: str, actor: Actor) -> Member:
+    if len(actor_id) > MAX_ID_CHARACTERS:
+        raise ContractError(f"an actor id is limited to {MAX_ID_CHARACTERS} characters")
+    actor = structure(dump(actor), Actor)
+    if actor.display_name:
+        name = shorten(storable(actor.display_name), MAX_NAME_CHARACTERS)
+        actor = evolve(actor, display_name=name)
+    item = storable(to_json({actor_id: dump(actor)}))
+    return Member(actor_id, actor, len(item.encode()) - len("{}"))
+
+
+def with_event(entry: Entry, event: Event) -> Entry:
+    """The same delivery with a changed event, which refers to no new actor."""
+    referenced = set(actor_ids(event))
+    cast = tuple(member for member in entry.cast if member.id in referenced)
+    return evolve(entry, event=event, size=len(to_json(dump(event)).encode()), cast=cast)
+
+
+def clip(entry: Entry, budget: int, self_actor_id: str) -> Entry:
+    """Cut a message down to `budget` bytes, as far as its ids allow, and mark the cut."""
+    message = entry.event
+    if not isinstance(message, Message):
+        return entry
+    mentions = sorted(dict.fromkeys(message.mentioned_actor_ids), key=self_actor_id.__ne__)
+    text = message.text
+
+    def keeping(length: int) -> Entry:
+        mark = f" [clipped: {len(text) - length} more characters]"
+        mentioned = tuple(mentions[:_KEPT_MENTIONS])
+        return with_event(
+            entry, evolve(message, text=text[:length] + mark, mentioned_actor_ids=mentioned)
+        )
+
+    fits, too_long = 0, min(len(text), budget) + 1
+    while too_long - fits > 1:
+        middle = (fits + too_long) // 2
+        fits, too_long = (
+            (middle, too_long) if keeping(middle).whole_size <= budget else (fits, middle)
+        )
+    return evolve(keeping(fits), clipped=True)

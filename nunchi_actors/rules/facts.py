@@ -1,0 +1,31 @@
+"""Plain facts about a room, with pointers. They say what happened, never what is owed."""
+
+from itertools import islice, takewhile
+from typing import Any
+
+from nunchi_actors.contract import Message
+
+from .snapshot import View
+from .window import Window
+
+_PACE_SECONDS = 300
+_PACE_EVENTS = 200
+
+
+def room_facts(window: Window, view: View, now: float) -> dict[str, Any]:
+    recent = takewhile(
+        lambda slot: now - slot.entry.received_at <= _PACE_SECONDS,
+        islice(window.newest_first(), _PACE_EVENTS),
+    )
+    authors = [s.entry.event.author_id for s in recent if isinstance(s.entry.event, Message)]
+    messages = [event for event in view.packet.events if isinstance(event, Message)]
+    own = [message.id for message in messages if window.is_own(message)]
+    share: dict[str, Any] = {
+        "messages_shown": len(messages),
+        "own_messages": len(own),
+        "own_event_ids": own,
+    }
+    if own and (last := window.get(own[-1])):
+        share["seconds_since_own_message"] = round(now - last.entry.received_at)
+    pace = {"messages_in_last_5_minutes": len(authors), "speakers": len(set(authors))}
+    return {"pace": pace, "share": share}

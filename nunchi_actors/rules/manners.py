@@ -1,0 +1,82 @@
+"""Rules of timing and quantity: when to look, when to stop, and when to leave a provider alone."""
+
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+from attrs import define
+
+from nunchi_actors.errors import BackendError
+from nunchi_actors.ports import Manners
+
+HOUR_SECONDS = 3600
+_TOLERATED_FAILURES = 2
+_LONGEST_BACK_OFF_SECONDS = 60.0
+_LONGEST_RETRY_AFTER_SECONDS = 600.0
+
+
+def settled_at(manners: Manners, first_news_at: float, last_news_at: float) -> float:
+    """When the room has been quiet for long enough, or has had its chance to be."""
+    longest = max(manners.settle_max_seconds or math.inf, manners.settle_seconds)
+    return min(last_news_at + manners.settle_seconds, first_news_at + longest)
+
+
+class Move(NamedTuple):
+    at: float
+    trigger_event_id: str
+    outcome: str
+
+
+class Activity:
+    """What the agent did in one room in the last hour."""
+
+    def __init__(self) -> None:
+        self._minutes: dict[int, tuple[int, int]] = {}  # Turns and tokens.
+        self._moves: deque[Move] = deque(maxlen=5)
+
+    def record(self, move: Move, *, woke: bool, tokens: int) -> None:
+        minute = int(move.at // 60)
+        if minute not in self._minutes:
+            self._minutes = {m: spent for m, spent in self._minutes.items() if m > minute - 60}
+        turns_before, tokens_before = self._minutes.get(minute, (0, 0))
+        self._minutes[minute] = (turns_before + woke, tokens_before + tokens)
+        if woke:
+            self._moves.append(move)
+
+    def limit(self, manners: Manners, bot_turns: int, now: float) -> str | None:
+        """Why the agent may not take a turn now, if it may not."""
+        if 0 < manners.max_bot_turns <= bot_turns:
+            return f"{bot_turns} bot turns since a person last spoke (max_bot_turns)"
+        spent = [spent for minute, spent in self._minutes.items() if minute > now // 60 - 60]
+        if 0 < manners.max_turns_per_hour <= (turns := sum(turns for turns, _ in spent)):
+            return f"{turns} turns in the last hour (max_turns_per_hour)"
+        if 0 < manners.max_tokens_per_hour <= (tokens := sum(tokens for _, tokens in spent)):
+            return f"{tokens} tokens in the last hour (max_tokens_per_hour)"
+        return None
+
+    def recent_turns(self, now: float) -> list[dict[str, Any]]:
+        return [
+            {"trigger_event_id": trigger, "outcome": outcome, "seconds_ago": round(now - at)}
+            for at, trigger, outcome in self._moves
+            if now - at < HOUR_SECONDS
+        ]
+
+
+@define
+class BackOff:
+    """Until when to leave a back end alone. Events wait and coalesce meanwhile: none is dropped."""
+
+    until: float = -math.inf
+    _failures: int = 0
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    def failed(self, error: BackendError, now: float) -> None:
+        """A provider's refusal counts at once, and any other failure from the third in a row."""
+        asked = error.retry_after_seconds
+        self._failures += 1
+        doublings = self._failures - 1 - (_TOLERATED_FAILURES if asked is None else 0)
+        if doublings >= 0:
+            seconds = min(2.0 ** min(doublings, 16), _LONGEST_BACK_OFF_SECONDS)
+            self.until = now + max(seconds, min(asked or 0, _LONGEST_RETRY_AFTER_SECONDS))

@@ -1,0 +1,105 @@
+"""The operator's policy: who may have which capability used, and on what."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+from attrs import frozen
+
+from nunchi_actors.contract import Binding, ContractError, PolicyProvenance, seconds_of, structure
+from nunchi_actors.contract.scalars import Name
+from nunchi_actors.errors import ConfigError
+
+
+@frozen(kw_only=True)
+class Rule:
+    requester_actor_id: Name
+    capability: Name
+    platform: Name
+    room_id: Name
+    participant_id: Name
+    resource_kind: Name
+    resource_id: Name | None = None
+    resource_prefix: str | None = None
+    direct_allow: bool | None = None
+    impact: Literal["low", "high"] | None = None
+    preauthorized_high_impact: bool | None = None
+    expires_at: Name | None = None
+    revoked: bool | None = None
+    target_idempotency: bool | None = None
+
+    @property
+    def needs_no_approval(self) -> bool:
+        return bool(self.direct_allow and (self.impact == "low" or self.preauthorized_high_impact))
+
+    def matches(self, binding: Binding) -> bool:
+        scope = binding.scope
+        return (
+            self.requester_actor_id == binding.derived_requester.actor_id
+            and self.capability == binding.capability
+            and (self.platform, self.room_id) == (scope.platform, scope.room_id)
+            and self.participant_id == binding.participant_id
+            and self.resource_kind == scope.resource.kind
+            and self._covers(scope.resource.id)
+        )
+
+    def _covers(self, resource_id: str) -> bool:
+        if self.resource_prefix is None:
+            return self.resource_id == resource_id
+        parts = resource_id.split("/")
+        prefix = self.resource_prefix.removesuffix("/").split("/") if self.resource_prefix else []
+        return ".." not in parts and parts[: len(prefix)] == prefix
+
+
+@frozen(kw_only=True)
+class Policy:
+    policy_id: Name
+    revision: Name
+    approver_ids: tuple[Name, ...]
+    rules: tuple[Rule, ...]
+
+    @property
+    def provenance(self) -> PolicyProvenance:
+        return PolicyProvenance(policy_id=self.policy_id, revision=self.revision)
+
+    def rule_for(self, binding: Binding) -> Rule | None:
+        return next((rule for rule in self.rules if rule.matches(binding)), None)
+
+
+def parse_policy(document: object) -> Policy:
+    """From parsed JSON. Raises `ConfigError`: a policy that is partly understood allows nothing."""
+    try:
+        tidy = _tidy(document, Policy, "$")
+        if isinstance(tidy.get("rules"), list):
+            tidy["rules"] = [_tidy(r, Rule, f"$.rules[{i}]") for i, r in enumerate(tidy["rules"])]
+        policy: Policy = structure({"approver_ids": [], **tidy}, Policy)
+    except ContractError as error:
+        raise ConfigError(str(error)) from None
+    for index, rule in enumerate(policy.rules):
+        if (rule.resource_id is None) == (rule.resource_prefix is None):
+            raise ConfigError(f"$.rules[{index}]: give one of resource_id and resource_prefix")
+        if rule.expires_at and seconds_of(rule.expires_at) is None:
+            raise ConfigError(
+                f"$.rules[{index}].expires_at: {rule.expires_at!r} is not an ISO 8601 time, "
+                "like 2030-01-31T18:00:00Z"
+            )
+    return attrs.evolve(policy, approver_ids=tuple(dict.fromkeys(policy.approver_ids)))
+
+
+def _tidy(document: object, cls: type, path: str) -> dict[str, Any]:
+    """Accept what people write for an id (a bare number) and for an absent key (null)."""
+    if not isinstance(document, Mapping):
+        raise ContractError(f"{path}: must be an object")
+    known = attrs.fields_dict(cls)
+    for key in document.keys() - known.keys():
+        nearest = difflib.get_close_matches(key, known, 1)
+        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        raise ContractError(f"{path}: unknown key {key!r}{hint}")
+    return {key: _id(value) for key, value in document.items() if value is not None}
+
+
+def _id(value: object) -> object:
+    if isinstance(value, list):
+        return [str(item) if type(item) is int else item for item in value]
+    return str(value) if type(value) is int else value

@@ -1,0 +1,130 @@
+"""Choosing what a model sees of the window, and saying truthfully what it does not."""
+
+from collections.abc import Collection, Mapping
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from attrs import field, frozen
+
+from nunchi_actors.contract import Coverage, Direction, Identity, Place
+
+from .packing import Packer, Packet, contradicting
+from .window import Slot, Window
+
+
+@frozen
+class View:
+    """A snapshot, and where it stands in the window."""
+
+    packet: Packet
+    trigger_event_id: str
+    new_event_ids: tuple[str, ...]
+    since: int  # Events after this position count as new.
+    through: int  # The newest position when it was taken.
+    bot_turns: int
+    facts: Mapping[str, Any] = field(factory=dict)
+
+
+def newest_news(window: Window) -> Slot | None:
+    """The trigger of the next opportunity, if anything calls for one."""
+    news = (slot for slot in window.after(window.judged) if slot.is_news)
+    return next(chain(news, window.mentions_after(window.judged)), None)
+
+
+def take_view(window: Window, trigger: Slot, since: int) -> View:
+    """The trigger, unseen mentions of the agent, and then the newest events that fit."""
+    limits = window.limits
+    packer = Packer(window.identity, limits.snapshot_events, limits.snapshot_bytes)
+    packer.add(trigger, force=True)
+    for mention in window.mentions_after(since)[: limits.snapshot_events // 2]:
+        packer.add(mention)
+
+    recent = list(islice(window.newest_first(), limits.snapshot_events + 1))
+    too_old = _too_old(recent, trigger, limits.snapshot_age_seconds)
+    first_left_out = None
+    for slot in recent:
+        if slot.position in too_old and slot.position not in packer.slots:
+            packer.cuts["age"] = None
+        elif packer.add(slot):
+            continue
+        first_left_out = slot.position
+        break
+    if first_left_out is None and window.has_forgotten:
+        packer.cuts["events"] = None
+        first_left_out = recent[-1].position - 1 if recent else window.newest
+
+    oldest = min(packer.slots)
+    gaps = {kind for position, kind in window.gaps if position >= oldest or not first_left_out}
+    coverage = Coverage(
+        max_events=limits.snapshot_events,
+        max_bytes=limits.snapshot_bytes,
+        max_age_seconds=limits.snapshot_age_seconds,
+        has_more_before=first_left_out is not None and window.holds_or_forgot_before(oldest),
+        has_more_after=bool(recent) and recent[0].position not in packer.slots,
+        has_gaps=bool(gaps) or oldest < (first_left_out or 0),
+        truncated_by=tuple(packer.cuts),
+        continuity="restart-safe",
+        has_restart_gap="restart" in gaps,
+    )
+    new = tuple(
+        slot.entry.event.id
+        for position, slot in sorted(packer.slots.items())
+        if position > since and not window.is_own(slot.entry.event)
+    )
+    packet = packer.pack(coverage)
+    return View(packet, trigger.entry.event.id, new, since, window.newest, window.bot_turns)
+
+
+def _too_old(newest_first: list[Slot], trigger: Slot, max_age_seconds: float) -> set[int]:
+    """Age counts back from the trigger, so that an old log reads as it did at the time."""
+    oldest_arrival = trigger.entry.received_at - max_age_seconds
+    old = {slot.position for slot in newest_first if slot.entry.received_at < oldest_arrival}
+    if (now := trigger.entry.stamped_at) is not None:
+        slots = newest_first[::-1]
+        doubtful = contradicting([slot.entry.stamped_at for slot in slots])
+        for index, slot in enumerate(slots):
+            stamp = slot.entry.stamped_at
+            if stamp is not None and stamp < now - max_age_seconds and index not in doubtful:
+                old.add(slot.position)
+    return {position for position in old if position < trigger.position}
+
+
+def take_page(
+    window: Window, anchor: Slot, direction: Direction, max_events: int, shown: Collection[str]
+) -> Packet:
+    """The events nearest to the anchor that have not been shown."""
+    max_events = min(max_events, window.limits.continuation_events)
+    unseen = [slot for slot in window.newest_first() if slot.entry.event.id not in shown]
+    before = [slot for slot in unseen if slot.position < anchor.position]
+    after = [slot for slot in reversed(unseen) if slot.position > anchor.position]
+    sides = {"before": [before], "after": [after], "around": [before, after]}[direction]
+    packer = Packer(window.identity, max_events, window.limits.continuation_bytes)
+    for slot in chain.from_iterable(zip_longest(*sides)):
+        if slot and not packer.add(slot):
+            break
+    span = range(min([anchor.position, *packer.slots]), max([anchor.position, *packer.slots]))
+    gaps = {kind for position, kind in window.gaps if position in span}
+    coverage = Coverage(
+        max_events=max_events,
+        max_bytes=window.limits.continuation_bytes,
+        has_more_before=window.has_forgotten or any(s.position not in packer.slots for s in before),
+        has_more_after=any(slot.position not in packer.slots for slot in after),
+        has_gaps=bool(gaps),
+        truncated_by=tuple(packer.cuts),
+        continuity="restart-safe",
+        has_restart_gap="restart" in gaps,
+    )
+    return packer.pack(coverage)
+
+
+def shared_fields(view: View, request_id: str, identity: Identity, place: Place) -> dict[str, Any]:
+    """The arguments that `AttentionRequest` and `Wake` have in common."""
+    return {
+        "request_id": request_id,
+        "identity": identity,
+        "room": place,
+        "actors": view.packet.actors,
+        "events": view.packet.events,
+        "trigger_event_id": view.trigger_event_id,
+        "coverage": view.packet.coverage,
+    }

@@ -1,0 +1,138 @@
+"""What one agent remembers of one room, and which of it is still news."""
+
+import re
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Literal, NamedTuple
+
+from nunchi_actors.contract import Event, Identity, Membership, Message, author_of
+from nunchi_actors.ports import Limits
+
+from .entries import Entry, clip
+
+GapKind = Literal["gap", "restart"]
+_HELD_MENTIONS = 8
+
+
+class Slot(NamedTuple):
+    position: int  # Counts arrivals, so it orders events whatever their timestamps say.
+    entry: Entry
+    is_news: bool  # False for the agent's own events and for history.
+
+
+class Window:
+    """The retained events, oldest first."""
+
+    def __init__(self, identity: Identity, limits: Limits) -> None:
+        self.identity = identity
+        self.limits = limits
+        self.newest = 0  # The position of the last arrival.
+        self.judged = 0  # Nothing up to this position is news any more.
+        self.has_forgotten = False
+        self.bot_turns = 0  # Since a person last spoke.
+        self.gaps: deque[tuple[int, GapKind]] = deque(maxlen=16)  # By the position before each.
+        self._slots: OrderedDict[str, Slot] = OrderedDict()
+        self._mentions: dict[str, Slot] = {}  # The newest few. They outlast retention.
+        self._bytes = 0
+        self._last_bot: str | None = None
+        names = "|".join(re.escape(name) for name in identity.names or () if name)
+        self._name = re.compile(rf"(?<!\w)(?:{names})(?!\w)", re.IGNORECASE) if names else None
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def get(self, event_id: str) -> Slot | None:
+        return self._slots.get(event_id) or self._mentions.get(event_id)
+
+    def newest_first(self) -> Iterator[Slot]:
+        return reversed(self._slots.values())
+
+    def after(self, position: int) -> Iterator[Slot]:
+        """What arrived after `position`, newest first."""
+        return takewhile(lambda slot: slot.position > position, self.newest_first())
+
+    def holds_or_forgot_before(self, position: int) -> bool:
+        return self.has_forgotten or next(iter(self._slots.values())).position < position
+
+    def mentions_after(self, position: int) -> list[Slot]:
+        """News that addresses the agent, newest first."""
+        return [slot for slot in reversed(self._mentions.values()) if slot.position > position]
+
+    def is_own(self, event: Event) -> bool:
+        return author_of(event) == self.identity.actor_id
+
+    def addresses_self(self, event: Event) -> bool:
+        """By mention, reply or name. It keeps an event in view, and never decides authorship."""
+        if not isinstance(event, Message):
+            return False
+        if self.identity.actor_id in event.mentioned_actor_ids:
+            return True
+        target = self._slots.get(event.reply_to_event_id or "")
+        if target and self.is_own(target.entry.event):
+            return True
+        return bool(self._name and self._name.search(event.text))
+
+    def add(self, entry: Entry, *, is_news: bool) -> Slot:
+        """Retain an event whose id is not retained yet."""
+        self.newest += 1
+        slot = Slot(self.newest, self._retainable(entry), is_news and not self.is_own(entry.event))
+        self._slots[entry.event.id] = slot
+        self._bytes += slot.entry.size
+        if slot.is_news and self.addresses_self(slot.entry.event):
+            self._mentions[entry.event.id] = slot
+            if len(self._mentions) > _HELD_MENTIONS:
+                del self._mentions[next(iter(self._mentions))]
+        self._count_bot_turn(entry)
+        self._evict()
+        return slot
+
+    def replace(self, entry: Entry) -> None:
+        """Put an edited event in the place of the one with its id, if that is retained."""
+        event_id, entry = entry.event.id, self._retainable(entry)
+        if slot := self._mentions.get(event_id):
+            self._mentions[event_id] = slot._replace(entry=entry)
+        if slot := self._slots.get(event_id):
+            self._slots[event_id] = slot._replace(entry=entry)
+            self._bytes += entry.size - slot.entry.size
+            self._evict()
+
+    def remove(self, event_id: str) -> None:
+        self._mentions.pop(event_id, None)
+        if slot := self._slots.pop(event_id, None):
+            self._bytes -= slot.entry.size
+
+    def mark_gap(self, kind: GapKind) -> None:
+        if not self.gaps or self.gaps[-1] != (self.newest, kind):
+            self.gaps.append((self.newest, kind))
+
+    def take_back_own_post(self, event_id: str) -> None:
+        """Remove a post that is about to be added again under its real id."""
+        self.remove(event_id)
+        self.bot_turns = max(0, self.bot_turns - 1)
+
+    def _retainable(self, entry: Entry) -> Entry:
+        """One huge message must not push out everything else."""
+        budget = self.limits.retention_bytes // 2
+        if entry.size <= budget:
+            return entry
+        return clip(entry, min(budget, self.limits.snapshot_bytes // 2), self.identity.actor_id)
+
+    def _evict(self) -> None:
+        limits = self.limits
+        while len(self._slots) > limits.retention_events or (
+            self._bytes > limits.retention_bytes and len(self._slots) > 1
+        ):
+            self._bytes -= self._slots.popitem(last=False)[1].entry.size
+            self.has_forgotten = True
+
+    def _count_bot_turn(self, entry: Entry) -> None:
+        """Another bot's run of posts is one turn: a chatty build bot is not a conversation."""
+        event = entry.event
+        if isinstance(event, Membership):
+            return
+        if self.is_own(event) or entry.actor(event.author_id).kind == "bot":
+            self.bot_turns += self.is_own(event) or event.author_id != self._last_bot
+            self._last_bot = event.author_id
+        elif isinstance(event, Message):
+            self.bot_turns, self._last_bot = 0, None

@@ -1,0 +1,128 @@
+"""What all rooms of one runtime share."""
+
+import json
+import logging
+from collections.abc import Callable, Collection
+
+import trio
+
+from nunchi_actors.actors.desk import Desk
+from nunchi_actors.actors.seat import Seat
+from nunchi_actors.contract import Identity, Place
+from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord, Write
+from nunchi_actors.ports import NO_MANNERS, Agent, Service, SessionStore
+from nunchi_actors.rules.manners import BackOff
+from nunchi_actors.rules.pauses import Order, with_order
+from nunchi_actors.supervisors.rooms import Rooms
+from nunchi_actors.supervisors.runtime import Services
+
+logger = logging.getLogger(__name__)
+
+_PAUSES = "SELECT value FROM settings WHERE name = 'pauses'"
+_PINNED = (
+    "SELECT json_extract(session, '$[0]') FROM pins"
+    " WHERE agent = ? AND session IS NOT NULL AND pinned_at >= ?"
+)
+
+
+class Commons:
+    def __init__(
+        self,
+        journal: Journal,
+        clock: Clock,
+        rooms: Rooms,
+        services: Services,
+        retention_seconds: float,
+    ) -> None:
+        self.journal = journal
+        self.clock = clock
+        self.rooms = rooms
+        self.services = services
+        self.desk = Desk(RoomLog(journal, clock, "", ""))
+        self.started_at = clock.now()
+        self.subscribers: list[Callable[[TurnRecord], None]] = []
+        self.orders: tuple[Order, ...] = ()
+        self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
+        self._retention_seconds = retention_seconds
+        self._refusals: dict[str, dict[str, BackOff]] = {}  # By agent, once it is prepared.
+        self._serving: list[Service] = []
+        self._preparing = trio.Lock()
+
+    async def restore(self) -> None:
+        for (value,) in await self.journal.read(lambda db: db.execute(_PAUSES).fetchall()):
+            self.orders = tuple(Order(*order) for order in json.loads(value))
+
+    async def prepare(self, agent: Agent) -> None:
+        """Start the agent's services, and clear what a killed process left of its sessions."""
+        async with self._preparing:
+            for stage, backend in (
+                ("attention", agent.attention),
+                ("participant", agent.participant),
+            ):
+                if hasattr(backend, "serve") and isinstance(backend, Service):
+                    await self._serve(f"{agent.id} {stage}", backend)
+            if agent.id not in self._refusals:
+                if isinstance(agent.participant, SessionStore):
+                    key = (agent.id, self.clock.now() - self._retention_seconds)
+                    rows = await self.journal.read(lambda db: db.execute(_PINNED, key).fetchall())
+                    agent.participant.keep_only({session_id for (session_id,) in rows})
+                self._refusals[agent.id] = {}
+
+    async def _serve(self, name: str, service: Service) -> None:
+        if all(service is not running for running in self._serving):
+            await self.services.start(name, service.serve)
+            self._serving.append(service)
+
+    def seat(self, agent: Agent, place: Place, actor_id: str) -> Seat:
+        identity = Identity(
+            participant_id=agent.id,
+            actor_id=actor_id,
+            names=agent.names or (agent.id,),
+            role=agent.role,
+            description=agent.description,
+        )
+        return Seat(
+            agent=agent,
+            manners=agent.manners or NO_MANNERS,
+            identity=identity,
+            place=place,
+            log=self.log(agent.id, place.id),
+            runtime_started_at=self.started_at,
+            report=self._report,
+            desk=self.desk,
+            refusals=self._refusals.setdefault(agent.id, {}),
+        )
+
+    def log(self, agent_id: str, room_id: str) -> RoomLog:
+        return RoomLog(self.journal, self.clock, agent_id, room_id)
+
+    def cancel(self, agent: str | None, room: str | None) -> None:
+        for tree in self.rooms.matching(agent, room):
+            tree.cancel()
+
+    async def give_order(self, *orders: Order) -> None:
+        """It holds at once. If it cannot be stored, that is raised and it still holds."""
+        for order in orders:
+            self.orders = with_order(self.orders, order)
+            if order.paused:
+                self.cancel(order.agent, order.room)
+        self.journal.write((Write.SETTING, ("pauses", json.dumps(self.orders))))
+        await self.journal.flush()
+
+    async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:
+        """Until there is a moment at which all these rooms are idle: one may wake another."""
+        await trio.lowlevel.checkpoint()
+        while busy := [
+            tree
+            for tree in (*self.rooms.matching(), *self.rooms.stopping())
+            if not tree.work.is_idle and (agent_ids is None or tree.seat.agent.id in agent_ids)
+        ]:
+            for tree in busy:
+                await tree.work.wait_idle()
+
+    def _report(self, record: TurnRecord) -> None:
+        for subscriber in tuple(self.subscribers):
+            try:
+                subscriber(record)
+            except Exception:
+                logger.exception("a turn subscriber raised")

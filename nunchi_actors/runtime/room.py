@@ -1,0 +1,190 @@
+"""The handle through which events enter a room. `ports.Room` documents its methods."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import trio
+
+from nunchi_actors.actors.messages import Deleted, Dropped, Edited, Observed
+from nunchi_actors.actors.seat import Seat
+from nunchi_actors.contract import Actor, ContractError, Event, Message, Place
+from nunchi_actors.errors import JournalError, RoomUnavailable
+from nunchi_actors.ports import EDITED_SUFFIX, Agent, Attachment, Outlet
+from nunchi_actors.rules.entries import Entry, make_entry
+from nunchi_actors.rules.pauses import is_paused
+from nunchi_actors.rules.text import storable
+from nunchi_actors.supervisors.room import RoomTree
+
+from .commons import Commons
+
+_BOT = Actor(kind="bot")
+
+
+class RoomHandle:
+    """Holds no state of the room's, so a dormant room costs this object and nothing else."""
+
+    __slots__ = (
+        "_actor_id",
+        "_agent",
+        "_commons",
+        "_has_left",
+        "_key",
+        "_on_leave",
+        "_outlet",
+        "_place",
+    )
+
+    def __init__(
+        self,
+        commons: Commons,
+        agent: Agent,
+        place: Place,
+        outlet: Outlet,
+        actor_id: str | None,
+        on_leave: Callable[[tuple[str, str]], None] | None = None,
+    ) -> None:
+        _check_place(place)
+        if actor_id and agent.actor_id and actor_id != agent.actor_id:
+            raise ContractError(f"{agent.id} is pinned to {agent.actor_id}, and is {actor_id} here")
+        self._commons = commons
+        self._agent = agent
+        self._place = place
+        self._outlet = outlet
+        self._actor_id = actor_id or agent.actor_id or agent.id
+        self._key = (agent.id, place.id)
+        self._on_leave = on_leave
+        self._has_left = False
+        commons.bot_ids.add(self._actor_id)
+
+    async def observe(
+        self,
+        event: Event,
+        *,
+        actors: Mapping[str, Actor] | None = None,
+        attachments: Sequence[Attachment] = (),
+        attested: bool = True,
+        context_only: bool = False,
+    ) -> None:
+        await self._wait_for_space()
+        self._deliver(Observed, *self._entry(event, actors, attachments, attested), context_only)
+
+    def observe_nowait(
+        self,
+        event: Event,
+        *,
+        actors: Mapping[str, Actor] | None = None,
+        attachments: Sequence[Attachment] = (),
+        attested: bool = True,
+        context_only: bool = False,
+    ) -> bool:
+        entry, document = self._entry(event, actors, attachments, attested)
+        tree = self._commons.rooms.get(self._key)
+        if self._commons.journal.is_stuck or (tree and tree.boxes.observation.is_full):
+            tree = self._tree()
+            if not isinstance(tree.boxes.observation.last_note, Dropped):
+                tree.boxes.observation.tell(Dropped())
+            tree.work.issue().release()
+            return False
+        self._deliver(Observed, entry, document, context_only)
+        return True
+
+    async def edit(self, message: Message, *, actors: Mapping[str, Actor] | None = None) -> None:
+        if not isinstance(message, Message):
+            raise ContractError(f"only a Message can be edited, not {type(message).__name__}")
+        await self._wait_for_space()
+        self._deliver(Edited, *self._entry(message, actors), context_only=False)
+
+    async def delete(self, event_id: str) -> None:
+        if not isinstance(event_id, str) or not event_id:
+            raise ContractError(f"an event id is a non-empty string, not {event_id!r}")
+        event_id = storable(event_id)
+        self._cancel_what_depends_on(event_id)
+        await self._wait_for_space()
+        tree = self._tree()
+        tree.boxes.observation.tell(Deleted(event_id, tree.work.issue()))
+        self._cancel_what_depends_on(event_id)
+
+    def gap(self, reason: str) -> None:
+        tree = self._tree()
+        tree.cancel(gap=reason)
+        tree.work.issue().release()
+
+    def cancel(self) -> None:
+        if not self._has_left:
+            self._commons.cancel(*self._key)
+
+    async def wait_idle(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if tree := self._commons.rooms.get(self._key):
+            await tree.work.wait_idle()
+
+    async def newest_message_id(self) -> str | None:
+        if tree := self._commons.rooms.get(self._key):
+            await tree.boxes.observation.catch_up()
+        return await self._commons.log(*self._key).newest_message_id(EDITED_SUFFIX)
+
+    async def leave(self) -> None:
+        tree = None
+        if not self._has_left:
+            self._has_left = True
+            tree = self._commons.rooms.stop(self._key)
+            if self._on_leave:
+                self._on_leave(self._key)
+        await trio.lowlevel.checkpoint()
+        if tree:
+            await tree.stopped.wait()
+
+    async def _wait_for_space(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if self._commons.journal.is_backed_up:
+            try:
+                await self._commons.journal.flush()
+            except JournalError as error:
+                raise RoomUnavailable(str(error)) from None
+        while (tree := self._commons.rooms.get(self._key)) and tree.boxes.observation.is_full:
+            await tree.boxes.observation.wait_for_space()
+
+    def _entry(
+        self,
+        event: Event,
+        actors: Mapping[str, Actor] | None,
+        attachments: Sequence[Attachment] = (),
+        attested: bool = True,
+    ) -> tuple[Entry, str]:
+        commons, actors = self._commons, actors or {}
+        try:
+            author = getattr(event, "author_id", None)
+            if isinstance(author, str) and author in commons.bot_ids and author not in actors:
+                actors = {**actors, author: _BOT}
+            return make_entry(event, actors, commons.clock.now(), attachments, attested)
+        except ContractError as error:
+            event_id = str(getattr(event, "id", "")) or None
+            commons.log(*self._key).audit("refused", str(error), event_id=event_id)
+            raise
+
+    def _deliver(
+        self, note: type[Observed], entry: Entry, document: str, context_only: bool
+    ) -> None:
+        tree, orders = self._tree(), self._commons.orders
+        is_news = not context_only and not (orders and is_paused(orders, *self._key))
+        tree.boxes.observation.tell(note(entry, document, tree.work.issue(), is_news))
+
+    def _cancel_what_depends_on(self, event_id: str) -> None:
+        if tree := self._commons.rooms.get(self._key):
+            tree.work.cancel(event_id=event_id)
+            tree.work.cancel(event_id=event_id + EDITED_SUFFIX)
+
+    def _tree(self) -> RoomTree:
+        if self._has_left:
+            raise RoomUnavailable(f"{self._agent.id} has left the room {self._place.id}")
+        return self._commons.rooms.awake(self._key, self._seat, self._outlet)
+
+    def _seat(self) -> Seat:
+        return self._commons.seat(self._agent, self._place, self._actor_id)
+
+
+def _check_place(place: Place) -> None:
+    for value in (place.platform, place.id, place.continuity_scope_id):
+        if not (isinstance(value, str) and 0 < len(value) <= 600 and storable(value) == value):
+            raise ContractError(
+                f"a room's ids are strings of 1 to 600 characters, not {value!r:.80}"
+            )

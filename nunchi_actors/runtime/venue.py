@@ -1,0 +1,71 @@
+"""The runtime as one transport sees it. `ports.Venue` documents its methods."""
+
+import trio
+
+from nunchi_actors.contract import Place
+from nunchi_actors.ports import Agent, Outlet, Room, Ruling, Transport
+from nunchi_actors.rules.pauses import Order
+
+from .commons import Commons
+from .room import RoomHandle
+from .statistics import TransportStatistics
+
+
+class TransportVenue:
+    def __init__(self, commons: Commons, transport: Transport) -> None:
+        self.input_ended = trio.Event()
+        self.statistics = TransportStatistics(
+            name=transport.name, connected=False, detail="starting"
+        )
+        self._commons = commons
+        self._transport = transport
+        self._agent_ids = tuple(agent.id for agent in transport.agents)
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        try:
+            await self._transport.run(self, task_status=_Connecting(self, task_status))
+            if self.input_ended.is_set():
+                await trio.sleep_forever()
+        finally:
+            self.connected(False, "stopped")
+
+    def room(
+        self, agent: Agent, place: Place, outlet: Outlet, *, actor_id: str | None = None
+    ) -> Room:
+        return RoomHandle(self._commons, agent, place, outlet, actor_id)
+
+    def refuse(self, agent: Agent, room_id: str, event_id: str | None, reason: str) -> None:
+        self._commons.log(agent.id, room_id).audit("refused", reason, event_id=event_id)
+
+    def connected(self, is_connected: bool, detail: str = "") -> None:
+        name = self._transport.name
+        self.statistics = TransportStatistics(name=name, connected=is_connected, detail=detail)
+
+    def cancel(self, room_id: str | None = None) -> None:
+        for agent_id in self._agent_ids:
+            self._commons.cancel(agent_id, room_id)
+
+    async def pause(self, room_id: str | None = None) -> None:
+        await self._commons.give_order(*(Order(id, room_id, True) for id in self._agent_ids))
+
+    async def resume(self, room_id: str | None = None) -> None:
+        await self._commons.give_order(*(Order(id, room_id, False) for id in self._agent_ids))
+
+    async def answer(self, approval_id: str, approver_id: str, *, approve: bool) -> Ruling:
+        return await self._commons.desk.answer(approval_id, approver_id, approve=approve)
+
+    async def wait_idle(self) -> None:
+        await self._commons.wait_idle(self._agent_ids)
+
+    def finished(self) -> None:
+        self.input_ended.set()
+
+
+class _Connecting:
+    def __init__(self, venue: TransportVenue, task_status: trio.TaskStatus[None]) -> None:
+        self._venue = venue
+        self._task_status = task_status
+
+    def started(self, value: None = None) -> None:
+        self._venue.connected(True)
+        self._task_status.started()

@@ -1,0 +1,112 @@
+"""The live rooms: started by their first event, stopped when quiet, quarantined when they fail."""
+
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+
+import trio
+
+from nunchi_actors.actors.seat import Seat
+from nunchi_actors.errors import RoomUnavailable
+from nunchi_actors.ports import Outlet
+from nunchi_actors.supervisors.room import RoomTree
+from nunchi_actors.supervisors.supervisor import GaveUp
+
+logger = logging.getLogger(__name__)
+
+Key = tuple[str, str]  # Agent id, room id.
+
+MAX_LIVE_ROOMS = 20_000
+MAX_IDLE_ROOMS = 1000  # Beyond it, the room that has been idle longest goes dormant early.
+QUARANTINE_SECONDS = 300
+
+
+class Rooms:
+    def __init__(self) -> None:
+        self._live: dict[Key, RoomTree] = {}
+        self._stopping: dict[Key, RoomTree] = {}
+        self._idle: OrderedDict[Key, float] = OrderedDict()  # When each goes dormant.
+        self._quarantined: dict[Key, tuple[float, str]] = {}
+        self._nursery: trio.Nursery | None = None
+        self._alarm = trio.CancelScope()
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        async with trio.open_nursery() as self._nursery:
+            try:
+                task_status.started()
+                while True:
+                    soonest = min(self._idle.values(), default=math.inf)
+                    with trio.CancelScope(deadline=soonest) as self._alarm:
+                        await trio.sleep_forever()
+                    now = trio.current_time()
+                    for key in [key for key, due in self._idle.items() if due <= now]:
+                        self.stop(key)
+            finally:
+                self._nursery = None
+
+    def get(self, key: Key) -> RoomTree | None:
+        return self._live.get(key)
+
+    def matching(self, agent: str | None = None, room: str | None = None) -> list[RoomTree]:
+        if agent is not None and room is not None:
+            return [tree] if (tree := self._live.get((agent, room))) else []
+        return [t for (a, r), t in self._live.items() if agent in (None, a) and room in (None, r)]
+
+    def stopping(self) -> list[RoomTree]:
+        return list(self._stopping.values())
+
+    def quarantined(self) -> dict[Key, str]:
+        now = trio.current_time()
+        self._quarantined = {k: q for k, q in self._quarantined.items() if q[0] > now}
+        return {key: reason for key, (_, reason) in self._quarantined.items()}
+
+    def awake(self, key: Key, seat: Callable[[], Seat], outlet: Outlet) -> RoomTree:
+        """The room's tree. The caller gives it a ticket before yielding, or it never goes idle."""
+        if self._nursery is None:
+            raise RoomUnavailable("the runtime has stopped")
+        if tree := self._live.get(key):
+            self._idle.pop(key, None)
+            return tree
+        if key in self._quarantined and (reason := self.quarantined().get(key)):
+            raise RoomUnavailable(f"the room is quarantined: {reason}")
+        if len(self._live) >= MAX_LIVE_ROOMS:
+            raise RoomUnavailable(f"{MAX_LIVE_ROOMS} rooms are active at once, which is the limit")
+        tree = self._live[key] = RoomTree(seat(), outlet, self._on_idle)
+        self._nursery.start_soon(self._run_room, tree, self._stopping.get(key), name="room")
+        return tree
+
+    def stop(self, key: Key) -> RoomTree | None:
+        """Cancel a room's uncommitted work now. The tree that it returns may still be stopping."""
+        self._idle.pop(key, None)
+        if tree := self._live.pop(key, None):
+            self._stopping[key] = tree
+            tree.scope.cancel()
+        return self._stopping.get(key)
+
+    def _on_idle(self, tree: RoomTree) -> None:
+        if self._live.get(tree.key) is tree:
+            due = trio.current_time() + tree.seat.agent.limits.dormant_after_seconds
+            self._idle[tree.key] = due
+            if due < self._alarm.deadline:
+                self._alarm.deadline = due
+            if len(self._idle) > MAX_IDLE_ROOMS:
+                self.stop(next(iter(self._idle)))
+
+    async def _run_room(self, tree: RoomTree, previous: RoomTree | None) -> None:
+        try:
+            if previous:  # Two trees for one room could post at once, or store out of order.
+                with trio.CancelScope(shield=True):
+                    await previous.stopped.wait()
+            with tree.scope:
+                await tree.supervisor.run()
+        except GaveUp as error:
+            self._quarantined[tree.key] = (trio.current_time() + QUARANTINE_SECONDS, str(error))
+            logger.error("%s. The room is quarantined for %d s", error, QUARANTINE_SECONDS)
+            tree.seat.log.audit("gap", f"quarantined: {error}")
+        finally:
+            if self._live.get(tree.key) is tree:
+                self.stop(tree.key)
+            await tree.finish()
+            if self._stopping.get(tree.key) is tree:
+                del self._stopping[tree.key]

@@ -1,0 +1,31 @@
+"""A stand-in for Discord on loopback, which the real discord.py logs in to.
+
+    async with open_discord() as discord:            # or: with discord_in_thread() as discord:
+        await runtime.attach(DiscordTransport(discord.account(), Seat(agent, discord.channel.id)))
+        discord.say(f"{discord.bot.mention} hello")
+        [post] = await discord.wait_for_posts(1)
+
+For the command, pass `discord.environment()` and run `run --discord <discord.channel.id>`.
+"""
+
+from .faults import Fault, Hold
+from .interactions import Interaction
+from .model import Bot, Channel, Guild, Message, User
+from .running import discord_in_thread, open_discord
+from .server import Request
+from .standin import StandIn
+
+__all__ = [
+    "Bot",
+    "Channel",
+    "Fault",
+    "Guild",
+    "Hold",
+    "Interaction",
+    "Message",
+    "Request",
+    "StandIn",
+    "User",
+    "discord_in_thread",
+    "open_discord",
+]

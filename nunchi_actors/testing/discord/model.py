@@ -1,0 +1,180 @@
+"""The things that exist in the stand-in, each with its payload as Discord documents it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from attrs import define, field
+
+Json = dict[str, Any]
+
+DISCORD_EPOCH_MS = 1_420_070_400_000
+TEXT, DIRECT, CATEGORY, THREAD, FORUM = 0, 1, 4, 11, 15
+PERMISSIONS = {
+    "add_reactions": 1 << 6,
+    "view_channel": 1 << 10,
+    "send_messages": 1 << 11,
+    "read_message_history": 1 << 16,
+    "send_messages_in_threads": 1 << 38,
+}
+
+
+def time_of(snowflake: str) -> str:
+    milliseconds = (int(snowflake) >> 22) + DISCORD_EPOCH_MS
+    return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat()
+
+
+@define(eq=False)
+class User:
+    id: str
+    name: str
+    is_bot: bool = False
+
+    @property
+    def mention(self) -> str:
+        return f"<@{self.id}>"
+
+    @property
+    def actor_id(self) -> str:
+        return f"discord:actor:{self.id}"
+
+    def payload(self) -> Json:
+        user = {"id": self.id, "username": self.name, "discriminator": "0", "avatar": None}
+        return {**user, "global_name": None, **({"bot": True} if self.is_bot else {})}
+
+    def member(self) -> Json:
+        return {
+            "user": self.payload(),
+            "roles": [self.role_id] if isinstance(self, Bot) else [],
+            "joined_at": time_of(self.id),
+            "deaf": False,
+            "mute": False,
+            "flags": 0,
+        }
+
+
+@define(eq=False, kw_only=True)
+class Bot(User):
+    """An account that can log in. Change its fields to make Discord refuse it."""
+
+    token: str
+    role_id: str  # Of the role that Discord manages for it.
+    message_content_intent: bool = True
+    members_intent: bool = False
+    sessions_left: int = 1000
+    commands: list[Json] = field(factory=list)
+
+    @property
+    def role_mention(self) -> str:
+        return f"<@&{self.role_id}>"
+
+    @property
+    def flags(self) -> int:
+        return self.message_content_intent << 19 | self.members_intent << 15
+
+
+@define(eq=False)
+class Guild:
+    id: str
+    name: str
+    roles: dict[str, str] = field(factory=dict)  # Names by id, beside those of the bots.
+
+
+@define(eq=False)
+class Channel:
+    id: str
+    name: str | None
+    type: int
+    guild: Guild | None
+    parent: "Channel | None" = None
+    recipients: tuple[User, ...] = ()
+    archived: bool = False  # The gateway does not announce an archived thread.
+    denied: dict[str, int] = field(factory=dict)  # Permission bits, by user id.
+    messages: dict[str, "Message"] = field(factory=dict, repr=False)
+
+    def allows(self, user: User, permission: str) -> bool:
+        if self.guild is None:
+            return user in self.recipients
+        denied = (self.parent or self).denied.get(user.id, 0)
+        return not denied & (PERMISSIONS[permission] | PERMISSIONS["view_channel"])
+
+    def where(self) -> Json:
+        return {"channel_id": self.id, **({"guild_id": self.guild.id} if self.guild else {})}
+
+    def payload(self) -> Json:
+        last_message_id = next(reversed(self.messages), None)
+        channel = {"id": self.id, "type": self.type, "last_message_id": last_message_id}
+        if self.guild is None:
+            return {**channel, "recipients": [user.payload() for user in self.recipients[:1]]}
+        channel |= {"name": self.name, "guild_id": self.guild.id}
+        if self.parent is None:
+            overwrites = [
+                {"id": user_id, "type": 1, "allow": "0", "deny": str(bits)}
+                for user_id, bits in self.denied.items()
+            ]
+            return {**channel, "position": 0, "permission_overwrites": overwrites}
+        metadata = {
+            "archived": self.archived,
+            "auto_archive_duration": 1440,
+            "archive_timestamp": time_of(self.id),
+            "locked": False,
+        }
+        counts = {"message_count": len(self.messages), "member_count": 1}
+        family = {"parent_id": self.parent.id, "owner_id": self.guild.id}
+        return {**channel, **counts, **family, "thread_metadata": metadata}
+
+
+@define(eq=False)
+class Message:
+    id: str
+    channel: Channel
+    author: User
+    content: str
+    fields: Json = field(factory=dict, repr=False)  # The rest of its payload.
+    reactions: set[tuple[str, str]] = field(factory=set)  # Pairs of user id and emoji.
+    pinged: tuple[str, ...] = ()  # Ids of the users and roles notified, and "everyone".
+    files: dict[str, bytes] = field(factory=dict, repr=False)  # By file name.
+
+    @property
+    def event_id(self) -> str:
+        return f"discord:message:{self.id}"
+
+    @property
+    def reply_to_id(self) -> str | None:
+        reference: dict[str, str] = self.fields.get("message_reference") or {}
+        return reference.get("message_id")
+
+    @property
+    def buttons(self) -> dict[str, str]:
+        """The custom id of each button that can be pressed, by its label."""
+        return {
+            button["label"]: button["custom_id"]
+            for row in self.fields.get("components", ())
+            for button in row.get("components", ())
+            if "custom_id" in button and not button.get("disabled")
+        }
+
+    def payload(self) -> Json:
+        return {
+            "id": self.id,
+            "channel_id": self.channel.id,
+            "author": self.author.payload(),
+            "content": self.content,
+            "timestamp": time_of(self.id),
+            "edited_timestamp": None,
+            "type": 0,
+            "tts": False,
+            "pinned": False,
+            "mention_everyone": False,
+            "mentions": [],
+            "mention_roles": [],
+            "attachments": [],
+            "embeds": [],
+            **self.fields,
+        }
+
+    def dispatched(self) -> Json:
+        """The payload as the gateway gives it, with the server and the author's membership."""
+        data = self.payload() | self.channel.where()
+        if self.channel.guild and "webhook_id" not in data:
+            data["member"] = {k: v for k, v in self.author.member().items() if k != "user"}
+        return data

@@ -1,0 +1,132 @@
+"""What the gateway has said about servers, channels and roles."""
+
+from attrs import define, field, frozen
+
+from nunchi_actors.rules.text import visible
+
+from .ids import Payload, snowflake
+from .recent import Recent
+
+DIRECT = 1
+CATEGORY = 4
+_THREADS = (10, 11, 12)
+_FORUMS = (15, 16)
+
+
+@frozen
+class Overwrite:
+    id: str
+    allow: int
+    deny: int
+
+
+@frozen
+class Channel:
+    id: str
+    type: int = 0
+    name: str | None = None
+    guild_id: str | None = None
+    parent_id: str | None = None
+    overwrites: tuple[Overwrite, ...] = ()
+
+    @property
+    def is_thread(self) -> bool:
+        return self.type in _THREADS
+
+    @property
+    def is_forum(self) -> bool:
+        return self.type in _FORUMS
+
+    @property
+    def label(self) -> str:
+        return f"#{visible(self.name)} ({self.id})" if self.name else f"channel {self.id}"
+
+
+@frozen
+class Role:
+    name: str
+    permissions: int
+    bot_id: str | None  # Set on the role that Discord manages for a bot.
+
+
+@define
+class Guild:
+    id: str
+    owner_id: str | None = None
+    roles: dict[str, Role] = field(factory=dict)
+    own_role_ids: frozenset[str] | None = None
+
+    def learn_role(self, role: Payload) -> None:
+        bot_id = _optional_id((role.get("tags") or {}).get("bot_id"))
+        self.roles[snowflake(role["id"])] = Role(
+            str(role.get("name", "role")), int(role.get("permissions") or 0), bot_id
+        )
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.self_id = ""
+        self.self_name = ""
+        self.channels: Recent[Channel] = Recent(100_000)
+        self.guilds: Recent[Guild] = Recent(2_500)  # The most that Discord gives one shard.
+
+    def learn(self, event: str, data: Payload) -> None:
+        match event:
+            case "READY":
+                self.learn_self(data["user"])
+            case "GUILD_CREATE" | "GUILD_UPDATE":
+                self.learn_guild(data)
+            case "CHANNEL_CREATE" | "CHANNEL_UPDATE" | "THREAD_CREATE" | "THREAD_UPDATE":
+                self.learn_channel(data)
+            case "THREAD_LIST_SYNC":
+                for thread in data["threads"]:
+                    self.learn_channel(thread, data["guild_id"])
+            case "GUILD_ROLE_CREATE" | "GUILD_ROLE_UPDATE":
+                self.guild(data["guild_id"]).learn_role(data["role"])
+            case "GUILD_ROLE_DELETE":
+                self.guild(data["guild_id"]).roles.pop(str(data["role_id"]), None)
+            case "GUILD_MEMBER_UPDATE":
+                self.learn_member(data["guild_id"], data)
+
+    def learn_self(self, user: Payload) -> None:
+        self.self_id = snowflake(user["id"])
+        self.self_name = str(user.get("username") or self.self_id)
+
+    def learn_guild(self, data: Payload) -> None:
+        guild = self.guild(data["id"])
+        guild.owner_id = _optional_id(data.get("owner_id"))
+        for role in data.get("roles") or ():
+            guild.learn_role(role)
+        for channel in (*(data.get("channels") or ()), *(data.get("threads") or ())):
+            self.learn_channel(channel, guild.id)
+        for member in data.get("members") or ():
+            self.learn_member(guild.id, member)
+
+    def learn_member(self, guild_id: str, member: Payload) -> None:
+        if str(member["user"]["id"]) == self.self_id:
+            self.guild(guild_id).own_role_ids = frozenset(map(str, member.get("roles") or ()))
+
+    def learn_channel(self, data: Payload, guild_id: str | None = None) -> Channel:
+        channel = Channel(
+            id=snowflake(data["id"]),
+            type=int(data.get("type") or 0),
+            name=str(data["name"]) if data.get("name") else None,
+            guild_id=_optional_id(data.get("guild_id") or guild_id),
+            parent_id=_optional_id(data.get("parent_id")),
+            overwrites=tuple(
+                Overwrite(snowflake(each["id"]), int(each["allow"]), int(each["deny"]))
+                for each in data.get("permission_overwrites") or ()
+            ),
+        )
+        self.channels.put(channel.id, channel)
+        return channel
+
+    def guild(self, guild_id: object) -> Guild:
+        key = snowflake(guild_id)
+        if (guild := self.guilds.get(key)) is None:
+            self.guilds.put(key, guild := Guild(key))
+        return guild
+
+
+def _optional_id(value: object) -> str | None:
+    return None if value is None else snowflake(value)

@@ -1,0 +1,148 @@
+"""Button presses and the operators' slash command. Neither passes through a room or a model.
+
+Who acted is the interaction's user id, which Discord vouches for over the bot's own connection.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from nunchi_actors.errors import NunchiError, describe
+from nunchi_actors.ports import Venue
+from nunchi_actors.rules.text import shorten, visible
+
+from . import cards, paths
+from .account import Seat
+from .ids import MALFORMED, Payload, actor_id, snowflake
+from .inbox import Inbox
+from .routes import Routes
+
+if TYPE_CHECKING:
+    from .client import Client
+
+log = logging.getLogger(__name__)
+
+DEFER_SECONDS = 1.0  # Discord wants a first answer within three.
+MAX_AT_ONCE = 64
+_COMMAND, _COMPONENT = 2, 3
+_ANSWER, _DEFER = 4, 5
+_EPHEMERAL = 1 << 6
+
+_EVERYWHERE = {"type": 5, "name": "everywhere", "description": "In all of this bot's rooms"}
+_VERBS = {
+    "stop": ("Cancel what the agent is working on", "Stopped {}. New messages start new turns."),
+    "pause": ("Stop, and only listen until resumed", "Paused {}, until `/nunchi resume`."),
+    "resume": ("End a pause", "Resumed {}."),
+}
+COMMAND = {
+    "name": "nunchi",
+    "type": 1,
+    "description": "Control the agent (listed operators only)",
+    "options": [
+        {"type": 1, "name": verb, "description": description, "options": [_EVERYWHERE]}
+        for verb, (description, _) in _VERBS.items()
+    ],
+}
+
+
+class Interactions:
+    def __init__(
+        self, client: "Client", seats: Sequence[Seat], routes: Routes, venue: Venue, inbox: Inbox
+    ) -> None:
+        self._client = client
+        self._seats = seats
+        self._routes = routes
+        self._venue = venue
+        self._inbox = inbox
+
+    async def register(self, application_id: str) -> None:
+        """Adds or updates our one command, and leaves the application's others alone."""
+        if any(seat.operators for seat in self._seats) and self._client.account.serves(None):
+            answer = await self._client.request(
+                "POST", paths.COMMANDS, application_id=application_id, options={"json": COMMAND}
+            )
+            if not answer.ok:
+                log.warning("could not register the /nunchi command: %s", answer.problem)
+
+    async def take(self, data: Payload) -> None:
+        try:
+            user_id = snowflake((data.get("member") or data)["user"]["id"])
+            asked = data["data"]
+            if data["type"] == _COMPONENT and (press := cards.pressed(asked["custom_id"])):
+                await self._answer(data, partial(self._rule, user_id, *press))
+            elif data["type"] == _COMMAND and asked["name"] == COMMAND["name"]:
+                await self._answer(data, partial(self._control, user_id, data))
+        except* MALFORMED as errors:
+            log.warning("skipped an unreadable interaction: %s", visible(describe(errors)))
+
+    async def _rule(self, user_id: str, approval_id: str, approve: bool) -> str:
+        ruling = await self._venue.answer(approval_id, actor_id(user_id), approve=approve)
+        opening = {
+            "refused": "That did not count",
+            "denied": "Denied",
+            "sent": "Approved and done",
+        }.get(ruling.outcome, f"Approved, with the outcome `{ruling.outcome}`")
+        detail = shorten(visible(ruling.detail), 1500).replace("`", "'")
+        return f"{opening}: `{detail}`" if detail else f"{opening}."
+
+    async def _control(self, user_id: str, data: Payload) -> str:
+        [subcommand] = data["data"]["options"]
+        verb, done = subcommand["name"], _VERBS[subcommand["name"]][1]
+        everywhere = any(option["value"] is True for option in subcommand.get("options") or ())
+        route = None if everywhere else await self._routes.find(data)
+        seats = [route.seat] if route else self._seats
+        is_operator = all if everywhere else any
+        if not is_operator(user_id in seat.operators for seat in seats):
+            log.warning("refused /nunchi %s from %s, who is no operator", verb, actor_id(user_id))
+            return "Only a listed operator may do that."
+        if route is None and not everywhere:
+            return "No agent sits here. Use the command in its channel, or set `everywhere`."
+        room_id = route.channel.id if route else None
+        log.info("%s used /nunchi %s in %s", actor_id(user_id), verb, room_id or "all rooms")
+        if verb == "resume":
+            await self._venue.resume(room_id)
+        elif verb == "pause":
+            await self._venue.pause(room_id)
+        else:
+            # Once now, and once more behind whatever was said before and is still in line.
+            self._venue.cancel(room_id)
+            await self._inbox.in_turn(partial(self._venue.cancel, room_id))
+        return done.format("in this room" if route else "in all rooms")
+
+    async def _answer(self, data: Payload, work: Callable[[], Awaitable[str]]) -> None:
+        """Answer privately with the result of `work`, asking Discord for time if it is slow."""
+        token, done = str(data["token"]), trio.Event()
+        call_back = partial(self._send, "POST", paths.CALLBACK, snowflake(data["id"]), token)
+        deferred = False
+
+        async def defer() -> None:
+            nonlocal deferred
+            with trio.move_on_after(DEFER_SECONDS):
+                await done.wait()
+                return
+            deferred = True
+            await call_back({"type": _DEFER, "data": {"flags": _EPHEMERAL}})
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(defer)
+            try:
+                text = await work()
+            except NunchiError as error:
+                text = f"That failed: {shorten(visible(str(error)), 1500)}"
+            done.set()
+        message = {"content": text, "allowed_mentions": {"parse": []}}
+        if deferred:
+            application_id = snowflake(data["application_id"])
+            await self._send("PATCH", paths.FIRST_ANSWER, application_id, token, message)
+        else:
+            await call_back({"type": _ANSWER, "data": {**message, "flags": _EPHEMERAL}})
+
+    async def _send(self, method: str, path: str, key: str, token: str, body: Any) -> None:
+        answer = await self._client.request(
+            method, path, webhook_id=key, webhook_token=token, options={"json": body}
+        )
+        if not answer.ok:
+            log.warning("could not answer an interaction: %s", answer.problem.replace(token, "…"))

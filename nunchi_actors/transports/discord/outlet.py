@@ -1,0 +1,181 @@
+"""Posts and reactions, and the truth about what became of each."""
+
+import logging
+import re
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from nunchi_actors.contract import DeliveryStatus, Event
+from nunchi_actors.ports import Approval, Delivery, Effect, Outlet, Post, React, Reply, Say
+
+from . import approvals, events, paths, remedies
+from .account import Seat
+from .answers import Answer
+from .directory import Channel
+from .ids import MALFORMED, message_behind, nonce_for
+from .link import Link
+from .splitting import contents
+
+if TYPE_CHECKING:
+    from .client import Client
+
+log = logging.getLogger(__name__)
+
+MAX_PARTS = 50
+TYPING_SECONDS = 8.0  # Discord shows it for ten.
+_CUSTOM_EMOJI = re.compile(r"(?:<a?:|:)?(\w+):([0-9]+)>?")
+
+
+class DiscordOutlet(Outlet):
+    def __init__(self, link: Link, seat: Seat, channel: Channel) -> None:
+        self._link = link
+        self._seat = seat
+        self._channel = channel
+        self.media_hosts = link.account.media_hosts
+
+    async def ready(self) -> None:
+        """Waits out an outage and a known rate limit here, where a stop still prevents the post."""
+        link = self._link
+        while True:
+            await link.wait_up()
+            if link.client is not None:
+                await trio.sleep_until(link.client.limited_until(self._channel.id))
+            if link.is_up:
+                return
+
+    def parts(self, action: Post) -> int:
+        if isinstance(action, React):
+            return 1
+        return max(1, min(len(contents(action.text)), MAX_PARTS))
+
+    async def send(self, effect: Effect) -> Delivery:
+        action, client = effect.action, self._link.client
+        if client is None:
+            return Delivery(status="unavailable", detail="not connected to Discord")
+        target = None if isinstance(action, Say) else message_behind(action.target_event_id)
+        if isinstance(action, Say):
+            return await self._post(client, effect, action.text, None)
+        if target is None:
+            return Delivery(status="failed", detail="the target is not a Discord message")
+        if isinstance(action, Reply):
+            # A post in a thread is the only way to answer the message that the thread grew from.
+            here = self._home_of(target) == self._channel.id
+            return await self._post(client, effect, action.text, target if here else None)
+        return await self._react(client, effect, action, target)
+
+    async def typing(self) -> None:
+        while self._seat.typing:
+            if client := self._link.client:
+                answer = await client.request("POST", paths.TYPING, channel_id=self._channel.id)
+                if answer.refused:
+                    return
+            await trio.sleep(TYPING_SECONDS)
+
+    async def ask_approvers(self, approval: Approval) -> None:
+        await approvals.ask_approvers(self._link, approval, self._channel.guild_id)
+
+    async def _post(
+        self, client: "Client", effect: Effect, text: str, target: str | None
+    ) -> Delivery:
+        parts = contents(text)
+        if not 0 < len(parts) <= MAX_PARTS:
+            detail = f"the text makes {len(parts)} posts, and one action may make 1 to {MAX_PARTS}"
+            return Delivery(status="failed", detail=detail)
+        posted: list[Event] = []
+        for index, content in enumerate(parts):
+            reply_to = target if index == 0 else None
+            answer = await client.perform(
+                "POST",
+                paths.MESSAGES,
+                channel_id=self._channel.id,
+                deadline=effect.deadline,
+                options={"json": self._body(content, nonce_for(effect.id, index), reply_to)},
+            )
+            stored = self._acknowledged(answer, content, reply_to)
+            if stored is None:
+                status, detail = self._verdict(answer)
+                if len(parts) > 1:
+                    detail = f"{index} of {len(parts)} parts posted; part {index + 1}: {detail}"
+                status = "unknown" if posted else status
+                return Delivery(status=status, detail=detail, events=tuple(posted))
+            posted.append(stored)
+        return self._sent(posted)
+
+    def _body(self, content: str, nonce: str, reply_to: str | None) -> dict[str, Any]:
+        pings = self._seat.pings
+        body: dict[str, Any] = {
+            "content": content,
+            "nonce": nonce,
+            "enforce_nonce": True,
+            "allowed_mentions": {
+                "parse": ["users"] if "users" in pings else [],
+                "replied_user": "reply" in pings,
+            },
+        }
+        if reply_to is not None:
+            body["message_reference"] = {
+                "message_id": reply_to,
+                "channel_id": self._channel.id,
+                "fail_if_not_exists": True,
+            }
+        return body
+
+    def _acknowledged(self, answer: Answer, content: str, reply_to: str | None) -> Event | None:
+        """The stored message, if the answer shows exactly the one that was asked for."""
+        directory, stored = self._link.directory, answer.body
+        try:
+            matches = (
+                answer.ok
+                and str(stored["channel_id"]) == self._channel.id
+                and str(stored["author"]["id"]) == directory.self_id
+                and stored["content"].strip() == content.strip()  # Discord trims.
+                and str((stored.get("message_reference") or {}).get("message_id")) == str(reply_to)
+            )
+            heard = events.message(stored, self._channel, directory) if matches else None
+        except MALFORMED:
+            return None
+        return heard.event if heard else None
+
+    async def _react(self, client: "Client", effect: Effect, react: React, target: str) -> Delivery:
+        custom = _CUSTOM_EMOJI.fullmatch(react.reaction)
+        emoji = {"name": custom[1], "id": custom[2]} if custom else {"name": react.reaction}
+        if not react.reaction.strip("."):  # Dots would be read as steps in the URL's path.
+            return Delivery(status="failed", detail="the reaction is not an emoji")
+        answer = await client.perform(
+            "PUT" if react.operation == "add" else "DELETE",
+            paths.OWN_REACTION,
+            channel_id=self._home_of(target),
+            message_id=target,
+            emoji=":".join(emoji.values()),
+            deadline=effect.deadline,
+        )
+        if not answer.ok:
+            status, detail = self._verdict(answer)
+            return Delivery(status=status, detail=detail)
+        echo = {"message_id": target, "user_id": self._link.directory.self_id, "emoji": emoji}
+        return self._sent([events.reaction(echo, react.operation, self._link.toggles).event])
+
+    def _home_of(self, message_id: str) -> str:
+        """A thread shares its id with its first message, which lives in the parent channel."""
+        channel = self._channel
+        if channel.is_thread and message_id == channel.id and channel.parent_id:
+            parent = self._link.directory.channels.get(channel.parent_id)
+            return channel.id if parent and parent.is_forum else channel.parent_id
+        return channel.id
+
+    def _sent(self, stored: list[Event]) -> Delivery:
+        self._link.is_news(f"post {self._channel.id}", "")
+        return Delivery(status="sent", detail=" ".join(e.id for e in stored), events=tuple(stored))
+
+    def _verdict(self, answer: Answer) -> tuple[DeliveryStatus, str]:
+        if answer.ok:
+            return "unknown", "Discord's answer does not show the message that was sent"
+        detail = answer.problem
+        if answer.status == 403:
+            detail = f"{detail}; {remedies.refused_post(self._channel)}"
+            if self._link.is_news(f"post {self._channel.id}", detail):
+                log.error("%s lacks a permission to post: %s", self._seat.agent.id, detail)
+        if answer.doubtful:
+            return "unknown", f"{detail}; an attempt may have been stored"
+        return "failed" if answer.refused else "unavailable", detail

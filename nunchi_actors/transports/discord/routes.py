@@ -1,0 +1,117 @@
+"""Which agent, if any, sits in a channel."""
+
+import logging
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from nunchi_actors.contract import Place
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Room, Venue
+
+from .account import Seat
+from .directory import DIRECT, Channel
+from .events import Heard
+from .ids import MALFORMED, Payload, actor_id, scope_id, snowflake
+from .link import Link
+from .outlet import DiscordOutlet
+from .paths import CHANNEL
+
+log = logging.getLogger(__name__)
+
+
+@frozen
+class Route:
+    seat: Seat
+    channel: Channel
+    room: Room
+
+    def offer(self, heard: Heard) -> None:
+        """Never waits, so one slow room cannot hold up the others. A full room records a gap."""
+        self.room.observe_nowait(
+            heard.event,
+            actors=heard.actors,
+            attachments=heard.attachments,
+            attested=heard.attested,
+            context_only=heard.context_only,
+        )
+
+
+def check_seats(seats: Sequence[Seat]) -> None:
+    problems = [] if seats else ["a Discord transport needs at least one seat"]
+    taken: dict[tuple[str, str], Seat] = {}
+    for seat in seats:
+        places = [("channel", key) for key in seat.rooms]
+        places += [("direct messages with", key) for key in seat.direct_messages]
+        if not places:
+            problems.append(f"agent {seat.agent.id} has no Discord room; list a channel's id")
+        for place in places:
+            if (other := taken.setdefault(place, seat)) is not seat:
+                problems.append(
+                    f"agents {other.agent.id} and {seat.agent.id} would be one and the same bot in"
+                    f" {' '.join(place)}; give each an account and a token of its own"
+                )
+    if problems:
+        raise ConfigError(*problems)
+
+
+class Routes:
+    def __init__(self, link: Link, seats: Sequence[Seat], venue: Venue) -> None:
+        self._link = link
+        self._venue = venue
+        self._by_channel = {key: seat for seat in seats for key in seat.rooms}
+        self.by_person = {key: seat for seat in seats for key in seat.direct_messages}
+        self.configured = tuple(self._by_channel)
+
+    def known(self, channel_id: str) -> Route | None:
+        """The route to a listed channel, a thread of one, or a direct channel that was opened."""
+        channel = self._link.directory.channels.get(channel_id) or Channel(channel_id)
+        seat = self._by_channel.get(channel_id)
+        if seat is None and channel.is_thread:
+            seat = self._by_channel.get(channel.parent_id or "")
+        if seat is None:
+            return None
+        place = Place(
+            platform="discord",
+            id=channel.id,
+            continuity_scope_id=scope_id(channel.id),
+            name=channel.name,
+            kind="direct" if channel.type == DIRECT else "group",
+        )
+        outlet = DiscordOutlet(self._link, seat, channel)
+        own_id = actor_id(self._link.directory.self_id)
+        return Route(seat, channel, self._venue.room(seat.agent, place, outlet, actor_id=own_id))
+
+    async def find(self, data: Payload) -> Route | None:
+        """The route for an event, asking Discord about a channel that the gateway never named."""
+        channel_id = snowflake(data["channel_id"])
+        channel = self._link.directory.channels.get(channel_id)
+        if channel_id not in self._by_channel:
+            if data.get("guild_id"):
+                if channel is None:
+                    await self._look_up(channel_id)
+            elif channel is None or channel.type == DIRECT:
+                user = data.get("author") or data.get("user") or {}
+                person = user.get("id") or data.get("user_id")
+                if str(person) in self.by_person and not data.get("webhook_id"):
+                    self.add_direct(channel_id, str(person))
+        return self.known(channel_id)
+
+    def add_direct(self, channel_id: str, person_id: str) -> None:
+        self._link.directory.channels.put(channel_id, Channel(channel_id, DIRECT))
+        self._by_channel[channel_id] = self.by_person[person_id]
+
+    async def _look_up(self, channel_id: str) -> None:
+        """An archived thread that comes back to life may speak before it is announced."""
+        assert self._link.client is not None
+        directory = self._link.directory
+        answer = await self._link.client.request("GET", CHANNEL, channel_id=channel_id)
+        if answer.refused:
+            directory.channels.put(channel_id, Channel(channel_id))  # So as to ask only once.
+            return
+        try:
+            directory.learn_channel(answer.body)
+        except MALFORMED:
+            log.warning(
+                "cannot tell whether %s is one of our threads: %s", channel_id, answer.problem
+            )

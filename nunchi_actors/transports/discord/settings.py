@@ -1,0 +1,97 @@
+"""The `discord` table of a configuration."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import field, frozen
+from attrs.validators import optional
+
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Agent, Finding, Setup
+from nunchi_actors.ports.validators import at_least, name
+
+from . import account as valid
+from .account import Account, Seat, as_ids, as_words
+from .checks import check_account
+from .transport import DiscordTransport
+
+API_URL_ENV = "NUNCHI_DISCORD_API_URL"
+GATEWAY_URL_ENV = "NUNCHI_DISCORD_GATEWAY_URL"
+
+
+@frozen(kw_only=True)
+class DiscordSettings:
+    token_env: str = field(default="NUNCHI_DISCORD_TOKEN", validator=name)
+    rooms: tuple[str, ...] = field(default=(), converter=as_ids, validator=valid.ids_of("channel"))
+    direct_messages: tuple[str, ...] = field(
+        default=(), converter=as_ids, validator=valid.ids_of("user")
+    )
+    operators: tuple[str, ...] = field(default=(), converter=as_ids, validator=valid.ids_of("user"))
+    typing: bool = False
+    members: bool = False
+    pings: tuple[str, ...] = field(default=(), converter=as_words, validator=valid.are_pings)
+    backfill_messages: int = field(default=50, validator=valid.is_backfill)
+    shard_id: int | None = field(default=None, validator=optional(at_least(0)))
+    shard_count: int | None = field(default=None, validator=optional(at_least(1)))
+    api_url: str | None = field(default=None, validator=valid.is_api_url)
+    gateway_url: str | None = field(default=None, validator=valid.is_gateway_url)
+
+    def __attrs_post_init__(self) -> None:
+        valid.check_shard(self.shard_id, self.shard_count)
+        if not self.rooms and not self.direct_messages:
+            raise ValueError('rooms must list a channel\'s id, as in rooms = ["1234567890"]')
+
+    def share_key(self) -> object:
+        return (
+            "discord",
+            self.token_env,
+            self.api_url,
+            self.gateway_url,
+            self.shard_id,
+            self.shard_count,
+        )
+
+    @classmethod
+    def build(
+        cls, setup: Setup, seats: Sequence[tuple[Agent, "DiscordSettings"]]
+    ) -> DiscordTransport:
+        account = seats[0][1].account(setup)
+        return DiscordTransport(account, *(settings.seat(agent) for agent, settings in seats))
+
+    def account(self, setup: Setup) -> Account:
+        try:
+            return Account(
+                setup.secret(self.token_env),
+                token_env=self.token_env,
+                api_url=self.api_url or setup.environ.get(API_URL_ENV) or None,
+                gateway_url=self.gateway_url or setup.environ.get(GATEWAY_URL_ENV) or None,
+                shard_id=self.shard_id,
+                shard_count=self.shard_count,
+            )
+        except ValueError as error:
+            sources = {"api_url": API_URL_ENV, "gateway_url": GATEWAY_URL_ENV}
+            source = sources.get(str(error).split()[0], self.token_env)
+            raise ConfigError(f"{source}: {error}") from None
+
+    def seat(self, agent: Agent) -> Seat:
+        return Seat(
+            agent,
+            self.rooms,
+            direct_messages=self.direct_messages,
+            operators=self.operators,
+            typing=self.typing,
+            members=self.members,
+            pings=self.pings,
+            backfill_messages=self.backfill_messages,
+        )
+
+    async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
+        return {"rooms": list(self.rooms), "direct_messages": list(self.direct_messages)}
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        try:
+            account = self.account(setup)
+        except ConfigError as error:
+            remedy = "the token is under Bot in https://discord.com/developers/applications"
+            return [Finding("failed", "Discord token", str(error), remedy)]
+        return await check_account(account, self.rooms, members=self.members)

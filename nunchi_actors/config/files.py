@@ -48,6 +48,8 @@ class Source:
         line = self.text.split("\n")[int(number[1]) - 1] if number else ""
         if re.search("=\\s*\\[?\\s*[\u2018\u2019\u201c\u201d]", line):
             return '; it has curly quotes where TOML needs straight ones (")'
+        if "\xa0" in line:
+            return "; it has a no-break space, as text copied from a web page often does"
         if re.search(r"=\s*[A-Za-z./~]", line):
             return '; text needs quotes, as in kind = "stdio", and true and false are lower case'
         return ""

@@ -119,6 +119,7 @@ def one_of(table):
         ('[agents]\nid = "a"', "start each agent with [[agents]]"),
         ("[[agents]]\nid = vigil", "text needs quotes"),
         ("[[agents]]\nid = \u201cvigil\u201d", "curly quotes"),
+        ('[[agents]]\nid =\xa0"vigil"', "no-break space"),
         ("a = " + "[" * 100_000, "nested too deeply"),
         ("#" * 2_000_000, "over the limit"),
         (FULL.encode("cp1252"), "not UTF-8 (line 6)"),

@@ -177,7 +177,7 @@ def test_a_post_is_one_line_that_reads_back_exactly(text):
     assert json.loads(line.encode()) == {
         "room": "ops",
         "agent": "vigil",
-        "id": "e1",
+        "id": "post-e1",
         "kind": "reply",
         "origin_event_id": "m1",
         "target_event_id": "m0",

@@ -46,7 +46,8 @@ def _spelled_out(text: str) -> datetime:
 
     def read(default_year: int, default_day: int, day_first: bool) -> datetime:
         default = datetime(default_year, 1 if default_day == 1 else 3, default_day)
-        return parse(text, default=default, dayfirst=day_first, tzinfos=_zone_seconds)
+        found: datetime = parse(text, default=default, dayfirst=day_first, tzinfos=_zone_seconds)
+        return found
 
     moment = read(2000, 1, False)
     if moment != read(2004, 2, False):

@@ -14,7 +14,7 @@ from nunchi_actors.contract import Actor, Event, Message, Place, Reaction
 from nunchi_actors.errors import ContractError, RoomUnavailable
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, React, Reply, Room, Venue
 
-from .protocol import BadLine, Delete, Edit, Incoming, Observe, Stop, parse_line
+from .protocol import BadLine, Delete, Edit, Incoming, Observe, Stop, parse_line, post_id
 
 logger = logging.getLogger(__name__)
 
@@ -112,14 +112,14 @@ class Hub:
         action = effect.action
         if isinstance(action, React):
             return Reaction(
-                id=effect.id,
+                id=post_id(effect),
                 author_id=author_id,
                 target_event_id=action.target_event_id,
                 reaction=action.reaction,
                 operation=action.operation,
             )
         return Message(
-            id=effect.id,
+            id=post_id(effect),
             author_id=author_id,
             text=action.text,
             reply_to_event_id=action.target_event_id if isinstance(action, Reply) else None,

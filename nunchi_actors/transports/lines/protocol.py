@@ -87,9 +87,14 @@ def parse_line(text: str, new_id: Callable[[], str], bots: Collection[str] = ())
         raise
 
 
+def post_id(effect: Effect) -> str:
+    """The post's event id. The intent's own id is also its turn's, and `why` takes either."""
+    return f"post-{effect.id}"
+
+
 def post_line(effect: Effect) -> str:
     """The line for a committed action, without its line end."""
-    fields = {"room": effect.room.id, "agent": effect.agent_id, "id": effect.id}
+    fields = {"room": effect.room.id, "agent": effect.agent_id, "id": post_id(effect)}
     line = json.dumps(fields | action_document(effect.action), ensure_ascii=False)
     return _UNSAFE_IN_A_LINE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
 

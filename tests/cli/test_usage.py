@@ -1,0 +1,77 @@
+"""Options, exit codes and what the commands need before they work."""
+
+import hashlib
+import logging
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from nunchi_actors.cli.diagnostics import LineFormatter
+from tests.cli.stage import Stage, agent
+from tests.support.command import Cli
+
+KEYED = 'kind = "openai"\nmodel = "m"\nbase_url = "http://127.0.0.1:9/v1"\napi_key_env = "MY_KEY"'
+
+
+def test_version_and_help_import_nothing_heavy(tmp_path):
+    cli = Cli(tmp_path, PYTHONPROFILEIMPORTTIME="1")
+    assert cli.run("--version").stdout == f"nunchi-trio {version('nunchi-trio')}\n"
+    imported = {row.split("|")[-1].strip() for row in cli.run("--help").stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"trio", "rich", "cattrs", "openai", "anthropic", "discord", "sqlite3"}
+
+
+def test_the_package_runs_as_a_module(tmp_path):
+    command = [sys.executable, "-m", "nunchi_actors", "--help"]
+    assert b"Usage: nunchi-trio" in subprocess.check_output(command, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        ("dance", 2, "dance"),
+        ("run --model gpt", 2, "openai:NAME"),
+        ("run --base-url http://127.0.0.1:9", 2, "--model"),
+        ("run --model openai:m --config other.toml", 2, "take the place of a file"),
+        ("run --config absent.toml", 3, "absent.toml cannot be read"),
+        ("turns --config-sha256 00", 3, "no file to pin"),
+        ("verify", 1, "no journal"),
+        ("turns", 0, "no journal"),
+    ],
+)
+def test_exit_codes(tmp_path, arguments, code, cause):
+    done = Cli(tmp_path).run(*arguments.split(), expect=code)
+    assert cause in done.stderr
+    assert done.stdout == ""
+
+
+def test_a_missing_secret_stops_run_but_not_probe(tmp_path):
+    stage = Stage(tmp_path, agent(participant=KEYED))
+    assert "agents[0].participant: the environment variable MY_KEY" in (
+        stage.run("run", expect=3).stderr
+    )
+    [probe] = stage.run("run", "--probe").rows
+    assert (probe["participant_id"], probe["participant_credential"]) == ("vigil", "absent")
+    assert not (tmp_path / "state").exists()
+
+
+def test_a_pin_holds_the_file_to_its_bytes(tmp_path):
+    stage = Stage(tmp_path)
+    digest = hashlib.sha256((tmp_path / "nunchi.toml").read_bytes()).hexdigest()
+    stage.run("run", "--config-sha256", digest, stdin=subprocess.DEVNULL)
+    assert "no finished turn and no event" in stage.run("why", "m1", expect=1).stderr
+    Stage(tmp_path, agent("other"))
+    assert digest in stage.run("run", "--config-sha256", digest, expect=3).stderr
+
+
+def test_a_log_record_is_one_inert_line_without_secrets():
+    error = ValueError("bad key hunter2-hunter2")
+    record = logging.makeLogRecord(
+        {"msg": "a\n12:00:00 b\x1b[2J\u202e", "exc_info": (ValueError, error, None)}
+        | {"levelno": logging.ERROR, "levelname": "ERROR"}
+    )
+    assert LineFormatter(["hunter2-hunter2"]).format(record)[9:] == (
+        r"error: a\n12:00:00 b\x1b[2J\u202e: ValueError: bad key [secret]"
+    )

@@ -99,11 +99,9 @@ def _cleaned(value: Any, depth: int) -> Any:
         raise Malformed(_TOO_DEEP)
     if isinstance(value, list):
         return [_cleaned(item, depth + 1) for item in value]
-    # Strict output formats carry an object as JSON text, which is cleaned once it is decoded.
-    return {
-        storable(name): _cleaned(_decoded(item) if name == "operation" else item, depth + 1)
-        for name, item in value.items()
-    }
+    if depth == 1 and "operation" in value:  # Strict output formats carry this object as text.
+        value = {**value, "operation": _decoded(value["operation"])}
+    return {storable(name): _cleaned(item, depth + 1) for name, item in value.items()}
 
 
 def _decoded(value: Any) -> Any:

@@ -101,7 +101,8 @@ on. Add it to a message, reply or reaction if that is not the trigger.
 staying silent.
 - A reply points at its target. Use it where a plain message would be ambiguous.
 - With wait you stay silent and are asked once more if the room stays quiet. Use it when someone \
-seems to be mid-thought, or another member should get the first chance.
+seems to be mid-thought, or another member should get the first chance. If `facts` say that you \
+have already waited, decide now.
 - With expand you get a `page` of events before, after or around the anchor, and then answer \
 again. You can do that three times.
 - With privileged you only propose, for the author of the origin message, and only what that \

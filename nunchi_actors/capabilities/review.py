@@ -1,0 +1,53 @@
+"""What `doctor` says about a policy that is valid, and may still not do what its author meant."""
+
+import time
+from collections.abc import Collection, Iterator
+
+from nunchi_actors.contract import seconds_of
+from nunchi_actors.errors import TurnError
+from nunchi_actors.ports import LOCAL_OPERATOR, Finding
+from nunchi_actors.rules.policy import Policy, Rule
+
+from .operations import RESOURCE_KIND, leaves_the_root, plain_path
+
+
+def review_policy(
+    policy: Policy, agent_id: str, capabilities: Collection[str]
+) -> Iterator[Finding]:
+    own = {i: rule for i, rule in enumerate(policy.rules) if rule.participant_id == agent_id}
+    name = f"{policy.policy_id}, revision {policy.revision}"
+    if not own:
+        remedy = f'add a rule with "participant_id": "{agent_id}"'
+        yield Finding("warning", "policy", f"{name}, has no rule for {agent_id}", remedy)
+        return
+    yield Finding("ok", "policy", f"{name}; rules for {agent_id}: {len(own)}")
+    for index, rule in own.items():
+        if not rule.revoked and (doubt := _doubt(rule, policy, capabilities)):
+            yield Finding("warning", "policy", f"rules[{index}] {doubt[0]}", doubt[1])
+
+
+def _doubt(rule: Rule, policy: Policy, capabilities: Collection[str]) -> tuple[str, str] | None:
+    if rule.capability not in capabilities:
+        remedy = f"use {' or '.join(capabilities)}" if capabilities else "set workspace_root"
+        return f"names {rule.capability}, which the agent does not have", remedy
+    if rule.resource_kind != RESOURCE_KIND:
+        return f"has the resource_kind {rule.resource_kind}", f"use {RESOURCE_KIND}"
+    path = rule.resource_id or (rule.resource_prefix or "").removesuffix("/")
+    if path and not _is_plain(path):
+        remedy = "write it relative to the workspace, like notes/a.md; resource_prefix covers many"
+        return f"names the path {path}, which is not a plain path in the workspace", remedy
+    if (expiry := seconds_of(rule.expires_at)) is not None and expiry <= time.time():
+        return f"expired at {rule.expires_at}", "remove it, or move expires_at"
+    if not rule.needs_no_approval and not policy.approver_ids:
+        return "needs approval, and nobody can give it", f"add {LOCAL_OPERATOR} to approver_ids"
+    if rule.direct_allow and not rule.needs_no_approval:
+        remedy = 'to skip approval, add "impact": "low" or "preauthorized_high_impact": true'
+        return "has direct_allow, but its impact is high, so it still needs approval", remedy
+    return None
+
+
+def _is_plain(path: str) -> bool:
+    try:
+        return plain_path(path) == path and not leaves_the_root(path) and "*" not in path
+    except TurnError:
+        return False

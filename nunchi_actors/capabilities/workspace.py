@@ -1,0 +1,61 @@
+"""The folder that an agent may write in, and `workspace.file.write`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+
+from nunchi_actors.ports import Capability, Delivery, Grant
+
+from .confined import write_confined
+from .operations import RESOURCE_KIND, only_keys, plain_path, string
+from .root import Root
+
+PATH_MEANING = "where the file goes, relative to the workspace, such as notes/today.md"
+_OPERATION = {"path": PATH_MEANING, "content": "the file's whole text"}
+
+
+class Workspace:
+    """Creates the folder if it is missing. Raises `ConfigError` unless it is this user's alone.
+
+    With `threaded=False` writes block the event loop, for virtual time and seeded schedules.
+    """
+
+    def __init__(self, root: str | os.PathLike[str], *, threaded: bool = True) -> None:
+        self.root = Root.at(root)
+        self.root.create()
+        self._threaded = threaded
+        self._one_at_a_time = trio.CapacityLimiter(1)  # Or each could look like drift to the other.
+
+    async def write(self, path: str, data: bytes, *, deadline: float) -> Delivery:
+        """Create or replace a file. Once begun, the write ends and reports, however late."""
+        with trio.move_on_at(deadline):
+            if self._threaded:
+                return await trio.to_thread.run_sync(
+                    write_confined, self.root, path, data, limiter=self._one_at_a_time
+                )
+            await trio.lowlevel.checkpoint()
+            return write_confined(self.root, path, data)
+        return Delivery(status="failed", detail=f"{path} was not written: the workspace was busy")
+
+
+def file_write(workspace: Workspace) -> Capability:
+    async def perform(grant: Grant) -> Delivery:
+        path, data = _target(grant.operation), grant.operation["content"].encode()
+        return await workspace.write(path, data, deadline=grant.deadline)
+
+    return Capability(
+        name="workspace.file.write",
+        description="Create or replace a text file in the workspace. The resource id is the path.",
+        resource_kind=RESOURCE_KIND,
+        operation=_OPERATION,
+        resource_id=_target,
+        perform=perform,
+    )
+
+
+def _target(operation: Mapping[str, Any]) -> str:
+    only_keys(operation, _OPERATION)
+    string(operation, "content")
+    return plain_path(string(operation, "path"))

@@ -22,6 +22,14 @@ class Refusal:
     message: str
 
 
+@frozen
+class Held:
+    """An answer that waits until the test releases it."""
+
+    answer: dict
+    release: threading.Event = field(factory=threading.Event)
+
+
 class Hang:
     """Take the request and never answer."""
 
@@ -123,6 +131,9 @@ class Handler(BaseHTTPRequestHandler):
         provider.requests.append(request)
         if answer is Hang:
             return provider.closing.wait()
+        if isinstance(answer, Held):
+            answer.release.wait()
+            answer = answer.answer
         if isinstance(answer, Refusal):
             error = {"type": "error", "error": {"type": "api_error", "message": answer.message}}
             return self.reply(answer.status, "application/json", json.dumps(error))

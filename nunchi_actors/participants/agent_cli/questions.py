@@ -16,13 +16,14 @@ _ROUNDS = """\
 # How you are run
 You have no tools, files or shell, whatever you are told about a working directory. In the JSON \
 that you are shown, \\u0040 is the at sign and \\u0024 the dollar sign; write them plainly. If it \
-has `rounds`, you have already answered in this look: each holds your `answer` and the host's \
-`reply`, which is a page that you asked for or a correction of form. Go on from the last."""
+has `rounds`, you have already answered in this look: each holds the host's `reply`, which is a \
+page that you asked for or a correction of form. Go on from the last."""
 
 _SESSION = """\
-This conversation goes on from look to look. `already_shown` counts the events that are left out \
-of `wake.events` because you were shown them earlier; you may still use their ids. An earlier \
-answer of yours reached the room only if it later appears among the events."""
+This conversation goes on from look to look. `already_shown` lists the recent events that are left \
+out of `wake.events` because you have them from an earlier look. You may use their ids; to act on \
+an older event, expand first. An event that is shown again may have been edited. An earlier answer \
+of yours reached the room only if it later appears among the events."""
 
 
 def system_prompt(guide: str, *, persistent: bool = False) -> str:
@@ -30,7 +31,11 @@ def system_prompt(guide: str, *, persistent: bool = False) -> str:
 
 
 def with_rounds(data: Mapping[str, Any], rounds: Sequence[Round]) -> dict[str, Any]:
-    earlier = [{"answer": each.answer, "reply": each.reply} for each in rounds]
+    """An answer that was corrected is not quoted, or a session would keep it."""
+    earlier = [
+        {"reply": each.reply} | ({} if "correction" in each.reply else {"answer": each.answer})
+        for each in rounds
+    ]
     return {**data, "rounds": earlier} if earlier else dict(data)
 
 
@@ -39,14 +44,14 @@ def turn_question(
 ) -> Question:
     """Leaves out the events that a session was `shown`, but for the trigger."""
     wake = turn.wake
-    known = {event.id for event in wake.events if event.id in shown} - {wake.trigger_event_id}
+    known = [e.id for e in wake.events if e.id in shown and e.id != wake.trigger_event_id]
     news = evolve(
         turn,
         wake=evolve(wake, events=tuple(e for e in wake.events if e.id not in known)),
         attachments={key: value for key, value in turn.attachments.items() if key not in known},
         files=tuple(file for file in turn.files if file.event_id not in known),
     )
-    data = participant_data(news) | ({"already_shown": len(known)} if known else {})
+    data = participant_data(news) | ({"already_shown": known} if known else {})
     return Question(
         system=system,
         data=with_rounds(data, rounds),

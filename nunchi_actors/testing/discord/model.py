@@ -76,6 +76,7 @@ class Bot(User):
 class Guild:
     id: str
     name: str
+    has_bots: bool = True
     roles: dict[str, str] = field(factory=dict)  # Names by id, beside those of the bots.
 
 
@@ -94,6 +95,8 @@ class Channel:
     def allows(self, user: User, permission: str) -> bool:
         if self.guild is None:
             return user in self.recipients
+        if not self.guild.has_bots:
+            return False
         denied = (self.parent or self).denied.get(user.id, 0)
         return not denied & (PERMISSIONS[permission] | PERMISSIONS["view_channel"])
 

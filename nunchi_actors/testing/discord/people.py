@@ -24,9 +24,9 @@ class People:
         self.bot = self.add_bot("Vigil")
         self.user = self.add_user("zoe")
 
-    def add_guild(self, name: str, *, id: str | None = None) -> Guild:
-        """Every user and bot is a member of every server."""
-        guild = Guild(id or self.world.new_id(), name)
+    def add_guild(self, name: str, *, id: str | None = None, has_bots: bool = True) -> Guild:
+        """Every user is a member, and so is every bot unless `has_bots` is false."""
+        guild = Guild(id or self.world.new_id(), name, has_bots)
         self.world.guilds[guild.id] = guild
         return guild
 

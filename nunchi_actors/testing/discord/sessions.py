@@ -41,7 +41,9 @@ class Session:
 
     def serves(self, guild: Guild | None) -> bool:
         shard_id, shard_count = self.shard
-        return (int(guild.id if guild else 0) >> 22) % shard_count == shard_id
+        if guild is None:
+            return shard_id == 0
+        return guild.has_bots and (int(guild.id) >> 22) % shard_count == shard_id
 
     def hears(self, event: str, place: Channel | Guild) -> bool:
         guild = place if isinstance(place, Guild) else place.guild

@@ -1,7 +1,7 @@
 """Discord's payloads as V2 events. A payload that cannot be one raises one of `MALFORMED`."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
@@ -31,6 +31,15 @@ class Heard:
     attachments: tuple[Attachment, ...] = ()
     attested: bool = True
     context_only: bool = False
+
+    @property
+    def beside(self) -> dict[str, Any]:
+        return {
+            "actors": self.actors,
+            "attachments": self.attachments,
+            "attested": self.attested,
+            "context_only": self.context_only,
+        }
 
 
 def message(data: Payload, channel: Channel, directory: Directory) -> Heard | None:

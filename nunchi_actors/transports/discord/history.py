@@ -66,13 +66,7 @@ async def _recent(link: Link, route: Route) -> Sequence[Payload]:
 async def _backfill(link: Link, route: Route, data: Payload) -> None:
     try:
         if heard := events.message(data, route.channel, link.directory):
-            await route.room.observe(
-                heard.event,
-                actors=heard.actors,
-                attachments=heard.attachments,
-                attested=heard.attested,
-                context_only=True,
-            )
+            await route.room.observe(heard.event, **heard.beside | {"context_only": True})
     except MALFORMED as error:
         log.warning("skipped a message in the history of %s: %r", route.channel.label, error)
 

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
+import trio
+from attrs import evolve
+
 from nunchi_actors.contract import MembershipScope, Message
 from nunchi_actors.errors import RoomUnavailable, describe
 from nunchi_actors.ports import Venue
@@ -21,6 +24,7 @@ from .routes import Route, Routes
 
 log = logging.getLogger(__name__)
 
+STALL_SECONDS = 2.0
 IN_CHANNELS = frozenset(
     {
         "MESSAGE_CREATE",
@@ -42,6 +46,8 @@ class Intake:
         self._inbox = inbox
         self.routes = Routes(link, seats, venue)
         self._caught_up: Recent[bool] = Recent(100_000)
+        self._heard_live: Recent[bool] = Recent(10_000)
+        self._stalled: Recent[bool] = Recent(1024)
         self._gap_reason = ""
 
     def begin_session(self, gap_reason: str) -> None:
@@ -78,28 +84,46 @@ class Intake:
         match event:
             case "MESSAGE_CREATE":
                 if heard := events.message(data, route.channel, self._link.directory):
-                    route.offer(heard)
+                    self._heard_live.put(heard.event.id, True)
+                    await self._offer(route, heard)
                 else:
                     self._refuse(data, "a notice, and no part of the conversation")
             case "MESSAGE_UPDATE" if "content" in data and "author" in data:
-                for holder in self._holders(route, data["id"]):
-                    heard = events.message(data, holder.channel, self._link.directory)
-                    if heard and isinstance(heard.event, Message):
-                        await holder.room.edit(heard.event, actors=heard.actors)
+                await self._edit(route, data)
             case "MESSAGE_DELETE" | "MESSAGE_DELETE_BULK":
                 for deleted in data["ids"] if "ids" in data else [data["id"]]:
-                    for holder in self._holders(route, deleted):
+                    for holder in filter(None, (route, self._thread_from(route, deleted))):
                         await holder.room.delete(message_id(deleted))
             case "MESSAGE_REACTION_ADD":
-                route.offer(events.reaction(data, "add", self._link.toggles))
+                await self._offer(route, events.reaction(data, "add", self._link.toggles))
             case "MESSAGE_REACTION_REMOVE":
-                route.offer(events.reaction(data, "remove", self._link.toggles))
+                await self._offer(route, events.reaction(data, "remove", self._link.toggles))
 
-    def _holders(self, route: Route, message: object) -> list[Route]:
-        """The message's own room, and the thread that grew from it, which has its id."""
+    async def _offer(self, route: Route, heard: events.Heard) -> None:
+        """A full room gets a moment to make space. Then it drops events, until it has some."""
+        if not self._stalled.get(route.channel.id):
+            with trio.move_on_after(STALL_SECONDS):
+                await route.room.observe(heard.event, **heard.beside)
+                return
+        accepted = route.room.observe_nowait(heard.event, **heard.beside)
+        self._stalled.put(route.channel.id, not accepted)
+
+    async def _edit(self, route: Route, data: Payload) -> None:
+        # A pin or a link's preview is an update too, and must not bring an old mention to life.
+        if not (data.get("edited_timestamp") or self._heard_live.get(message_id(data["id"]))):
+            return
+        heard = events.message(data, route.channel, self._link.directory)
+        if heard is None or not isinstance(message := heard.event, Message):
+            return
+        await route.room.edit(message, actors=heard.actors)
+        if thread := self._thread_from(route, data["id"]):
+            # Without its mentions, so that one edit wakes the agent in one room.
+            await thread.room.edit(evolve(message, mentioned_actor_ids=()), actors=heard.actors)
+
+    def _thread_from(self, route: Route, message: object) -> Route | None:
+        """The thread that grew from a message: it has the message's id, and a copy of it."""
         thread = self.routes.known(snowflake(message))
-        is_child = thread is not None and thread.channel.parent_id == route.channel.id
-        return [route, thread] if thread and is_child else [route]
+        return thread if thread and thread.channel.parent_id == route.channel.id else None
 
     async def _members(self, event: str, data: Payload) -> None:
         changes: list[tuple[Payload, Literal["join", "leave"]]]
@@ -124,7 +148,8 @@ class Intake:
                 await self.catch_up(route)
                 for member, change in changes:
                     with suppress(RoomUnavailable):
-                        route.offer(events.membership(member, scope, change, self._link.toggles))
+                        heard = events.membership(member, scope, change, self._link.toggles)
+                        await self._offer(route, heard)
 
     def _overflowed(self, channel_ids: set[str]) -> None:
         for route in filter(None, map(self.routes.known, channel_ids)):

@@ -64,14 +64,6 @@ class DiscordOutlet(Outlet):
             return await self._post(client, effect, action.text, target if here else None)
         return await self._react(client, effect, action, target)
 
-    async def typing(self) -> None:
-        while self._seat.typing:
-            if client := self._link.client:
-                answer = await client.request("POST", paths.TYPING, channel_id=self._channel.id)
-                if answer.refused:
-                    return
-            await trio.sleep(TYPING_SECONDS)
-
     async def ask_approvers(self, approval: Approval) -> None:
         await approvals.ask_approvers(self._link, approval, self._channel.guild_id)
 
@@ -179,3 +171,14 @@ class DiscordOutlet(Outlet):
         if answer.doubtful:
             return "unknown", f"{detail}; an attempt may have been stored"
         return "failed" if answer.refused else "unavailable", detail
+
+
+class TypingOutlet(DiscordOutlet):
+    async def typing(self) -> None:
+        """Discord has no call to stop typing: it ends with a post, or when nothing renews it."""
+        while True:
+            if client := self._link.client:
+                answer = await client.request("POST", paths.TYPING, channel_id=self._channel.id)
+                if answer.refused:
+                    return
+            await trio.sleep(TYPING_SECONDS)

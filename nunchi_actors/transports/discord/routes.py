@@ -11,10 +11,9 @@ from nunchi_actors.ports import Room, Venue
 
 from .account import Seat
 from .directory import DIRECT, Channel
-from .events import Heard
 from .ids import MALFORMED, Payload, actor_id, scope_id, snowflake
 from .link import Link
-from .outlet import DiscordOutlet
+from .outlet import DiscordOutlet, TypingOutlet
 from .paths import CHANNEL
 
 log = logging.getLogger(__name__)
@@ -25,16 +24,6 @@ class Route:
     seat: Seat
     channel: Channel
     room: Room
-
-    def offer(self, heard: Heard) -> None:
-        """Never waits, so one slow room cannot hold up the others. A full room records a gap."""
-        self.room.observe_nowait(
-            heard.event,
-            actors=heard.actors,
-            attachments=heard.attachments,
-            attested=heard.attested,
-            context_only=heard.context_only,
-        )
 
 
 def check_seats(seats: Sequence[Seat]) -> None:
@@ -78,7 +67,7 @@ class Routes:
             name=channel.name,
             kind="direct" if channel.type == DIRECT else "group",
         )
-        outlet = DiscordOutlet(self._link, seat, channel)
+        outlet = (TypingOutlet if seat.typing else DiscordOutlet)(self._link, seat, channel)
         own_id = actor_id(self._link.directory.self_id)
         return Route(seat, channel, self._venue.room(seat.agent, place, outlet, actor_id=own_id))
 

@@ -1,0 +1,191 @@
+"""What the agent sees of Discord's events, through the real runtime."""
+
+import pytest
+import trio
+
+import nunchi_actors as nunchi
+from nunchi_actors.testing.discord import Fault, Hold, open_discord
+from nunchi_actors.testing.discord.model import FORUM
+from tests.discord.harness import scene_in, seated
+
+
+async def test_a_message_arrives_with_its_ids_and_with_names_for_mentions(tmp_path):
+    async with scene_in(tmp_path) as scene:
+        discord = scene.discord
+        ci, role = discord.add_user("ci", is_bot=True), discord.add_role("ops")
+        secret = discord.add_channel("secret", guild=discord.add_guild("elsewhere"))
+        built = discord.say("built", author=ci)
+        text = f"{discord.bot.mention} {role} <#{discord.channel.id}> <#{secret.id}> <:ok:5> @here"
+        wake = await scene.wake_for(asked := discord.say(text, reply_to=built))
+    event = wake.events[-1]
+    assert event.text == f"@Vigil @ops #general <#{secret.id}> :ok: @here"
+    assert (event.id, event.author_id) == (asked.event_id, discord.user.actor_id)
+    assert event.mentioned_actor_ids == (discord.bot.actor_id, ci.actor_id)
+    assert event.reply_to_event_id == built.event_id and event.mentions_room
+    assert wake.self.actor_id == discord.bot.actor_id
+    assert (wake.room.id, wake.room.name) == (discord.channel.id, "general")
+    assert wake.room.continuity_scope_id == f"discord:channel:{discord.channel.id}"
+    assert [wake.actors[each.actor_id].kind for each in (ci, discord.user)] == ["bot", "human"]
+
+
+async def test_attachments_embeds_stickers_and_polls_are_described(tmp_path):
+    embed = {
+        "title": "Build",
+        "description": "failed\nbadly",
+        "fields": [{"name": "n", "value": 7}],
+    }
+    poll = {"question": {"text": "Ship?"}, "answers": [{"poll_media": {"text": "yes"}}]}
+    layout = [{"type": 17, "components": [{"type": 10, "content": "laid out"}]}]
+    async with scene_in(tmp_path) as scene:
+        message = scene.discord.say(
+            "",
+            files={"log.txt": b"abc"},
+            embeds=[embed],
+            sticker_items=[{"name": "wave"}],
+            poll=poll,
+            components=layout,
+        )
+        wake = await scene.wake_for(message)
+    assert wake.events[-1].text.split("\n") == [
+        "[attachment: log.txt, text/plain, 3 bytes]",
+        "[embed: Build | failed badly | n: 7]",
+        "[sticker: wave]",
+        "[poll: Ship? | yes]",
+        "laid out",
+    ]
+    [attachment] = scene.script.turns[-1].attachments[message.event_id]
+    assert attachment.url.startswith(tuple(scene.discord.account().media_hosts))
+
+
+async def test_only_listed_channels_their_threads_and_listed_people_are_routed(tmp_path):
+    async with open_discord() as discord:
+        other, stranger = discord.add_channel("other"), discord.add_user("stranger")
+        archived = discord.add_thread("old", archived=True)
+        async with seated(discord, tmp_path, direct_messages=[discord.user.id]) as scene:
+            discord.say("no", channel=other)
+            discord.say("no", channel=discord.add_thread("foreign", other))
+            discord.say("no", channel=discord.add_thread("foreign", other, archived=True))
+            discord.say("no", author=stranger, channel=discord.direct_channel(stranger))
+            places = [discord.add_thread("new"), archived, discord.direct_channel()]
+            wakes = [await scene.wake_for(discord.say("yes", channel=each)) for each in places]
+            assert len(scene.script.turns) == 3
+    assert [wake.room.id for wake in wakes] == [place.id for place in places]
+    assert [wake.room.kind for wake in wakes] == ["group", "group", "direct"]
+    assert all(len(wake.events) == 1 for wake in wakes)
+
+
+async def test_a_direct_message_is_answered_even_if_its_channel_could_not_be_opened(tmp_path):
+    async with open_discord() as discord:
+        discord.remove_routes("direct")
+        async with seated(discord, tmp_path, "hi", rooms=(), direct_messages=discord.user.id):
+            discord.say("hello", channel=discord.direct_channel())
+            [post] = await discord.wait_for_posts(1)
+    assert post.channel is discord.direct_channel()
+
+
+async def test_a_thread_begins_with_the_message_it_grew_from_and_loses_it_on_delete(tmp_path):
+    def reply(turn):
+        return nunchi.Reply(text="in here", target_event_id=root.event_id)
+
+    async with scene_in(tmp_path, None, reply) as scene:
+        discord = scene.discord
+        await scene.wake_for(root := discord.say("the topic"))
+        thread = discord.add_thread("topic", root)
+        wake = await scene.wake_for(discord.say("more", channel=thread))
+        assert [event.text for event in wake.events] == ["the topic", "more"]
+        assert wake.events[1].thread_root_event_id == root.event_id
+        assert await scene.outcomes(2) == ["silent", "sent"]
+        assert discord.posts[0].channel is thread
+        discord.delete(root)
+        events, _ = await scene.look(thread)
+        assert "the topic" not in repr(events)
+
+
+async def test_each_post_of_a_forum_is_a_room(tmp_path):
+    async with open_discord() as discord:
+        forum = discord.add_channel("help", type=FORUM)
+        async with seated(discord, tmp_path, "hi", rooms=forum.id):
+            thread = discord.add_thread("question", forum)
+            discord.say("how?", channel=thread)
+            assert (await discord.wait_for_posts(1))[0].channel is thread
+
+
+async def test_a_reaction_counts_once_and_again_after_it_was_taken_back(tmp_path):
+    async with scene_in(tmp_path) as scene:
+        discord = scene.discord
+        message = discord.say("hi")
+        discord.react(message, "👍")
+        again = {"user_id": discord.user.id, "message_id": message.id, "emoji": {"name": "👍"}}
+        discord.dispatch("MESSAGE_REACTION_ADD", again | discord.channel.where())
+        discord.react(message, "👍", remove=True)
+        discord.react(message, "👍")
+        events, _ = await scene.look()
+    reactions = [event for event in events.values() if event.type == "reaction"]
+    assert [each.operation for each in reactions] == ["add", "remove", "add"]
+    assert {(each.target_event_id, each.reaction) for each in reactions} == {
+        (message.event_id, "👍")
+    }
+
+
+@pytest.mark.parametrize("members", [False, True])
+async def test_membership_is_opt_in(tmp_path, members):
+    async with open_discord() as discord:
+        discord.bot.members_intent = members
+        async with seated(discord, tmp_path, members=members) as scene:
+            discord.remove_user(sam := discord.add_user("sam"))
+            events, _ = await scene.look()
+    changes = [(event.subject_actor_id, event.change) for event in events.values()]
+    assert changes == [(sam.actor_id, "join"), (sam.actor_id, "leave")] * members
+
+
+async def test_a_bulk_delete_removes_every_text(tmp_path):
+    async with scene_in(tmp_path) as scene:
+        spam = [scene.discord.say(f"spam {number}") for number in range(3)]
+        scene.discord.delete(*spam[:2])
+        events, _ = await scene.look()
+    assert [event.text for event in events.values() if "spam" in event.text] == ["spam 2"]
+
+
+async def test_unreadable_events_and_notices_cost_only_themselves(tmp_path, caplog):
+    async with scene_in(tmp_path) as scene:
+        discord = scene.discord
+        good = discord.say("good \ud800")
+        whole = good.dispatched()
+        for key in whole:
+            for number, value in enumerate([None, 7, [[]], {"id": {}}]):
+                discord.dispatch("MESSAGE_CREATE", {**whole, key: value, "nonce": number})
+        for event in ("MESSAGE_UPDATE", "MESSAGE_DELETE", "MESSAGE_REACTION_ADD", "GUILD_CREATE"):
+            for data in ({}, None, discord.channel.where()):
+                discord.dispatch(event, data)
+        pin = discord.say("", type=6)
+        events, _ = await scene.look()
+    assert events[good.event_id].text == "good \ufffd" and pin.event_id not in events
+    assert "unreadable MESSAGE_CREATE" in caplog.text
+    assert (len(discord.gateway.identifies), discord.gateway.resumes) == (1, [])
+
+
+async def test_a_burst_keeps_its_order_and_leaves_no_gap(tmp_path):
+    limits = nunchi.Limits(snapshot_events=400, snapshot_bytes=1 << 20)
+    async with scene_in(tmp_path, agent={"limits": limits}) as scene:
+        scene.script.gate = trio.Event()
+        said = [scene.discord.say(str(number)).event_id for number in range(2000)]
+        scene.script.gate.set()
+        events, wake = await scene.look()
+    assert list(events) == said[-399:]
+    assert not wake.coverage.has_gaps
+
+
+async def test_an_overflow_is_a_recorded_gap(tmp_path):
+    async with scene_in(tmp_path, transport={"buffer_events": 5}) as scene:
+        discord, hold = scene.discord, Hold()
+        discord.inject(Fault(on="history", hold=hold))
+        discord.say("holds up the line", channel=discord.add_thread("slow"))
+        await discord.wait_for(lambda: hold.reached)
+        said = [discord.say(str(number)).event_id for number in range(20)]
+        await trio.sleep(0.3)
+        hold.release()
+        await scene.outcomes(1)
+        await scene.runtime.wait_idle()
+        events, wake = await scene.look()
+    assert list(events)[:5] == said[:5] and len(events) < 20
+    assert wake.coverage.has_gaps

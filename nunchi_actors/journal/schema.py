@@ -30,6 +30,18 @@ MIGRATIONS = (
     CREATE INDEX turns_by_room ON turns (agent, room, started_at);
     CREATE INDEX open_turns ON turns (request_id) WHERE outcome IS NULL;
 
+    -- Attention's reasons may quote a message, so they go when a message that it judged has gone.
+    CREATE TRIGGER forget_reasons AFTER UPDATE OF outcome ON turns
+    WHEN json_array_length(new.measures, '$.reasons') AND EXISTS (
+        SELECT 1 FROM json_each(new.measures, '$.new_event_ids') AS judged CROSS JOIN events
+        WHERE (events.agent, events.room, events.id) = (new.agent, new.room, judged.value)
+            AND document IS NULL
+    ) BEGIN
+        UPDATE turns SET measures = json_remove(measures, '$.reasons'),
+            detail = iif(outcome = 'suppressed', '', detail)
+        WHERE rowid = new.rowid;
+    END;
+
     CREATE TABLE receipts (
         request_id TEXT NOT NULL, stage TEXT NOT NULL, document TEXT NOT NULL,
         UNIQUE (request_id, stage)

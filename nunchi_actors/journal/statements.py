@@ -34,10 +34,9 @@ class Write(Enum):
         INSERT INTO effects VALUES {rows} ON CONFLICT (request_id) DO UPDATE
         SET status = excluded.status, posted_event_ids = excluded.posted_event_ids
     """
-    # A deleted message may be quoted in attention's reasons, or be the agent's own post.
+    # After a delete. The first sets off `forget_reasons`; the second is for the agent's own post.
     SCRUB_REASONS = """
-        UPDATE turns SET measures = json_remove(measures, '$.reasons'),
-            detail = iif(outcome = 'suppressed', '', detail)
+        UPDATE turns SET outcome = outcome
         WHERE agent = ?1 AND room = ?2 AND started_at >= ?4
             AND EXISTS (SELECT 1 FROM json_each(measures, '$.new_event_ids') WHERE value = ?3)
     """

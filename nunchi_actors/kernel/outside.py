@@ -40,10 +40,11 @@ def plain_exceptions() -> Iterator[None]:
         failures = [e for e in group.exceptions if not _is_cancellation(e)]
         if len(failures) != 1:
             raise
-        failure = failures[0]
-    else:
-        return
-    raise failure  # Outside the handler, so that the group is not its context.
+        failure, context = failures[0], failures[0].__context__
+        try:
+            raise failure
+        finally:
+            failure.__context__ = context  # The group is no part of its story.
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -66,6 +66,8 @@ def make_entry(
     """The entry and the event's JSON. Raises `ContractError` if V2 cannot carry the event."""
     if not isinstance(event, Event):
         raise ContractError(f"{type(event).__name__} is not a Message, Reaction or Membership")
+    if isinstance(event, Message) and not isinstance(event.mentioned_actor_ids, tuple):
+        raise ContractError("mentioned_actor_ids must be a list or tuple of actor ids")
     try:
         plain = dump(event)
         structure(plain, type(event))

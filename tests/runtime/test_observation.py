@@ -1,0 +1,175 @@
+"""Duplicates, restarts, edits, deletes and gaps."""
+
+import pytest
+import trio
+
+import nunchi_actors as nunchi
+from tests.support.rooms import ids
+
+
+def audits(directory):
+    with nunchi.open_reader(directory) as reader:
+        return [(audit.kind, audit.event_id) for audit in reader.audits()]
+
+
+def message(id, text="hi", **fields):
+    return nunchi.Message(id=id, author_id="zoe", text=text, **fields)
+
+
+async def test_a_duplicate_makes_no_turn_beyond_retention_or_after_a_restart(
+    autojump_clock, scene, tmp_path
+):
+    limits = nunchi.Limits(retention_events=2)
+    async with scene.open(tmp_path, limits=limits):
+        for id in ("m1", "m1", "m2", "m3", "m1"):
+            await scene.turn(id)
+    async with scene.open(tmp_path, limits=limits):
+        await scene.turn("m1")
+    assert [request.trigger_event_id for request in scene.requests] == ["m1", "m2", "m3"]
+    assert audits(tmp_path) == [("duplicate", "m1")] * 3
+
+
+async def test_self_is_the_actor_id_and_never_a_name(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path, names=["Vigil"]):
+        await scene.turn("own", author="vigil")
+        await scene.turn("m1", author="u2", actors={"u2": nunchi.Actor(display_name="Vigil")})
+    assert [ids(request) for request in scene.requests] == [["own", "m1"]]
+    assert audits(tmp_path) == [("own-event", "own")]
+
+
+async def test_history_is_context_and_the_restart_is_a_gap(autojump_clock, scene, tmp_path):
+    scene.action = None
+    async with scene.open(tmp_path):
+        await scene.turn("m1")
+    await trio.sleep(1)
+    async with scene.open(tmp_path):
+        assert await scene.room.newest_message_id() == "m1"
+        await scene.turn("m2")
+    before, after = scene.requests
+    assert (ids(after), after.new_event_ids) == (["m1", "m2"], ("m2",))
+    assert (before.coverage.has_restart_gap, after.coverage.has_restart_gap) == (False, True)
+
+
+async def test_a_dormant_room_has_no_tasks_and_wakes_with_its_window(
+    autojump_clock, scene, tmp_path
+):
+    scene.action = None
+    async with scene.open(tmp_path):
+        assert scene.runtime.statistics().rooms == ()
+        await trio.sleep(1)
+        tasks = trio.lowlevel.current_statistics().tasks_living
+        await scene.turn("m1")
+        await trio.sleep(301)
+        assert trio.lowlevel.current_statistics().tasks_living == tasks
+        await scene.turn("m2")
+    assert ids(scene.requests[1]) == ["m1", "m2"]
+    assert not scene.requests[1].coverage.has_gaps
+
+
+async def test_a_gap_cancels_and_outlasts_dormancy(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        reached, _ = scene.hold("speak")
+        await scene.say("m1")
+        await reached.wait()
+        scene.room.gap("the connection was lost")
+        await trio.sleep(400)
+        await scene.turn("m2")
+    assert scene.outcomes == ["cancelled", "sent"]
+    assert scene.requests[1].coverage.has_gaps
+
+
+async def test_overflow_is_refused_and_recorded_as_one_gap(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        taken = [scene.room.observe_nowait(message(f"m{n}")) for n in range(1100)]
+        await scene.room.wait_idle()
+        await scene.turn("next")
+    assert taken == [True] * 1024 + [False] * 76
+    assert audits(tmp_path) == [("gap", None)]
+    assert scene.requests[-1].coverage.has_gaps
+
+
+async def test_an_edit_wakes_only_when_it_newly_mentions_the_agent(autojump_clock, scene, tmp_path):
+    scene.action = None
+    async with scene.open(tmp_path):
+        await scene.turn("m1", "first")
+        for text, mentions in [("second", []), ("third", ["vigil"]), ("fourth", ["vigil"])]:
+            await scene.room.edit(message("m1", text, mentioned_actor_ids=mentions))
+            await scene.room.wait_idle()
+    async with scene.open(tmp_path):
+        await scene.turn("m2")
+    assert [request.trigger_event_id for request in scene.requests] == ["m1", "m1:edited", "m2"]
+    assert [event.text for event in scene.requests[-1].events] == ["fourth", "fourth", "hi"]
+
+
+@pytest.mark.parametrize("deleted_is_trigger", [True, False])
+async def test_a_deleted_request_gets_no_reply_and_leaves_no_text(
+    autojump_clock, scene, tmp_path, deleted_is_trigger
+):
+    scene.judgment = nunchi.Judgment(disposition="WAKE", reasons=["asks about hunter2"])
+    scene.action = nunchi.Say(text="sure", origin_event_id="m1")
+    async with scene.open(tmp_path, manners=nunchi.Manners()):
+        reached, release = scene.hold("speak")
+        await scene.say("m1", "my password is hunter2")
+        if not deleted_is_trigger:
+            await scene.say("m2")
+        await reached.wait()
+        await scene.runtime.flush()
+        await scene.room.delete("m1")
+        release.set()
+        await scene.room.wait_idle()
+        await scene.runtime.flush()
+        assert (scene.sent, scene.outcomes) == ([], ["cancelled"])
+        assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
+        await scene.turn("m1", "my password is hunter2")
+        await scene.turn("m3")
+    assert len(scene.requests) == 2
+    assert "m1" not in ids(scene.requests[-1])
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        "hello",
+        nunchi.Message(id=1, author_id="zoe", text="hi"),
+        nunchi.Message(id="", author_id="zoe", text="hi"),
+        nunchi.Message(id="m", author_id="zoe", text=None),
+        nunchi.Message(id="m", author_id=["zoe"], text="hi"),
+        nunchi.Message(id="m", author_id="zoe", text="hi", mentioned_actor_ids=None),
+        nunchi.Message(id="m", author_id="zoe", text="hi", mentioned_actor_ids="vigil"),
+        nunchi.Message(id="m" * 600, author_id="zoe", text="hi"),
+    ],
+)
+async def test_an_event_that_cannot_be_built_is_refused_and_audited(
+    autojump_clock, scene, tmp_path, event
+):
+    async with scene.open(tmp_path):
+        with pytest.raises(nunchi.ContractError):
+            await scene.room.observe(event)
+        await scene.turn("\ud83d", "half a pair: \ud83d", "\udc00")
+    assert scene.outcomes == ["sent"]
+    assert [kind for kind, _ in audits(tmp_path)] == ["refused"]
+
+
+async def test_a_paused_room_keeps_context_and_stays_paused_after_a_restart(
+    autojump_clock, scene, tmp_path
+):
+    async with scene.open(tmp_path):
+        await scene.runtime.pause()
+    async with scene.open(tmp_path):
+        await scene.turn("m1")
+        await scene.runtime.resume(room="elsewhere")
+        await scene.turn("m2")
+        await scene.runtime.resume(room="ops")
+        await scene.turn("m3")
+    assert [ids(request) for request in scene.requests] == [["m1", "m2", "m3"]]
+
+
+async def test_old_rows_are_pruned_whole(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path, retention_days=1):
+        await scene.turn("m1")
+        await trio.sleep(86_400 * 1.2)
+        await scene.turn("m2")
+    with nunchi.open_reader(tmp_path) as reader:
+        counts = reader.verify().counts
+        assert [turn.trigger_event_id for turn in reader.turns()] == ["m2"]
+    assert (counts["events"], counts["receipts"], counts["effects"]) == (2, 4, 1)

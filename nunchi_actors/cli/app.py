@@ -1,20 +1,52 @@
 """The table of commands, and the one place where errors become exit codes."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
 from nunchi_actors.errors import ConfigError, NunchiError, describe, sole
 
-from . import probe, receipts, run, turns, verify, why
-from .output import complain, prepare_streams, say
+from . import (
+    approvals,
+    doctor,
+    init,
+    probe,
+    receipts,
+    replay,
+    run,
+    scenes,
+    status,
+    steering,
+    turns,
+    verify,
+    why,
+)
+from .output import complain, exit_code, prepare_streams, say
+from .redaction import redact
 
-FAILED = 1
-INVALID_CONFIGURATION = 3
 INTERRUPTED = 130
 
-COMMANDS = (run.run, probe.probe, turns.turns, why.why, receipts.receipts, verify.verify)
+COMMANDS = (
+    run.run,
+    init.init,
+    doctor.doctor,
+    probe.probe,
+    turns.turns,
+    why.why,
+    receipts.receipts,
+    verify.verify,
+    status.status,
+    steering.stop,
+    steering.pause,
+    steering.resume,
+    approvals.approvals,
+    approvals.approve,
+    approvals.deny,
+    replay.replay,
+    scenes.scenes,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -52,23 +84,21 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception as error:
-        if not _is_expected(error):
-            raise
-        sys.exit(_report(sole(error)))
+        complain(*_report(sole(error)))
+        sys.exit(exit_code(sole(error)))
 
 
-def _is_expected(error: Exception) -> bool:
-    """Anything else is a bug of ours, and deserves its traceback."""
+def _report(error: BaseException) -> list[str]:
+    if isinstance(error, ConfigError):
+        several = f" ({len(error.problems)} problems)" if len(error.problems) > 1 else ""
+        return [f"error: invalid configuration{several}", *(f"  {p}" for p in error.problems)]
+    if _is_expected(error):
+        return [f"error: {describe(error)}"]
+    trace = "".join(traceback.format_exception(error))
+    return ["error: this is a bug in nunchi-trio", *redact(trace).splitlines()]
+
+
+def _is_expected(error: BaseException) -> bool:
     if isinstance(error, ExceptionGroup):
         return all(map(_is_expected, error.exceptions))
     return isinstance(error, NunchiError | OSError)
-
-
-def _report(error: BaseException) -> int:
-    if not isinstance(error, ConfigError):
-        complain(f"error: {describe(error)}")
-        return FAILED
-    count = len(error.problems)
-    heading = "error: invalid configuration" + (f" ({count} problems)" if count > 1 else "")
-    complain(heading, *(f"  {problem}" for problem in error.problems))
-    return INVALID_CONFIGURATION

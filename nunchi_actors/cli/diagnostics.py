@@ -4,45 +4,62 @@ A record is always one line, whatever room text it quotes. A thread does the wri
 reader who stops reading can neither stall the rooms nor keep a signal from being heard.
 """
 
+import json
 import logging
 import os
 import select
 import threading
-import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nunchi_actors.config import Config, setup_for
+from nunchi_actors.contract import timestamp_of
 from nunchi_actors.errors import describe
-from nunchi_actors.rules.text import shorten, visible
+from nunchi_actors.journal import TurnRecord
+from nunchi_actors.rules.text import shorten
 
-MAX_LINE_LENGTH = 4000
+from .output import inert
+from .redaction import keep_secret, redact
+
+MAX_MESSAGE_LENGTH = 4000
 MAX_WAITING_BYTES = 8 * 1024 * 1024
 FAREWELL_SECONDS = 3.0  # At exit, how long to wait on a reader that takes nothing.
-MIN_SECRET_LENGTH = 8  # Shorter values are placeholders, and would blank out ordinary words.
 
 
 class LineFormatter(logging.Formatter):
-    def __init__(self, secrets: Iterable[str] = (), *, tracebacks: bool = False) -> None:
+    def __init__(self, *, tracebacks: bool = False) -> None:
         super().__init__()
-        self._secrets = [secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH]
         self._tracebacks = tracebacks
 
     def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        lines = [f"{self.formatTime(record, '%H:%M:%S')} {level}{record.getMessage()}"]
-        if record.exc_info and (error := record.exc_info[1]):
-            if self._tracebacks:
-                trace = self.formatException(record.exc_info).split("\n")
-                lines += [f"    | {line}" for line in trace]
-            elif (cause := describe(error)) not in lines[0]:
-                lines[0] += f": {cause}"
-        return "\n".join(self.inert(line) for line in lines)
+        lines = [f"{self.formatTime(record, '%H:%M:%S')} {level}{self.message(record)}"]
+        lines += [f"    | {line}" for line in self.traceback(record).splitlines()]
+        return "\n".join(map(inert, lines))
 
-    def inert(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        return visible(shorten(text, MAX_LINE_LENGTH))
+    def message(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        error = record.exc_info and record.exc_info[1]
+        if error and (cause := describe(error)) not in message:
+            message += f": {cause}"
+        return shorten(redact(message), MAX_MESSAGE_LENGTH)
+
+    def traceback(self, record: logging.LogRecord) -> str:
+        return self.formatException(record.exc_info) if record.exc_info and self._tracebacks else ""
+
+
+class JsonFormatter(LineFormatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": timestamp_of(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": self.message(record),
+        }
+        turn: TurnRecord | None = getattr(record, "turn", None)
+        extras = {"turn": turn and turn.row(), "traceback": self.traceback(record)}
+        return redact(json.dumps(fields | {key: value for key, value in extras.items() if value}))
 
 
 class BackgroundHandler(logging.Handler):
@@ -86,7 +103,8 @@ class BackgroundHandler(logging.Handler):
                 self._waiting_bytes -= len(batch)
                 if self._dropped and not self._waiting:
                     lost = f"{self._dropped} log lines were dropped while nothing read them"
-                    self._enqueue(f"{time.strftime('%H:%M:%S')} warning: {lost}")
+                    record = logging.LogRecord(__name__, logging.WARNING, "", 0, lost, (), None)
+                    self._enqueue(self.format(record))
                     self._dropped = 0
                 self._changed.notify_all()
 
@@ -101,9 +119,14 @@ class BackgroundHandler(logging.Handler):
 
 
 @contextmanager
-def logging_to_stderr(formatter: logging.Formatter, *, verbose: bool = False) -> Iterator[None]:
+def logging_to_stderr(
+    config: Config, *, verbose: bool = False, as_json: bool = False
+) -> Iterator[None]:
+    """From here on, the configuration's secrets are also kept out of all that is printed."""
+    setup = setup_for(config, os.environ)
+    keep_secret(setup.transport_secrets | setup.model_secrets)
     handler = BackgroundHandler()
-    handler.setFormatter(formatter)
+    handler.setFormatter((JsonFormatter if as_json else LineFormatter)(tracebacks=verbose))
     logging.getLogger().addHandler(handler)
     # Other libraries stay at warnings: their debug lines hold request bodies and headers.
     logging.getLogger("nunchi_actors").setLevel(logging.DEBUG if verbose else logging.INFO)

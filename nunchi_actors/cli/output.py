@@ -4,10 +4,13 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from nunchi_actors.errors import ConfigError
 from nunchi_actors.rules.text import visible
+
+from .redaction import redact
 
 
 def prepare_streams() -> None:
@@ -23,11 +26,24 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
+def exit_code(error: BaseException) -> int:
+    return 3 if isinstance(error, ConfigError) else 1
+
+
+def inert(text: str) -> str:
+    return visible(redact(text))
+
+
+def labelled(heading: str, facts: Iterable[tuple[str, str]]) -> Iterator[str]:
+    yield heading
+    yield from (f"  {label:11} {text}" for label, text in facts)
+
+
 def say(lines: Iterable[str]) -> None:
     """Print each as exactly one line. A reader that has had enough, like `head`, is no error."""
     try:
         for line in lines:
-            print(visible(line))
+            print(inert(line))
         print(end="", flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
@@ -42,4 +58,4 @@ def say_json(rows: Iterable[object]) -> None:
 def complain(*lines: str) -> None:
     if sys.stderr:
         with suppress(OSError):
-            print(*map(visible, lines), sep="\n", file=sys.stderr, flush=True)
+            print(*map(inert, lines), sep="\n", file=sys.stderr, flush=True)

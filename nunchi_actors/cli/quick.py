@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,7 +14,40 @@ PROGRAMS = ("claude-code", "codex")
 ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
 
 
-@dataclass(frozen=True, kw_only=True)
+Model = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="PROVIDER:NAME", help="Speak with openai:NAME or anthropic:NAME."
+    ),
+]
+BaseUrl = Annotated[
+    str | None,
+    typer.Option("--base-url", metavar="URL", help="The model's server, if not the provider's."),
+]
+ApiKeyEnv = Annotated[
+    str | None,
+    typer.Option("--api-key-env", metavar="VARIABLE", help="The variable that holds its key."),
+]
+Attention = Annotated[
+    str | None,
+    typer.Option(
+        "--attention", metavar="JUDGE", help="What wakes the agent: PROVIDER:NAME, local or off."
+    ),
+]
+Program = Annotated[
+    str | None,
+    typer.Option("--agent", metavar="PROGRAM", help="Seat claude-code or codex, headless."),
+]
+Channels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--discord", metavar="CHANNEL_ID", help="Join this channel, with NUNCHI_DISCORD_TOKEN."
+    ),
+]
+Stdio = Annotated[bool, typer.Option("--stdio", help="Speak JSON lines instead of plain text.")]
+
+
+@dataclass(frozen=True)
 class Quick:
     model: str | None = None
     base_url: str | None = None

@@ -1,10 +1,11 @@
 """`run`: seat the agents, until the input ends or a signal comes."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from . import quick as options
 from .options import ConfigPath, ConfigPin, StateDirectory, config_file, find_config
 from .probe import print_probe
 from .quick import Quick
@@ -16,31 +17,17 @@ if TYPE_CHECKING:
 def run(
     config: ConfigPath = None,
     config_sha256: ConfigPin = None,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="PROVIDER:NAME", help="Speak with openai:NAME or anthropic:NAME."),
-    ] = None,
-    base_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The model's server, if not the provider's.")
-    ] = None,
-    api_key_env: Annotated[
-        str | None, typer.Option(metavar="VARIABLE", help="The variable that holds its key.")
-    ] = None,
-    attention: Annotated[
-        str | None,
-        typer.Option(metavar="JUDGE", help="What wakes the agent: PROVIDER:NAME, local or off."),
-    ] = None,
-    agent: Annotated[
-        str | None, typer.Option(metavar="PROGRAM", help="Seat claude-code or codex, headless.")
-    ] = None,
-    discord: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CHANNEL_ID", help="Join this channel, with NUNCHI_DISCORD_TOKEN."),
-    ] = None,
-    stdio: Annotated[
-        bool, typer.Option("--stdio", help="Speak JSON lines instead of plain text.")
-    ] = False,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    api_key_env: options.ApiKeyEnv = None,
+    attention: options.Attention = None,
+    agent: options.Program = None,
+    discord: options.Channels = None,
+    stdio: options.Stdio = False,
     state_directory: StateDirectory = None,
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(help="How to write the log on standard error.")
+    ] = "text",
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Log more, with tracebacks.")
     ] = False,
@@ -53,15 +40,7 @@ def run(
     """
     from attrs import evolve
 
-    quick = Quick(
-        model=model,
-        base_url=base_url,
-        api_key_env=api_key_env,
-        attention=attention,
-        agent=agent,
-        discord=discord,
-        stdio=stdio,
-    )
+    quick = Quick(model, base_url, api_key_env, attention, agent, discord, stdio)
     chosen = _quick(quick, config, config_sha256) if quick else find_config(config, config_sha256)
     if state_directory:
         chosen = evolve(chosen, state_directory=state_directory.absolute())
@@ -70,7 +49,7 @@ def run(
     else:
         from .serving import serve
 
-        serve(chosen, verbose=verbose)
+        serve(chosen, verbose=verbose, json_logs=log_format == "json")
 
 
 def _quick(quick: Quick, path: Path | None, pin: str | None) -> "Config":

@@ -6,26 +6,34 @@ from collections.abc import Iterator
 from functools import partial
 
 import trio
+import typer
 
 import nunchi_actors as nunchi
 from nunchi_actors.config import Assembly, Config, assemble
+from nunchi_actors.errors import NunchiError
 from nunchi_actors.journal import TurnRecord
+from nunchi_actors.operator.control import ControlSocket
 
-from .diagnostics import LineFormatter, logging_to_stderr
+from .diagnostics import logging_to_stderr
+from .output import exit_code
 from .signals import run_until_signalled
-from .wording import decision_line
+from .wording import decision_line, scope
 
 logger = logging.getLogger(__name__)
 
 _TROUBLE = frozenset({"failed", "unavailable", "unknown", "timed-out", "error"})
 
 
-def serve(config: Config, *, verbose: bool = False) -> None:
-    assembly = assemble(config, os.environ)
-    variables = assembly.setup.transport_secrets | assembly.setup.model_secrets
-    secrets = [os.environ.get(variable, "").strip() for variable in variables]
-    with logging_to_stderr(LineFormatter(secrets, tracebacks=verbose), verbose=verbose):
-        trio.run(run_until_signalled, partial(_run, config, assembly))
+def serve(config: Config, *, verbose: bool = False, json_logs: bool = False) -> None:
+    with logging_to_stderr(config, verbose=verbose, as_json=json_logs):
+        try:
+            assembly = assemble(config, os.environ)
+            trio.run(run_until_signalled, partial(_run, config, assembly))
+        except NunchiError as error:
+            if not json_logs:
+                raise
+            logger.error("%s", error)  # Whatever reads this log expects JSON to the end.
+            raise typer.Exit(exit_code(error)) from None
 
 
 async def _run(config: Config, assembly: Assembly) -> None:
@@ -34,6 +42,13 @@ async def _run(config: Config, assembly: Assembly) -> None:
     ) as runtime:
         for line in _introduction(config):
             logger.info("%s", line)
+        agent_ids = [agent.id for agent in config.agents]
+        control = ControlSocket(runtime, config.state_directory, agent_ids)
+        await runtime.start_service("control", control)
+        for order in runtime.statistics().pauses:
+            if order.paused:
+                paused = scope(order.agent, order.room)
+                logger.warning("still paused: %s; `nunchi-trio resume` ends that", paused)
         for transport in assembly.transports:
             await runtime.attach(transport)
         logger.info("ready%s", _how_to_talk(config))
@@ -43,7 +58,8 @@ async def _run(config: Config, assembly: Assembly) -> None:
 
 def _show(turn: TurnRecord) -> None:
     is_trouble = turn.outcome in _TROUBLE or turn.disposition == "ERROR"
-    logger.log(logging.WARNING if is_trouble else logging.INFO, "%s", decision_line(turn))
+    level = logging.WARNING if is_trouble else logging.INFO
+    logger.log(level, "%s", decision_line(turn), extra={"turn": turn})
 
 
 def _introduction(config: Config) -> Iterator[str]:

@@ -11,8 +11,11 @@ from nunchi_actors.errors import sole
 logger = logging.getLogger(__name__)
 
 
-async def run_until_signalled(work: Callable[[], Awaitable[None]]) -> None:
-    """Run the last work of this process. Further signals wait for the first one's shutdown."""
+async def run_until_signalled(work: Callable[[], Awaitable[None]]) -> bool:
+    """Run the last work of this process, and say whether it came to its own end.
+
+    Further signals wait for the shutdown that the first one began.
+    """
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
         numbers.append(signal.SIGHUP)
@@ -29,6 +32,7 @@ async def run_until_signalled(work: Callable[[], Awaitable[None]]) -> None:
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise sole(group) from None
+    return not working.cancel_called
 
 
 async def _cancel_on(received: AsyncIterator[int], working: trio.CancelScope) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from nunchi_actors.journal import Audit, Explanation, StoredEvent, TurnStory
 from nunchi_actors.rules.text import shorten
 
+from .output import labelled
 from .receipts import record_phrase
 from .wording import cost, count, duration, moment
 
@@ -52,19 +53,13 @@ def tell(id: str, found: Explanation) -> Iterator[str]:
         audits = [a for a in found.audits if (a.agent, a.room) == seat]
         stories = [s for s in found.turns if (s.turn.agent, s.turn.room) == seat]
         if facts := list(_event_facts(id, event, audits, stories)):
-            blocks.append(_block(f"Event {id}, as {seat[0]} in {seat[1]} saw it", facts))
+            blocks.append(labelled(f"Event {id}, as {seat[0]} in {seat[1]} saw it", facts))
         for story in stories:
             heading = f"Turn of {seat[0]} in {seat[1]}: {story.turn.outcome}"
-            blocks.append(_block(heading, _turn_facts(story)))
+            blocks.append(labelled(heading, _turn_facts(story)))
     for number, block in enumerate(blocks):
         yield from [""] if number else []
         yield from block
-
-
-def _block(heading: str, facts: Iterable[Fact]) -> Iterator[str]:
-    yield heading
-    for label, text in facts:
-        yield f"  {label:11} {text}"
 
 
 def _event_facts(

@@ -21,6 +21,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def scope(agent: str | None, room: str | None) -> str:
+    return f"{agent or 'all agents'} in {room or 'all rooms'}"
+
+
 def cost(milliseconds: float | None, tokens: int) -> str:
     """A parenthesis with a leading space, or nothing if there is nothing to say."""
     parts = [] if milliseconds is None else [duration(milliseconds)]

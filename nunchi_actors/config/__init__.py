@@ -7,7 +7,7 @@ builds what it describes.
 from .assembly import Assembly, assemble, build_agent, build_attention, setup_for
 from .defaults import quick_document
 from .document import default_state_directory, from_document
-from .loader import DEFAULT_FILE, load
+from .loader import DEFAULT_FILE, load, stated_state_directory
 from .model import AgentConfig, Choice, Config
 from .summary import summarize
 
@@ -25,5 +25,6 @@ __all__ = [
     "load",
     "quick_document",
     "setup_for",
+    "stated_state_directory",
     "summarize",
 ]

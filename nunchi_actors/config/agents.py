@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 from attrs import field, frozen
 from attrs.validators import optional
 
+from nunchi_actors.capabilities.settings import AuthorizationSettings
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
 from nunchi_actors.ports.validators import at_least, name, positive
 
@@ -54,6 +55,8 @@ def read_agent(table: Table) -> AgentConfig | None:
     participant = _choice(participant_table, kinds.PARTICIPANTS)
     limits = _limits(table.table("limits"))
     manners = _manners(table)
+    authorization = _authorization(table)
+    read_attachments = table.take("read_attachments", Literal[False, "text", True], False)
     table.finish()
     is_whole = len(table.problems) == problems_before
     if not (is_whole and who and transport and policy and patience and participant and limits):
@@ -73,6 +76,8 @@ def read_agent(table: Table) -> AgentConfig | None:
         participant_timeout_seconds=patience.timeout_seconds,
         limits=limits,
         manners=manners,
+        authorization=authorization,
+        read_attachments=read_attachments,
     )
 
 
@@ -131,6 +136,13 @@ def _limits(table: Table) -> Limits | None:
     table.build(_HandleLimits)
     table.finish()
     return limits
+
+
+def _authorization(agent: Table) -> Choice | None:
+    if agent.take("authorization") is None:
+        return None
+    settings = agent.section("authorization", AuthorizationSettings)
+    return settings and Choice("policy", settings, agent.path_of("authorization"))
 
 
 def _manners(agent: Table) -> Manners | None:

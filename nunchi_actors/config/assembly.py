@@ -8,6 +8,8 @@ from typing import Any
 import attrs
 import trio
 
+from nunchi_actors.capabilities.fetching import Fetcher
+from nunchi_actors.capabilities.settings import AttachmentSettings, attachment_reader
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Agent, Attention, Setup, Transport
 
@@ -40,7 +42,8 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
     """Raises one `ConfigError` with every problem, such as each secret that is not set."""
     setup = setup_for(config, environ)
     problems: list[str] = []
-    agents = [_agent(agent, setup, problems) for agent in config.agents]
+    fetcher = config.attachments.build()  # One memory budget for the whole process.
+    agents = [_agent(agent, setup, fetcher, problems) for agent in config.agents]
     sharing: dict[object, list[tuple[Agent, Choice]]] = defaultdict(list)
     for agent, described in zip(agents, config.agents, strict=True):
         choice = described.transport
@@ -59,7 +62,7 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
 def build_agent(agent: AgentConfig, setup: Setup) -> Agent:
     """One agent with its back ends, for a caller that brings its own room."""
     problems: list[str] = []
-    built = _agent(agent, setup, problems)
+    built = _agent(agent, setup, AttachmentSettings().build(), problems)
     if problems:
         raise ConfigError(*problems)
     return built
@@ -87,7 +90,11 @@ def _attention(agent: AgentConfig, setup: Setup, problems: list[str]) -> Attenti
     return agent.local_gate.before(judge) if agent.local_gate else judge
 
 
-def _agent(agent: AgentConfig, setup: Setup, problems: list[str]) -> Agent:
+def _agent(agent: AgentConfig, setup: Setup, fetcher: Fetcher, problems: list[str]) -> Agent:
+    authorization = None
+    if agent.authorization:
+        with _noting(agent.authorization, problems):
+            authorization = agent.authorization.settings.build(setup, agent.id, fetcher)
     return Agent(
         id=agent.id,
         names=agent.names,
@@ -101,6 +108,8 @@ def _agent(agent: AgentConfig, setup: Setup, problems: list[str]) -> Agent:
         participant_timeout_seconds=agent.participant_timeout_seconds,
         limits=agent.limits,
         manners=agent.manners,
+        authorization=authorization,
+        read_attachments=attachment_reader(agent.read_attachments, fetcher),
     )
 
 

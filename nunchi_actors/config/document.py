@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from nunchi_actors.capabilities.settings import AttachmentSettings
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports.validators import at_least, positive
 
@@ -20,6 +21,7 @@ class _Process:
     state_directory: Path | None = None
     retention_days: float = field(default=30, validator=positive)
     max_agent_processes: int = field(default=8, validator=at_least(1))
+    attachments: AttachmentSettings = field(factory=AttachmentSettings)
 
 
 def default_state_directory() -> Path:
@@ -46,6 +48,7 @@ def from_document(document: Mapping[str, Any], base_directory: Path) -> Config:
         state_directory=process.state_directory or default_state_directory(),
         retention_days=process.retention_days,
         max_agent_processes=process.max_agent_processes,
+        attachments=process.attachments,
         agents=tuple(agents),
     )
 

@@ -21,6 +21,10 @@ class Source:
     text: str
     sha256: str
 
+    @property
+    def is_json(self) -> bool:
+        return self.path.suffix.lower() == ".json" or self.text.lstrip().startswith("{")
+
     def toml(self) -> dict[str, Any]:
         try:
             return tomllib.loads(self.text)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 OFF = "off"
 LOCAL = "local"
-DEFAULT_ATTENTION = OFF
+DEFAULT_ATTENTION = LOCAL
 DEFAULT_TRANSPORT = "terminal"
 
 TRANSPORTS: Mapping[str, str] = {
@@ -18,6 +18,7 @@ ATTENTION: Mapping[str, str] = {
     "anthropic": "nunchi_actors.models.settings:AnthropicAttentionSettings",
     "command": "nunchi_actors.models.settings:CommandAttentionSettings",
     "claude-code": "nunchi_actors.participants.claude_code:ClaudeCodeAttentionSettings",
+    LOCAL: "nunchi_actors.models.local:LocalSettings",
     OFF: "nunchi_actors.config.model:NoSettings",
 }
 

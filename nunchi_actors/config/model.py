@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from attrs import asdict, field, frozen
 
+from nunchi_actors.capabilities.settings import AttachmentSettings
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
 
 
@@ -52,6 +53,8 @@ class AgentConfig:
     participant_timeout_seconds: float
     limits: Limits
     manners: Manners | None
+    authorization: Choice | None = None
+    read_attachments: bool | Literal["text"] = False
 
     @property
     def backends(self) -> tuple[Choice, ...]:
@@ -59,7 +62,7 @@ class AgentConfig:
 
     @property
     def choices(self) -> tuple[Choice, ...]:
-        return (self.transport, *self.backends)
+        return (self.transport, *self.backends, *filter(None, [self.authorization]))
 
 
 @frozen(kw_only=True)
@@ -70,6 +73,7 @@ class Config:
     state_directory: Path
     retention_days: float
     max_agent_processes: int
+    attachments: AttachmentSettings
     agents: tuple[AgentConfig, ...]
     other_transport_secrets: frozenset[str] = frozenset()  # Variables to keep from programs.
     notices: tuple[str, ...] = ()  # What a run should tell the operator once.

@@ -24,9 +24,8 @@ _MODEL_DEFAULTS = {
 }
 _MODEL_KEYS = ("model", *_MODEL_DEFAULTS, "name", "provider", "reasoning_effort")
 _POLICY_KEYS = ("preattention_enabled", *(key.name for key in fields(AttentionPolicy)))
-_CLAUDE_KEYS = ("model", "effort", "timeout_seconds", "session_mode")
-# Ours, for pointing the program somewhere else.
-_CLAUDE_KEYS += ("executable", "base_url", "api_key_env", "env")
+_OUR_CLAUDE_KEYS = ("executable", "base_url", "api_key_env", "env")
+_CLAUDE_KEYS = ("model", "effort", "timeout_seconds", "session_mode", *_OUR_CLAUDE_KEYS)
 
 # From our key paths back to the file's, for messages. The first match wins.
 _PATHS = (
@@ -93,6 +92,7 @@ def from_runner_document(document: Mapping[str, Any], base_directory: Path) -> C
         transport=evolve(agent.transport, where="transport"),
         attention=agent.attention and evolve(agent.attention, where="attention.model"),
         participant=evolve(agent.participant, where="claude_code"),
+        authorization=agent.authorization and evolve(agent.authorization, where="authorization"),
     )
     return evolve(
         config,

@@ -30,6 +30,7 @@ async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any
         "state_directory": str(config.state_directory),
         "retention_days": config.retention_days,
         "max_agent_processes": config.max_agent_processes,
+        "attachments": _plain(config.attachments),
         "agents": agents,
     }
 
@@ -57,6 +58,7 @@ async def _agent(agent: AgentConfig, setup: Setup) -> dict[str, Any]:
         "attention_policy": _plain(agent.attention_policy),
         "participant": _choice(agent.participant)
         | {"timeout_seconds": agent.participant_timeout_seconds},
+        "read_attachments": agent.read_attachments,
         "limits": _plain(agent.limits),
         "manners": _plain(agent.manners),
     }
@@ -64,6 +66,7 @@ async def _agent(agent: AgentConfig, setup: Setup) -> dict[str, Any]:
         (agent.attention, summary["attention"]),
         (agent.transport, summary),
         (agent.participant, summary),
+        (agent.authorization, summary),
     ):
         if choice and isinstance(choice.settings, Probed):
             into.update(await choice.settings.probe(setup, agent.id))

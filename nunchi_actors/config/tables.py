@@ -13,7 +13,8 @@ from .values import WrongValue, convert, nearest
 
 T = TypeVar("T")
 
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# A long run of mixed letters and digits is a key, although a shell would take it as a name.
+_VARIABLE = re.compile(r"(?!.*(?=[^_]*[a-z])(?=[^_]*\d)[^_]{20})[A-Za-z_]\w{0,127}", re.ASCII)
 
 
 class Table:
@@ -101,7 +102,7 @@ class Table:
             return self.section(key, annotation)
         is_required = field.default is attrs.NOTHING
         value = self.require(key, annotation) if is_required else self.take(key, annotation)
-        if key.endswith("_env") and isinstance(value, str) and not _VARIABLE.fullmatch(value):
+        if key.endswith("_env") and isinstance(value, str) and not _VARIABLE.fullmatch(value[:200]):
             self.problem(key, "must be the name of an environment variable, not its value")
         elif value is not None and field.validator:
             self._validate(field, value)

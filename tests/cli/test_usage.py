@@ -9,6 +9,7 @@ from importlib.metadata import version
 import pytest
 
 from nunchi_actors.cli.diagnostics import LineFormatter
+from nunchi_actors.cli.redaction import keep_secret
 from tests.cli.stage import Stage, agent
 from tests.support.command import Cli
 
@@ -66,12 +67,14 @@ def test_a_pin_holds_the_file_to_its_bytes(tmp_path):
     assert digest in stage.run("run", "--config-sha256", digest, expect=3).stderr
 
 
-def test_a_log_record_is_one_inert_line_without_secrets():
+def test_a_log_record_is_one_inert_line_without_secrets(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "hunter2-hunter2")
+    keep_secret(["MY_KEY"])
     error = ValueError("bad key hunter2-hunter2")
     record = logging.makeLogRecord(
         {"msg": "a\n12:00:00 b\x1b[2J\u202e", "exc_info": (ValueError, error, None)}
         | {"levelno": logging.ERROR, "levelname": "ERROR"}
     )
-    assert LineFormatter(["hunter2-hunter2"]).format(record)[9:] == (
+    assert LineFormatter().format(record)[9:] == (
         r"error: a\n12:00:00 b\x1b[2J\u202e: ValueError: bad key [secret]"
     )

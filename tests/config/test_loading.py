@@ -134,9 +134,12 @@ def test_a_mistake_is_named(problems, text, cause):
 
 @pytest.mark.parametrize("key", ["api_key", "api_key_env"])
 @pytest.mark.parametrize("quote", ['"', ""])
-def test_a_pasted_secret_is_refused_and_not_repeated(problems, key, quote):
-    [problem] = problems(FULL.replace('api_key_env = "JUDGE_KEY"', f"{key} = {quote}sk-123{quote}"))
-    assert "sk-123" not in problem
+@pytest.mark.parametrize("secret", ["sk-123", "hf_abcDEF123ghiJKL456mnoPQR"])
+def test_a_pasted_secret_is_refused_and_not_repeated(problems, key, quote, secret):
+    [problem] = problems(
+        FULL.replace('api_key_env = "JUDGE_KEY"', f"{key} = {quote}{secret}{quote}")
+    )
+    assert secret not in problem
 
 
 def test_two_ways_to_bypass_attention_need_no_key(read):

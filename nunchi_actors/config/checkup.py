@@ -1,0 +1,105 @@
+"""Checking a configuration against the world. Each kind brings its own checks."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from nunchi_actors.errors import ConfigError, JournalError, describe
+from nunchi_actors.journal.files import JOURNAL_NAME, is_in_use, stored_version
+from nunchi_actors.ports import Checked, Finding, Setup
+
+from .assembly import assemble, setup_for
+from .model import Choice, Config
+
+CHECK_SECONDS = 180.0
+LOW_DISK_BYTES = 100 * 1024 * 1024
+
+
+async def check_up(
+    config: Config, environ: Mapping[str, str], report: Callable[[Finding], None]
+) -> None:
+    """The checks run together, and are reported in the file's order as they end."""
+    names = ", ".join(agent.id for agent in config.agents)
+    source = f"{config.path} is valid" if config.path else "no file, so the built-in one"
+    report(Finding("ok", "configuration", f"{source}; it seats {names}"))
+    report(state := check_state_directory(config.state_directory))
+    if state.status == "failed":
+        return  # Agent programs keep their logins there.
+    setup = setup_for(config, environ)
+    has_failed = False
+    async with trio.open_nursery() as nursery:
+        checks = [_Check(agent.id, choice) for agent in config.agents for choice in agent.choices]
+        for check in checks:
+            nursery.start_soon(check.run, setup)
+        for check in checks:
+            await check.ended.wait()
+            for finding in check.findings:
+                has_failed |= finding.status == "failed"
+                whose = f"{check.agent_id}: " if len(config.agents) > 1 else ""
+                report(evolve(finding, subject=whose + finding.subject))
+    if not has_failed:
+        try:
+            assemble(config, environ)  # Some faults show only between parts.
+        except ConfigError as error:
+            for problem in error.problems:
+                report(Finding("failed", "configuration", problem))
+
+
+class _Check:
+    def __init__(self, agent_id: str, choice: Choice) -> None:
+        self.agent_id = agent_id
+        self.findings: Sequence[Finding] = ()
+        self.ended = trio.Event()
+        self._choice = choice
+
+    async def run(self, setup: Setup) -> None:
+        settings, subject = self._choice.settings, self._choice.where
+        try:
+            with trio.fail_after(CHECK_SECONDS):
+                if isinstance(settings, Checked):
+                    self.findings = await settings.check(setup, self.agent_id)
+        except trio.TooSlowError:
+            late = f"no answer within {CHECK_SECONDS:.0f} s"
+            self.findings = [Finding("failed", subject, late, "check the network and the address")]
+        except Exception as error:  # One broken check must not hide the others.
+            self.findings = [Finding("failed", subject, describe(error))]
+        self.ended.set()
+
+
+def check_state_directory(directory: Path) -> Finding:
+    try:
+        return _state_directory(directory.absolute())
+    except JournalError as error:
+        return Finding("failed", "journal", str(error))
+    except OSError as error:
+        return _unusable(f"{directory} cannot be examined: {error.strerror}")
+
+
+def _state_directory(directory: Path) -> Finding:
+    subject = "state directory"
+    existing = next(path for path in (directory, *directory.parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        return _unusable(f"{existing} is not a directory")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        return _unusable(f"{existing} is not writable")
+    has_journal = bool(stored_version(directory / JOURNAL_NAME))
+    if (free := shutil.disk_usage(existing).free) < LOW_DISK_BYTES:
+        detail = f"the disk of {directory} has only {free // 1024**2} MiB free"
+        return Finding("warning" if free else "failed", subject, detail, "free some space")
+    if existing != directory:
+        return Finding("ok", subject, f"{directory} will be created")
+    if directory.stat().st_mode & 0o077 and any(directory.iterdir()):
+        return Finding("warning", subject, f"others can list {directory}", f"chmod 700 {directory}")
+    if is_in_use(directory):
+        return Finding("ok", subject, f"{directory} is in use by a running process")
+    contents = "holds a readable journal" if has_journal else "has no journal yet"
+    return Finding("ok", subject, f"{directory} is writable, and {contents}")
+
+
+def _unusable(detail: str) -> Finding:
+    remedy = "set state_directory to a folder that you can write to"
+    return Finding("failed", "state directory", detail, remedy)

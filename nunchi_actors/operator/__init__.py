@@ -1,0 +1,1 @@
+"""What an operator uses to see and steer a running process."""

@@ -1,0 +1,42 @@
+"""Where the control socket is, and who is at its other end."""
+
+import os
+import socket
+import struct
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+SOCKET_NAME = "control.sock"
+_MAX_PATH_BYTES = 100  # `sun_path` holds 104 on macOS and 108 on Linux.
+
+
+class _HasOptions(Protocol):
+    def getsockopt(self, level: int, optname: int, buflen: int) -> bytes: ...
+
+
+@contextmanager
+def socket_address(state_directory: Path) -> Iterator[str]:
+    """A name for the socket that is short enough to bind or connect to."""
+    path = state_directory.absolute() / SOCKET_NAME
+    if len(os.fsencode(path)) <= _MAX_PATH_BYTES:
+        yield str(path)
+        return
+    is_short = len(os.fsencode(tempfile.gettempdir())) < _MAX_PATH_BYTES - 40
+    with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as private:
+        link = Path(private, "state")
+        link.symlink_to(path.parent)
+        yield str(link / SOCKET_NAME)
+
+
+def peer_uid(connection: _HasOptions) -> int:
+    if sys.platform == "linux":
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    else:
+        credentials = connection.getsockopt(0, 1, 76)  # SOL_LOCAL, LOCAL_PEERCRED.
+    # The user is the second word of both `struct ucred` and `struct xucred`.
+    uid: int = struct.unpack_from("II", credentials)[1]
+    return uid

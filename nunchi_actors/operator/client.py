@@ -1,0 +1,58 @@
+"""Asking a running process, from outside it: one JSON line out, and one back."""
+
+import json
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nunchi_actors.errors import NunchiError
+
+from .address import socket_address
+
+ANSWER_SECONDS = 120.0  # An approval is answered only once its effect has ended.
+
+
+class ControlError(NunchiError):
+    """The running process could not be asked, or refused the request."""
+
+
+class NotRunning(ControlError):
+    """No process is listening in the state directory."""
+
+
+def ask(state_directory: Path, command: str, **arguments: str | None) -> Any:
+    """The command's result, as JSON data. It blocks."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(ANSWER_SECONDS)
+        _connect(connection, state_directory)
+        try:
+            with suppress(BrokenPipeError):  # A refusal may come before the request is read.
+                connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            with connection.makefile("rb") as answers:
+                answer = json.loads(answers.readline())
+        except (OSError, ValueError) as error:
+            fate = "did not answer" if isinstance(error, TimeoutError) else "went away"
+            raise ControlError(
+                f"the running process {fate}, so the result of {command} is unknown;"
+                " `turns` shows what the journal recorded"
+            ) from None
+    if "error" in answer:
+        raise ControlError(answer["error"])
+    return answer["result"]
+
+
+def _connect(connection: socket.socket, state_directory: Path) -> None:
+    try:
+        with socket_address(state_directory) as address:
+            connection.connect(address)
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        raise NotRunning(
+            f"nothing is running in {state_directory}; start it with `nunchi-trio run`,"
+            " or name its configuration with --config"
+        ) from None
+    except OSError as error:
+        remedy = "; ask as the user that runs it" if isinstance(error, PermissionError) else ""
+        raise ControlError(
+            f"the process in {state_directory} cannot be reached: {error.strerror}{remedy}"
+        ) from None

@@ -1,0 +1,80 @@
+"""What each request on the control socket does to the runtime."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+from attrs import asdict, frozen
+
+from nunchi_actors.contract import structure, timestamp_of
+from nunchi_actors.ports.validators import has_surrogates
+from nunchi_actors.runtime import Runtime
+
+from .client import ControlError
+
+
+@frozen(kw_only=True)
+class Request:
+    command: str
+    agent: str | None = None
+    room: str | None = None
+    id: str | None = None
+
+
+def read_request(document: object) -> Request:
+    """Raises `NunchiError`."""
+    if isinstance(document, dict):
+        document = {key: value for key, value in document.items() if value is not None}
+    request: Request = structure(document, Request)
+    if any(has_surrogates(value or "") for value in asdict(request).values()):
+        raise ControlError("an id must be valid Unicode")
+    return request
+
+
+async def perform(request: Request, runtime: Runtime, agent_ids: Collection[str] | None) -> Any:
+    """The result, as JSON data. Raises `NunchiError`."""
+    agent, room = request.agent, request.room
+    if agent is not None and agent_ids is not None and agent not in agent_ids:
+        raise ControlError(f"there is no agent {agent}; the agents are {', '.join(agent_ids)}")
+    match request.command:
+        case "status":
+            return status_of(runtime, agent_ids or ())
+        case "approvals":
+            return [approval.row() for approval in runtime.approvals()]
+        case "approve" | "deny" if request.id:
+            answer = runtime.approve if request.command == "approve" else runtime.deny
+            return asdict(await answer(request.id))
+        case "stop" | "pause" | "resume":
+            return await _steer(request.command, runtime, agent, room)
+    raise ControlError(f"this process does not know the request {request.command}")
+
+
+def status_of(runtime: Runtime, agent_ids: Collection[str]) -> dict[str, Any]:
+    statistics = runtime.statistics()
+    connected = all(transport.connected for transport in statistics.transports)
+    return asdict(statistics) | {
+        "pid": os.getpid(),
+        "agents": list(agent_ids),
+        "healthy": connected and not statistics.journal_failure and not statistics.quarantined,
+        "started_at": timestamp_of(statistics.started_at),
+        "quarantined": [
+            {"agent": agent, "room": room, "reason": reason}
+            for agent, room, reason in statistics.quarantined
+        ],
+        "pauses": [order._asdict() for order in statistics.pauses],
+    }
+
+
+async def _steer(command: str, runtime: Runtime, agent: str | None, room: str | None) -> Any:
+    rooms = [
+        live
+        for live in runtime.statistics().rooms
+        if agent in (None, live.agent) and room in (None, live.room)
+    ]
+    if command == "stop":
+        runtime.cancel(agent, room)
+    elif command == "pause":
+        await runtime.pause(agent, room)
+    else:
+        await runtime.resume(agent, room)
+    return {"live_rooms": len(rooms), "busy_rooms": sum(live.busy for live in rooms)}

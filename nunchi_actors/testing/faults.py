@@ -1,0 +1,229 @@
+"""What a sweep can inject. A fault of one room strikes the room that was seated first."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
+
+import trio
+from attrs import frozen
+
+from nunchi_actors.contract import seconds_of
+from nunchi_actors.errors import RoomUnavailable, TransportError
+from nunchi_actors.journal.writer import RETRY_SECONDS, WAIT_SECONDS
+from nunchi_actors.supervisors.rooms import QUARANTINE_SECONDS
+
+from .history import EPOCH, Key
+from .internals import ACTORS, InjectedCrash
+from .memory import Operation
+from .world import World
+
+_STORM_STEPS = 30
+_OUTAGE_SECONDS = 3.5
+_HANG_SECONDS = WAIT_SECONDS + 5
+
+
+def while_open(world: World) -> Hashable | None:
+    return world.history.step if world.is_open else None
+
+
+@frozen(kw_only=True)
+class Fault:
+    name: str
+    # Runs between two steps, so it cannot wait. A generator is resumed after each further step.
+    strike: Callable[[World], Iterator[None] | None]
+    # None where it cannot strike. Of the steps that give the same value, only the first is tried.
+    occasion: Callable[[World], Hashable | None] = while_open
+    recovery_seconds: float = 0  # How long until the room has to take turns again.
+    # Strike as the next step starts, when trio has already looked for expired deadlines.
+    is_late: bool = False
+
+
+def _room(world: World) -> Key:
+    assert world.first_room
+    return world.first_room
+
+
+def _while_live(world: World) -> Hashable | None:
+    key = world.first_room
+    return world.history.step if key and world.saboteur.is_live(key) else None
+
+
+def _cancel(world: World) -> None:
+    world.runtime.cancel(*_room(world))
+
+
+def _cancel_repeatedly(world: World) -> Iterator[None]:
+    for _ in range(_STORM_STEPS):
+        world.runtime.cancel()
+        yield
+
+
+def _shut_down(world: World) -> None:
+    world.service.cancel()
+    world.history.stop("the service is cancelled", is_final=True)
+
+
+def _leave(world: World) -> None:
+    world.start_soon(world.runtime.rooms[_room(world)].leave)
+
+
+def _trigger(world: World) -> str | None:
+    """That of the open turn, or else the newest event, which may be the next turn's."""
+    key = world.first_room
+    if key and (turn := world.history.latest_turn(key)) and turn.is_open:
+        return turn.trigger_event_id
+    return next((id for room, id in reversed(world.history.observed) if room == key), None)
+
+
+def _delete(world: World) -> None:
+    async def delete(event_id: str) -> None:
+        with suppress(RoomUnavailable):
+            await world.runtime.rooms[_room(world)].delete(event_id)
+
+    world.start_soon(delete, _trigger(world))
+
+
+def _next_deadline(world: World) -> float | None:
+    if not world.is_open:
+        return None
+    deadlines = [turn.deadline for turn in world.history.turns.values() if turn.outcome is None]
+    deadlines += [(seconds_of(a.expires_at) or 0) - EPOCH for a in world.runtime.approvals()]
+    return min((at for at in deadlines if at > trio.current_time()), default=None)
+
+
+def _pass_deadline(world: World) -> None:
+    if deadline := _next_deadline(world):
+        world.jump(deadline - trio.current_time() + 0.002)
+
+
+def _while_running(actor: str, world: World) -> Hashable | None:
+    key = world.first_room
+    return world.history.step if key and world.saboteur.is_running(key, actor) else None
+
+
+def _kill(actor: str, world: World) -> None:
+    world.saboteur.kill(_room(world), actor)
+
+
+def _each_boundary(actor: str, world: World) -> Hashable | None:
+    key = world.first_room
+    return world.saboteur.boundaries[key, actor] if key else None
+
+
+def _crash(actor: str, world: World, skip: int = 0) -> None:
+    world.saboteur.crash(_room(world), actor, skip=skip)
+
+
+def _kill_until_quarantined(world: World) -> Iterator[None]:
+    while world.saboteur.is_live(key := _room(world)):
+        if world.saboteur.is_running(key, "executor"):
+            world.saboteur.kill(key, "executor")
+        yield
+
+
+def _while_connected(world: World) -> Hashable | None:
+    is_connected = world.is_open and any(t.is_running for t in world.runtime.transports[:1])
+    return world.history.step if is_connected else None
+
+
+def _lose_transport(world: World) -> None:
+    world.runtime.transports[0].fail(InjectedCrash("the connection was lost"))
+
+
+def _end_transport(world: World) -> None:
+    world.fatal = TransportError("the platform revoked the token")
+    world.history.is_doomed = True
+    world.runtime.transports[0].fail(world.fatal)
+
+
+def _each(operation: Operation, world: World) -> Hashable | None:
+    return world.store.attempts[operation] if world.is_open else None
+
+
+def _fail_once(operation: Operation) -> Fault:
+    return Fault(
+        name=f"journal-{operation}",
+        strike=lambda world: world.store.fail(operation),
+        occasion=partial(_each, operation),
+        recovery_seconds=RETRY_SECONDS,
+    )
+
+
+def _fill_disk(world: World) -> Iterator[None]:
+    world.store.fail("write", times=math.inf)
+    until = trio.current_time() + _OUTAGE_SECONDS
+    while trio.current_time() < until:
+        yield
+    world.store.heal()
+
+
+def _cut_power(world: World) -> None:
+    world.power_cuts.append((world.history.note("the disk is copied"), world.store.image))
+
+
+def _each_state_of_disk(world: World) -> Hashable | None:
+    return (world.store.attempts["commit"], len(world.history.effects)) if world.is_open else None
+
+
+_FAULTS = (
+    Fault(name="cancel", strike=_cancel, occasion=_while_live),
+    Fault(name="repeated-cancel", strike=_cancel_repeatedly, occasion=_while_live),
+    Fault(
+        name="deadline",
+        strike=_pass_deadline,
+        occasion=lambda world: _next_deadline(world) and world.history.step,
+        is_late=True,
+    ),
+    Fault(name="suspend", strike=lambda world: world.jump(3600), is_late=True),
+    Fault(name="shutdown", strike=_shut_down, occasion=lambda world: world.history.step),
+    Fault(name="exit", strike=lambda world: world.block.cancel()),
+    Fault(name="leave", strike=_leave, occasion=_while_live),
+    Fault(
+        name="delete", strike=_delete, occasion=lambda world: _trigger(world) and while_open(world)
+    ),
+    *(
+        Fault(name=f"kill-{a}", strike=partial(_kill, a), occasion=partial(_while_running, a))
+        for a in ACTORS
+    ),
+    *(
+        Fault(name=f"crash-{a}", strike=partial(_crash, a), occasion=partial(_each_boundary, a))
+        for a in ACTORS
+    ),
+    *(  # Their handlers seldom yield, so no step falls between entering one and leaving it.
+        Fault(
+            name=f"crash-{a}-late",
+            strike=partial(_crash, a, skip=1),
+            occasion=partial(_each_boundary, a),
+        )
+        for a in ("observation", "host")
+    ),
+    Fault(
+        name="quarantine",
+        strike=_kill_until_quarantined,
+        occasion=partial(_while_running, "executor"),
+        recovery_seconds=QUARANTINE_SECONDS,
+    ),
+    Fault(
+        name="transport-loss", strike=_lose_transport, occasion=_while_connected, recovery_seconds=1
+    ),
+    Fault(name="transport-fatal", strike=_end_transport, occasion=_while_connected),
+    _fail_once("write"),
+    _fail_once("commit"),
+    _fail_once("uncertain-commit"),
+    _fail_once("read"),
+    Fault(
+        name="journal-full",
+        strike=_fill_disk,
+        occasion=partial(_each, "write"),
+        recovery_seconds=_OUTAGE_SECONDS,
+    ),
+    Fault(
+        name="journal-hang",
+        strike=lambda world: world.journal.hang(_HANG_SECONDS),
+        occasion=lambda world: world.store.attempts.total() if world.is_open else None,
+        recovery_seconds=_HANG_SECONDS,
+    ),
+    Fault(name="power-cut", strike=_cut_power, occasion=_each_state_of_disk),
+)
+FAULTS = {fault.name: fault for fault in _FAULTS}

@@ -1,0 +1,190 @@
+"""What must hold after every run, whatever struck it. Each yields the ways in which it does not."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+
+from nunchi_actors.contract import seconds_of
+from nunchi_actors.errors import describe
+from nunchi_actors.journal import Reader
+
+from .history import EPOCH, History, SeenEffect, SeenTurn, Stop
+from .memory import MemoryStore, opened
+from .world import World
+
+Problems = Iterator[str]
+PROBE_ID = "is-anybody-there"  # The event that asks a room for its next turn.
+_ROUNDING_SECONDS = 0.001
+
+
+def violations(world: World) -> list[str]:
+    """Call it once the runtime has closed."""
+    history = world.history
+    problems = list(history.problems)
+    for check in (cancels_hold, intents_come_first, effects_happen_once, nothing_leaks):
+        problems += check(history)
+    problems += cancels_have_causes(history)
+    with opened(world.store.image) as database:
+        for stored_check in (results_are_true, events_are_kept, sessions_follow_commits):
+            problems += stored_check(history, database)
+        problems += journal_verifies(database)
+    for moment, image in world.power_cuts:
+        problems += (f"after a power cut: {p}" for p in recovery_works(history, moment, image))
+    for invariant in world.invariants:
+        try:
+            invariant()
+        except Exception as error:
+            problems.append(f"{getattr(invariant, '__name__', 'invariant')}: {describe(error)}")
+    return problems
+
+
+def cancels_hold(history: History) -> Problems:
+    """Nothing commits after a cancel or a deadline that covers it."""
+    for turn in history.turns.values():
+        if turn.committed and (stop := _stop_before(history, turn, turn.committed)):
+            yield f"effect after cancel: {turn.request_id} committed after `{stop.why}`"
+    for effect in history.effects:
+        seen = history.turns.get(effect.request_id or "")
+        if seen and not any(ending.moment < effect.began for ending in seen.endings):
+            if effect.seconds > seen.deadline + _ROUNDING_SECONDS:
+                yield f"effect after deadline: {effect.request_id} committed too late"
+        elif seen and seen.endings[0].record.outcome != "awaiting-approval":
+            yield f"effect after the turn: {effect.request_id} had already ended"
+        if effect.was_interrupted:
+            yield f"interrupted effect: that of {effect.request_id} was cancelled in its own time"
+
+
+def _stop_before(history: History, turn: SeenTurn, moment: int) -> Stop | None:
+    trigger = (turn.key, turn.trigger_event_id)
+    observed = history.observed.get(trigger) or min(
+        history.edited.get(trigger, turn.began), turn.began
+    )
+    for stop in history.stops:
+        is_between = (stop.is_final or observed < stop.moment) and stop.moment < moment
+        if is_between and stop.covers(turn.key) and stop.event_id in (None, turn.trigger_event_id):
+            return stop
+    return None
+
+
+def cancels_have_causes(history: History) -> Problems:
+    """A fault in one room leaves the others alone, and a cancel spares what comes after it."""
+    for turn in history.turns.values():
+        if turn.outcome == "cancelled" and turn.key not in history.disturbed:
+            ended = turn.endings[-1].moment
+            is_closing = any(stop.is_final for stop in history.stops if stop.moment < ended)
+            if not (is_closing or history.is_doomed or _stop_before(history, turn, ended)):
+                yield f"cancelled without cause: {turn.request_id} of {turn.key}"
+
+
+def intents_come_first(history: History) -> Problems:
+    """As an effect begins, its intent, its trigger and any authority for it are durable."""
+    for effect in history.effects:
+        with opened(effect.image) as database:
+            yield from _not_durable(effect, database)
+
+
+def _not_durable(effect: SeenEffect, database: sqlite3.Connection) -> Problems:
+    name = effect.request_id
+    row = database.execute(
+        "SELECT action, EXISTS (SELECT 1 FROM events WHERE (agent, room, id) ="
+        " (turns.agent, turns.room, trigger_event_id))"
+        " FROM effects JOIN turns USING (request_id) WHERE request_id = ? AND status IS NULL",
+        (name,),
+    ).fetchone()
+    if row is None:
+        yield f"effect before intent: {name} had no durable, open intent"
+        return
+    intent = json.loads(row[0])
+    if any(intent.get(key) != value for key, value in effect.action.items()):
+        yield f"wrong effect: {name} intended {intent}"
+    if not row[1]:
+        yield f"effect before event: the trigger of {name} was not durable"
+    if "capability" in effect.action:
+        records = Reader(database, is_running=True).authorization(name)
+        expiries = [seconds_of(r["expires_at"]) for r in records if r.get("outcome") == "ALLOW"]
+        if not any(at and EPOCH + effect.seconds < at + _ROUNDING_SECONDS for at in expiries):
+            yield f"effect without authority: {name} had no durable ALLOW that was in force"
+
+
+def effects_happen_once(history: History) -> Problems:
+    """One effect for each turn, and one post for each trigger."""
+    for request_id, count in Counter(effect.request_id for effect in history.effects).items():
+        if count > 1:
+            yield f"repeated effect: {request_id} had {count}"
+    posters = {effect.request_id for effect in history.effects if "capability" not in effect.action}
+    turns = (turn for turn in history.turns.values() if turn.request_id in posters)
+    for (key, trigger), count in Counter((t.key, t.trigger_event_id) for t in turns).items():
+        if count > 1:
+            yield f"repeated effect: {key} answered {trigger} {count} times"
+
+
+def nothing_leaks(history: History) -> Problems:
+    for span in history.spans:
+        if span.ended_at_step is None:
+            yield f"leak: {span.name} outlived the runtime"
+        elif span.turn and span.turn.endings and span.ended_at_step > span.turn.endings[-1].step:
+            yield f"leak: {span.name} outlived its turn"
+
+
+def results_are_true(history: History, database: sqlite3.Connection) -> Problems:
+    """The journal says what the witness saw, and what subscribers were told."""
+    statuses = dict(database.execute("SELECT request_id, status FROM effects"))
+    outcomes = dict(database.execute("SELECT request_id, outcome FROM turns"))
+    seen = {effect.request_id: effect.status for effect in history.effects}
+    for name, turn in history.turns.items():
+        truth = seen.get(name, "aborted" if turn.has_intent else None)
+        if statuses.get(name) != truth:
+            yield f"untrue result: the effect of {name} was {truth}, not {statuses.get(name)}"
+        if name in seen and turn.outcome != truth:
+            yield f"untrue result: {name} ended as {turn.outcome}, and its effect was {truth}"
+        if turn.outcome is None or outcomes.get(name) != turn.outcome:
+            yield f"untrue result: {name} ended as {turn.outcome}, stored as {outcomes.get(name)}"
+        if any(ending.record.outcome != "awaiting-approval" for ending in turn.endings[:-1]):
+            yield f"untrue result: {name} ended more than once"
+
+
+def events_are_kept(history: History, database: sqlite3.Connection) -> Problems:
+    stored = set(database.execute("SELECT agent, room, id FROM events"))
+    for key, event_id in history.observed:
+        if (*key, event_id) not in stored:
+            yield f"lost event: {event_id} of {key} was accepted and not stored"
+
+
+def sessions_follow_commits(history: History, database: sqlite3.Connection) -> Problems:
+    """A session is pinned only by a turn that committed. `cancels_hold` checks when."""
+    had_effect = {effect.request_id for effect in history.effects}
+    query = "SELECT json_extract(session, '$[0]') FROM pins WHERE session IS NOT NULL"
+    for (session_id,) in database.execute(query):
+        turn = history.turns.get(history.forks.get(session_id, ""))
+        if turn and turn.request_id not in had_effect and not _accepted(turn):
+            yield f"session without commit: {session_id} is pinned, and its turn {turn.outcome}"
+
+
+def _accepted(turn: SeenTurn) -> bool:
+    first = turn.endings[0].record if turn.endings else None
+    if first and first.outcome in ("cancelled", "timed-out", "error"):
+        # A proposal commits by pinning its session, and can be cancelled the moment after.
+        return first.action_kind == "privileged" and not turn.has_intent
+    return first is not None
+
+
+def journal_verifies(database: sqlite3.Connection) -> Problems:
+    """This includes `contract.check` on each turn's receipts and authorization records."""
+    return (f"journal: {p}" for p in Reader(database, is_running=False).verify().problems)
+
+
+def recovery_works(history: History, moment: int, image: bytes) -> Problems:
+    """A restart from this image knows of every effect that had begun, and leaves nothing open."""
+    with closing(MemoryStore(image)) as store:
+        statuses = dict(store.database.execute("SELECT request_id, status FROM effects"))
+        for effect in history.effects:
+            status = statuses.get(effect.request_id)
+            if effect.began < moment and status not in ("unknown", effect.status):
+                yield f"the effect of {effect.request_id} had begun, and is recorded as {status}"
+        for (request_id,) in store.database.execute(
+            "SELECT request_id FROM turns WHERE outcome IS NULL"
+        ):
+            yield f"{request_id} is still open"
+        yield from journal_verifies(store.database)

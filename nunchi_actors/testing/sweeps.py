@@ -1,0 +1,122 @@
+"""The sweep: one run for each seed, fault and scheduler step."""
+
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import field, frozen
+
+from .aftermath import check_expectations
+from .faults import FAULTS, Fault
+from .invariants import violations
+from .runs import Around, Run, Scenario, Setting
+from .stepper import Stepper
+from .world import World
+
+_LONGEST_REAL_RECOVERY_SECONDS = 1
+
+
+@frozen(kw_only=True)
+class Report:
+    runs: Mapping[str, int]  # By fault.
+    schedules: frozenset[str] = field(repr=False)  # The distinct `Run.digest`s among them.
+    before_commit: int  # Runs in which the fault stopped a turn short of the commit point.
+    after_commit: int  # Runs in which it struck a turn that had passed it.
+
+    def __str__(self) -> str:
+        return (
+            f"{sum(self.runs.values())} runs, {len(self.schedules)} distinct schedules; "
+            f"{self.before_commit} stopped a turn before its commit point, "
+            f"{self.after_commit} struck one after it"
+        )
+
+
+def sweep(
+    scenario: Scenario,
+    *,
+    faults: Iterable[str | Fault] | None = None,
+    seeds: int | Iterable[int] = 2,
+    every: int = 1,
+    around: Around | None = None,
+    real_time: bool = False,
+) -> Report:
+    """Run `scenario` once for each seed, fault and step, and check the invariants each time.
+
+    `every=n` tries one in n of a fault's steps. `around` opens something, such as a server, that
+    outlives the runtime; the scenario finds it in `World.fixture`. `real_time` keeps the clock
+    from leaping over sockets and processes. Raises `Violation`, or a plain `AssertionError` if
+    the faults did not reach both sides of the commit point.
+    """
+    if every < 1:
+        raise ValueError(f"every must be 1 or more, not {every!r}")
+    setting = Setting(scenario=scenario, around=around, real_time=real_time)
+    chosen = _choose(faults, real_time)
+    runs: Counter[str] = Counter()
+    schedules: set[str] = set()
+    before = after = 0
+    for seed in range(seeds) if isinstance(seeds, int) else seeds:
+        occasions = setting.run(seed, survey=chosen).occasions
+        for fault in chosen:
+            steps = occasions[fault.name]
+            first = random.Random(f"{seed} {fault.name}").randrange(every)
+            for step in steps[first::every]:
+                run = setting.run(seed, fault, step)
+                if run.fault:
+                    runs[run.fault] += 1
+                    schedules.add(run.digest)
+                    before += run.stopped_before_commit
+                    after += run.struck_after_commit
+    report = Report(
+        runs=dict(runs), schedules=frozenset(schedules), before_commit=before, after_commit=after
+    )
+    if not (before and after):
+        raise AssertionError(f"the sweep did not reach both sides of the commit point: {report}")
+    return report
+
+
+def replay(
+    scenario: Scenario,
+    *,
+    seed: int = 0,
+    fault: str | Fault | None = None,
+    step: int = 0,
+    around: Around | None = None,
+    real_time: bool = False,
+) -> Run:
+    """One run of a sweep, or without `fault` the scenario as it stands. Raises `Violation`."""
+    setting = Setting(scenario=scenario, around=around, real_time=real_time)
+    return setting.run(seed, None if fault is None else _named(fault), step)
+
+
+@asynccontextmanager
+async def open_world() -> AsyncIterator[World]:
+    """A world for an ordinary async test. Leaving the block checks the invariants."""
+    world = World()
+    stepper = Stepper(world)
+    trio.lowlevel.add_instrument(stepper)
+    with world.cleanup:
+        try:
+            async with world.opened():
+                yield world
+        finally:
+            trio.lowlevel.remove_instrument(stepper)
+        check_expectations(world)
+        if problems := violations(world):
+            raise AssertionError("\n".join((*problems, *map(str, world.history.trace))))
+
+
+def _choose(faults: Iterable[str | Fault] | None, real_time: bool) -> list[Fault]:
+    if faults is None:
+        limit = _LONGEST_REAL_RECOVERY_SECONDS if real_time else float("inf")
+        return [fault for fault in FAULTS.values() if fault.recovery_seconds <= limit]
+    return [_named(fault) for fault in ([faults] if isinstance(faults, str) else faults)]
+
+
+def _named(fault: str | Fault) -> Fault:
+    if isinstance(fault, Fault):
+        return fault
+    if fault not in FAULTS:
+        raise ValueError(f"there is no fault {fault!r}; the faults are {', '.join(FAULTS)}")
+    return FAULTS[fault]

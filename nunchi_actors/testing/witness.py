@@ -1,0 +1,126 @@
+"""The witness stands between the core and all that it calls, and writes the history."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import trio
+
+from nunchi_actors.journal import Row, TurnRecord, Write
+from nunchi_actors.ports import Agent, Delivery
+
+from .gates import Gate, Stage
+from .history import EPOCH, Ending, History, Key, SeenEffect, SeenTurn
+from .internals import FallibleJournal
+from .memory import MemoryStore
+
+
+class Witness(FallibleJournal):
+    """It is the journal too, since only the journal is told when a turn begins."""
+
+    def __init__(self, store: MemoryStore, history: History) -> None:
+        super().__init__(store)
+        self.history = history
+        self.gates: list[Gate] = []
+        self.agents: dict[str, Agent] = {}  # The watched ones, by id.
+        self.services: list[object] = []  # The back ends whose `serve` a twin has passed on.
+        self._turn_of: dict[trio.lowlevel.Task, SeenTurn] = {}
+        self._intending: dict[trio.lowlevel.Task, SeenTurn] = {}
+        self._last_intent: dict[Key, str] = {}
+
+    def current_turn(self) -> SeenTurn | None:
+        """The turn that the calling task works for."""
+        task: trio.lowlevel.Task | None = trio.lowlevel.current_task()
+        while task and task not in self._turn_of:
+            task = task.parent_nursery.parent_task if task.parent_nursery else None
+        return self._turn_of[task] if task else None
+
+    async def pass_gates(self, stage: Stage, turn: SeenTurn | None) -> None:
+        for gate in self.gates:
+            if turn and gate.holds(stage, turn.key.room):
+                self.history.note(f"{turn.request_id} is held at {stage}")
+                await gate.wait()
+
+    async def effect(
+        self,
+        key: Key,
+        request_id: str | None,
+        action: Mapping[str, Any],
+        deadline: float,
+        call: Callable[[], Awaitable[Delivery]],
+    ) -> Delivery:
+        """A capability is not told its request: that is the one of the room's last intent."""
+        history, request_id = self.history, request_id or self._last_intent.get(key)
+        effect = SeenEffect(
+            request_id=request_id,
+            key=key,
+            action=action,
+            began=history.note(f"{request_id} EFFECT begins: {json.dumps(action):.120}"),
+            seconds=trio.current_time(),
+            image=self.store.image,
+        )
+        history.effects.append(effect)
+        if turn := history.turns.get(request_id or ""):
+            turn.committed = effect.began
+        status = "unknown"
+        try:
+            await self.pass_gates("effect", turn)
+            delivery = await call()
+            status = delivery.status if isinstance(delivery, Delivery) else status
+            await trio.lowlevel.cancel_shielded_checkpoint()  # A step for faults to land on.
+            return delivery
+        except* trio.Cancelled:
+            effect.was_interrupted = trio.current_time() < deadline
+            raise
+        finally:
+            effect.status = status
+            history.note(f"{request_id} effect ends: {status}")
+
+    def turn_ended(self, record: TurnRecord) -> None:
+        detail = f" ({record.detail})" if record.detail else ""
+        moment = self.history.note(f"{record.request_id} ends: {record.outcome}{detail}")
+        ending = Ending(moment, self.history.step, record)
+        self.history.turns[record.request_id].endings.append(ending)
+
+    def write(self, *writes: tuple[Write, Row], characters: int = 0) -> None:
+        super().write(*writes, characters=characters)
+        for statement, row in writes:
+            if statement is Write.TURN and row[0] not in self.history.turns:
+                self._turn_began(row)
+            elif statement is Write.EFFECT:
+                self._effect_written(self.history.turns[str(row[0])], row[2])
+            elif statement is Write.PIN and row[3]:
+                self._pin_written(json.loads(str(row[3]))[0])
+
+    async def flush(self) -> None:
+        turn = self._intending.pop(trio.lowlevel.current_task(), None)
+        await super().flush()
+        if turn:
+            self.history.note(f"{turn.request_id} intent is durable")
+            await self.pass_gates("intent", turn)
+
+    def _turn_began(self, row: Row) -> None:
+        request_id, agent, room, trigger, started_at = map(str, row[:5])
+        key = Key(agent, room)
+        self._turn_of[trio.lowlevel.current_task()] = self.history.turns[request_id] = SeenTurn(
+            request_id=request_id,
+            key=key,
+            trigger_event_id=trigger,
+            began=self.history.note(f"{request_id} begins: {key}, on {trigger}"),
+            deadline=float(started_at) - EPOCH + self.agents[agent].turn_seconds,
+        )
+
+    def _effect_written(self, turn: SeenTurn, status: object) -> None:
+        if status is None:
+            turn.has_intent = True
+            self._intending[trio.lowlevel.current_task()] = turn
+            self._last_intent[turn.key] = turn.request_id
+            self.history.note(f"{turn.request_id} intent is queued")
+        elif status == "aborted":
+            self.history.note(f"{turn.request_id} intent is aborted")
+
+    def _pin_written(self, session_id: str) -> None:
+        history = self.history
+        moment = history.pins.setdefault(session_id, history.note(f"{session_id} is pinned"))
+        if turn := history.turns.get(history.forks.get(session_id, "")):
+            turn.committed = turn.committed or moment

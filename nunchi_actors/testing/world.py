@@ -1,0 +1,154 @@
+"""A world is a real runtime on a journal in memory, with a witness and the means to break it."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import trio
+import trio.testing
+
+from nunchi_actors.errors import TransportError
+from nunchi_actors.journal import Clock, TurnRecord
+from nunchi_actors.kernel import plain_exceptions
+from nunchi_actors.ports import Approval
+from nunchi_actors.runtime import assemble_runtime
+
+from .gates import Gate, Stage
+from .history import EPOCH, History, Key
+from .internals import Saboteur
+from .memory import MemoryStore
+from .watched_runtime import WatchedRuntime
+from .witness import Witness
+
+Invariant = Callable[[], object]
+
+
+class World:
+    """What a scenario is given. Drive `runtime` exactly as a program would."""
+
+    runtime: WatchedRuntime
+    saboteur: Saboteur
+
+    def __init__(self, image: bytes | None = None, *, lifetime: int = 0) -> None:
+        """`image` and a new `lifetime` restart an earlier world: see `MemoryStore.image`."""
+        self.history = History()
+        self.store = MemoryStore(image)
+        self.journal = Witness(self.store, self.history)
+        self.fixture: Any = None  # What the sweep's `around` gave.
+        self.fault: str | None = None  # Its name, once it has struck.
+        self.checks_next_turn = True  # Turn it off where no turn could end well.
+        self.invariants: list[Invariant] = []
+        self.expectations: list[tuple[str, tuple[str, ...]]] = []
+        self.power_cuts: list[tuple[int, bytes]] = []  # The moment, and what was durable.
+        self.fatal: TransportError | None = None  # What the runtime's block has to raise.
+        self.service = trio.CancelScope()  # The embedding service's, around the runtime.
+        self.block = trio.CancelScope()  # Inside the runtime's block: cancel it to leave normally.
+        self.watchdog = trio.CancelScope()
+        self.cleanup = ExitStack()
+        self.cleanup.callback(self.store.close)
+        self._ids = itertools.count(1 + lifetime * 10_000)
+        self._nursery: trio.Nursery | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._nursery is not None
+
+    @property
+    def first_room(self) -> Key | None:
+        """Where faults of one room strike: the one that was seated first."""
+        return next(iter(self.runtime.rooms), None) if self.is_open else None
+
+    @cached_property
+    def directory(self) -> Path:
+        """An empty directory, which lasts until this run's invariants have been checked."""
+        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
+
+    def turns(self, room: str | None = None) -> list[TurnRecord]:
+        """The latest record of each turn that has ended, in the order in which they began."""
+        ended = (turn for turn in self.history.turns.values() if turn.endings)
+        return [turn.endings[-1].record for turn in ended if room in (None, turn.key.room)]
+
+    def note(self, text: str) -> None:
+        """Add a line to the trace."""
+        self.history.note(text)
+
+    def hold(self, stage: Stage, room: str | None = None) -> Gate:
+        gate = Gate(stage, room, self.quiet)
+        self.journal.gates.append(gate)
+        return gate
+
+    def resource(self, name: str) -> AbstractContextManager[None]:
+        """Something that must be released when the calling turn ends, or else the runtime."""
+        return self.history.span(name, self.journal.current_turn())
+
+    def invariant(self, check: Invariant) -> Invariant:
+        """Call `check` after every run, once the runtime has closed. It fails by raising."""
+        self.invariants.append(check)
+        return check
+
+    def expect(self, room: str, *outcomes: str) -> None:
+        """How the room's turns end if no fault strikes. It shows that the scenario works."""
+        self.expectations.append((room, outcomes))
+
+    def start_soon(self, call: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Run a task beside the scenario. It is cancelled as the runtime's block is left."""
+        assert self._nursery, "the world is not open"
+        self._nursery.start_soon(call, *arguments)
+
+    def jump(self, seconds: float) -> None:
+        """Move the clock on at once. Deadlines pass, and are delivered only after this step."""
+        clock = trio.lowlevel.current_clock()
+        if not isinstance(clock, trio.testing.MockClock):
+            raise RuntimeError("only a MockClock can jump: use the autojump_clock fixture")
+        self.watchdog.deadline += seconds
+        clock.jump(seconds)
+
+    async def quiet(self) -> None:
+        """Wait until no task can run, no event is queued and no turn is active or pending."""
+        while True:
+            await self.runtime.wait_idle()
+            await trio.testing.wait_all_tasks_blocked()
+            if self.saboteur.is_idle():
+                return
+
+    async def until(self, holds: Callable[[], object], seconds: float = math.inf) -> bool:
+        """Wait for a condition, which is tested whenever the trace grows."""
+        with trio.move_on_after(seconds):
+            await trio.lowlevel.checkpoint()
+            while not holds():
+                await self.history.changed.park()
+        return bool(holds())
+
+    async def approval(self) -> Approval | None:
+        """The oldest waiting proposal, once all is quiet. A fault may have left none."""
+        await self.quiet()
+        return next(iter(self.runtime.approvals()), None)
+
+    def heal(self) -> None:
+        """Open every gate, and call off the failures and crashes that are still to come."""
+        self.store.heal()
+        self.saboteur.defuse()
+        for gate in self.journal.gates:
+            gate.release()
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        clock = Clock(lambda: EPOCH + trio.current_time(), lambda: f"#{next(self._ids)}")
+        async with assemble_runtime(self.journal, clock) as runtime:
+            runtime.subscribe(self.journal.turn_ended)
+            self.saboteur = Saboteur(runtime, self.history)
+            self.runtime = WatchedRuntime(runtime, self.journal)
+            try:
+                with plain_exceptions():
+                    async with trio.open_nursery() as self._nursery:
+                        yield
+                        self._nursery.cancel_scope.cancel()
+            finally:
+                self._nursery = None
+                self.history.stop("the block is left", is_final=True)
+                self.heal()

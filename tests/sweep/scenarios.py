@@ -1,0 +1,316 @@
+"""The core's scenarios. Faults strike `ops`, while the neighbour `dev` posts."""
+
+import trio
+
+from nunchi_actors import BackendError, Limits, Manners, React, Reply, Say, Wait
+from nunchi_actors.testing import (
+    ScriptedAttention,
+    ScriptedCapability,
+    ScriptedParticipant,
+    ScriptedSessions,
+    ScriptedTransport,
+    message,
+    permit,
+    scripted_agent,
+    spin,
+)
+from nunchi_actors.testing.memory import opened
+
+SCENARIOS = {}
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+async def chat_with(world, participant=None, *, echoes=False, **settings):
+    """Attach an agent, and give `ops` the first seat and `dev` a message."""
+    chat = ScriptedTransport(scripted_agent(participant, **settings), echoes=echoes)
+
+    @world.invariant
+    def the_service_holds_what_the_journal_says():
+        posted = [post.id for post in chat.posts]
+        for turn in world.turns():
+            if turn.action_kind != "privileged" and turn.outcome != "unknown":
+                assert posted.count(turn.request_id) == (turn.outcome == "sent"), turn
+        assert not chat.cards
+
+    await world.runtime.attach(chat)
+    chat.room("ops")
+    await chat.say("dev", "d1")
+    world.expect("dev", "sent")
+    return chat
+
+
+def with_sessions(world, script=None):
+    participant = ScriptedSessions(script)
+
+    @world.invariant
+    def only_pinned_sessions_remain():
+        query = "SELECT room, json_extract(session, '$[0]') FROM pins WHERE session IS NOT NULL"
+        with opened(world.store.image) as database:
+            pinned = dict(database.execute(query))
+        assert participant.sessions == set(pinned.values()), (participant.sessions, pinned)
+        assert not participant.missing, participant.missing
+        if not (world.fault or "").startswith(("journal", "suspend", "deadline", "delete")):
+            forks = {request: session for session, request in world.history.forks.items()}
+            for room in ("ops", "dev"):
+                kept = [t for t in world.turns(room) if t.outcome in ("sent", "silent", "unknown")]
+                if kept and kept[-1] is world.turns(room)[-1]:
+                    assert pinned.get(room) == forks[kept[-1].request_id], (room, pinned)
+
+    return participant
+
+
+async def booking(world, *, needs_approval, participant=ScriptedParticipant, **policy):
+    """`m1` asks for a seat. The turn that reports the result says hello."""
+    seats = ScriptedCapability()
+
+    async def book(turn):
+        return Say("booked") if turn.result else seats.proposal("m1")
+
+    @world.invariant
+    def seats_match_the_journal():
+        asked = [turn for turn in world.turns("ops") if turn.action_kind == "privileged"]
+        assert not seats.reserved, seats.reserved
+        assert all(turn.outcome != "failed" for turn in asked), asked
+        assert len(seats.booked) == sum(turn.outcome == "sent" for turn in asked), seats.booked
+
+    authorization = permit(
+        world.directory, seats.capability, needs_approval=needs_approval, **policy
+    )
+    chat = await chat_with(world, participant({"m1": book}), authorization=authorization)
+    await chat.say("ops", "m1")
+    return seats
+
+
+@scenario
+async def post(world):
+    chat = await chat_with(world)
+    await chat.say("ops", "m1")
+    world.expect("ops", "sent")
+
+
+@scenario
+async def queued(world):
+    """Events arrive at every stage of a turn, so some are queued wherever the fault strikes."""
+    chat = await chat_with(world, echoes=True)
+    for number in range(1, 7):
+        await chat.say("ops", f"m{number}")
+        await spin(7)
+    await chat.say("ops", "m1")
+
+
+@scenario
+async def joined(world):
+    """The Python API, with a plain function to send."""
+    chat = ScriptedTransport()
+    agent = scripted_agent(ScriptedParticipant({"m1": Reply(text="yes", target_event_id="m1")}))
+    ops = await world.runtime.join(agent, room="ops", send=chat)
+    dev = await world.runtime.join(agent, room="dev", send=chat)
+    await ops.observe(message("m1"))
+    await dev.observe(message("d1"))
+    await world.runtime.flush()
+    world.expect("ops", "sent")
+
+
+@scenario
+async def bad_answers(world):
+    attention = ScriptedAttention({"m1": "SUPPRESS", "m2": BackendError("failure", "it is down")})
+    script = {"m2": React(target_event_id="m1", reaction="👀"), "m3": ValueError("a user's bug")}
+    chat = await chat_with(world, ScriptedParticipant(script), attention=attention)
+    for event_id in ("m1", "m2", "m3"):
+        await chat.say("ops", event_id)
+        await world.quiet()
+    world.expect("ops", "suppressed", "sent", "error")
+
+
+@scenario
+async def bad_deliveries(world):
+    chat = await chat_with(world)
+    await world.quiet()
+    try:
+        for event_id, answer in (("m1", "refuse"), ("m2", "lose-acknowledgement")):
+            chat.answers.append(answer)
+            await chat.say("ops", event_id)
+            await world.quiet()
+    finally:
+        chat.answers.clear()
+    world.expect("ops", "failed", "unknown")
+
+
+@scenario
+async def sessions(world):
+    """A post and a silence each move the session on; a rejected action does not."""
+    script = {"m2": None, "m3": Reply(text="to nobody", target_event_id="unseen")}
+    chat = await chat_with(world, with_sessions(world, script))
+    for event_id in ("m1", "m2", "m3"):
+        await chat.say("ops", event_id)
+        await world.quiet()
+    world.expect("ops", "sent", "silent", "error")
+
+
+@scenario
+async def allowed(world):
+    await booking(world, needs_approval=False, participant=lambda s: with_sessions(world, s))
+    world.expect("ops", "sent")
+
+
+@scenario
+async def forbidden(world):
+    await booking(
+        world, needs_approval=False, requester="kai", participant=lambda s: with_sessions(world, s)
+    )
+    world.expect("ops", "denied")
+
+
+@scenario
+async def approved(world):
+    await booking(world, needs_approval=True, participant=lambda s: with_sessions(world, s))
+    if approval := await world.approval():
+        world.start_soon(world.runtime.approve, approval.id)  # A double click.
+        await world.runtime.approve(approval.id)
+    world.expect("ops", "sent", "sent")
+
+
+@scenario
+async def denied(world):
+    seats = await booking(world, needs_approval=True)
+    if approval := await world.approval():
+        await world.runtime.deny(approval.id)
+    world.invariant(lambda: nothing_booked(seats))
+    world.expect("ops", "denied")
+
+
+@scenario
+async def expired(world):
+    seats = await booking(world, needs_approval=True, approval_seconds=20)
+    world.invariant(lambda: nothing_booked(seats))
+    if approval := await world.approval():
+        await trio.sleep(20)
+        await world.runtime.approve(approval.id)
+    world.expect("ops", "timed-out")
+
+
+@scenario
+async def revoked(world):
+    """The policy is withdrawn between the intent and the commit point."""
+    gate = world.hold("intent", "ops")
+    seats = await booking(world, needs_approval=False)
+    world.invariant(lambda: nothing_booked(seats))
+    await gate.reached()
+    permit(world.directory)
+    gate.release()
+    world.expect("ops", "denied")
+
+
+def nothing_booked(seats):
+    assert not seats.booked
+
+
+@scenario
+async def settling(world):
+    chat = await chat_with(world, manners=Manners())
+    for event_id in ("m1", "m2", "m3"):
+        await chat.say("ops", event_id)
+        await trio.sleep(0.3)
+    world.expect("ops", "sent")
+
+
+@scenario
+async def look_again(world):
+    gate = world.hold("participant", "ops")
+    participant = with_sessions(world, {"m1": [Say("a draft"), Say("on second thoughts")]})
+    chat = await chat_with(world, participant, manners=Manners(settle_seconds=0))
+    await chat.say("ops", "m1")
+    await gate.reached()
+    await chat.say("ops", "m2")
+    gate.release()
+    world.expect("ops", "sent")
+
+
+@scenario
+async def waiting(world):
+    participant = ScriptedParticipant({"m1": [Wait(), Say("nobody else knew")]})
+    chat = await chat_with(world, participant, manners=Manners(settle_seconds=0, wait_seconds=5))
+    await chat.say("ops", "m1")
+    await trio.sleep(6)
+    world.expect("ops", "silent", "sent")
+
+
+@scenario
+async def expansion(world):
+    async def dig(turn):
+        page = await turn.expand("before")
+        return Reply(text="found it", target_event_id=page.events[0].id)
+
+    limits = Limits(snapshot_events=1, turn_seconds=10)
+    chat = await chat_with(world, ScriptedParticipant({"m2": dig}), limits=limits)
+    await chat.room("ops").observe(message("m1"), context_only=True)
+    await chat.say("ops", "m2")
+    world.expect("ops", "sent")
+
+
+@scenario
+async def deletion(world):
+    """The trigger goes while the agent writes, and the session that had seen it ends."""
+    participant = ScriptedSessions()
+    chat = await chat_with(world, participant)
+    await chat.say("ops", "m1")
+    await world.quiet()
+    gate = world.hold("participant", "ops")
+    await chat.say("ops", "m2")
+    await gate.reached()
+    await chat.room("ops").delete("m2")
+    await chat.room("ops").delete("m1")
+    gate.release()
+    world.expect("ops", "sent", "cancelled")
+
+
+@scenario
+async def edited(world):
+    chat = await chat_with(world, attention=ScriptedAttention({"m1": "SUPPRESS"}))
+    await chat.say("ops", "m1")
+    await world.quiet()
+    await chat.room("ops").edit(message("m1", "hi, vigil", mentioned_actor_ids=["vigil"]))
+    world.expect("ops", "suppressed", "sent")
+
+
+@scenario
+async def leaving(world):
+    """The room is left under a committed send, and woken again before that has ended."""
+    gate = world.hold("effect", "ops")
+    chat = await chat_with(world)
+    await chat.say("ops", "m1")
+    await gate.reached()
+    world.start_soon(chat.room("ops").leave)
+    await spin(2)
+    await chat.say("ops", "m2")
+    gate.release()
+    world.expect("ops", "sent", "sent")
+
+
+@scenario
+async def pausing(world):
+    gate = world.hold("ready", "ops")
+    chat = await chat_with(world)
+    await chat.say("ops", "m1")
+    await gate.reached()
+    gate.release()
+    await world.runtime.pause(room="ops")
+    await chat.say("ops", "m2")
+    await world.runtime.resume(room="ops")
+    await chat.say("ops", "m3")
+    world.expect("ops", "cancelled", "sent")
+
+
+@scenario
+async def dormancy(world):
+    """The second message comes in the very instant that the room goes dormant."""
+    chat = await chat_with(world, limits=Limits(dormant_after_seconds=2, turn_seconds=10))
+    await chat.say("ops", "m1")
+    await world.quiet()
+    await trio.sleep(2)
+    await chat.say("ops", "m2")
+    world.expect("ops", "sent", "sent")

@@ -158,12 +158,14 @@ async def test_another_bots_token_is_refused_for_a_pinned_agent(tmp_path):
 
 
 async def test_one_wrong_channel_among_good_ones_is_told_and_the_rest_work(tmp_path, caplog):
-    async with open_discord() as discord:
-        async with seated(discord, tmp_path, rooms=["404", discord.channel.id]) as scene:
-            await scene.look()
-            discord.end_sessions()
-            await discord.wait_for(lambda: len(discord.gateway.identifies) == 2)
-            await scene.look()
+    async with (
+        open_discord() as discord,
+        seated(discord, tmp_path, rooms=["404", discord.channel.id]) as scene,
+    ):
+        await scene.look()
+        discord.end_sessions()
+        await discord.wait_for(lambda: len(discord.gateway.identifies) == 2)
+        await scene.look()
     assert caplog.text.count("unknown channel") == 1
 
 

@@ -1,12 +1,18 @@
 """What the agent sees of Discord's events, through the real runtime."""
 
+from types import SimpleNamespace
+
 import pytest
 import trio
 
 import nunchi_actors as nunchi
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
 from nunchi_actors.testing.discord.model import FORUM
-from tests.discord.harness import scene_in, seated
+from nunchi_actors.transports.discord import Account, Seat
+from nunchi_actors.transports.discord.inbox import Inbox
+from nunchi_actors.transports.discord.intake import STALL_SECONDS, Intake
+from nunchi_actors.transports.discord.link import Link
+from tests.discord.harness import Script, agent_with, scene_in, seated
 
 
 async def test_a_message_arrives_with_its_ids_and_with_names_for_mentions(tmp_path):
@@ -189,3 +195,27 @@ async def test_an_overflow_is_a_recorded_gap(tmp_path):
         events, wake = await scene.look()
     assert list(events)[:5] == said[:5] and len(events) < 20
     assert wake.coverage.has_gaps
+
+
+async def test_a_room_that_takes_nothing_holds_up_the_others_only_once(autojump_clock):
+    class Stuck:
+        offered = 0
+
+        async def newest_message_id(self):
+            return None
+
+        async def observe(self, event, **_):
+            await trio.sleep_forever()
+
+        def observe_nowait(self, event, **_):
+            self.offered += 1
+            return False
+
+    room, link = Stuck(), Link(Account("token"))
+    link.directory.learn_self({"id": "1"})
+    venue = SimpleNamespace(room=lambda *_, **__: room)
+    intake = Intake(link, [Seat(agent_with(Script()), "2")], venue, Inbox(1))
+    for number in range(100):
+        data = {"id": number, "channel_id": "2", "author": {"id": "3"}, "content": "hi"}
+        await intake.take("MESSAGE_CREATE", data)
+    assert room.offered == 100 and trio.current_time() == STALL_SECONDS

@@ -21,10 +21,12 @@ PIECES = [
     "x" * 70,
 ]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=12), max_size=120).map("".join)
+# With no white space to cut at, and long enough to need many cuts.
+dense = st.lists(st.sampled_from(["`", "```", "x"]), min_size=150, max_size=400).map("".join)
 
 
-@settings(max_examples=400, deadline=None)
-@given(texts, st.integers(64, 200))
+@settings(max_examples=300, deadline=None)
+@given(texts | dense, st.integers(64, 200))
 def test_no_text_is_lost_and_every_part_fits_with_its_fences_balanced(text, limit):
     parts = split(text, limit)
     assert "".join(part.body for part in parts) == text
@@ -33,6 +35,7 @@ def test_no_text_is_lost_and_every_part_fits_with_its_fences_balanced(text, limi
         assert re.fullmatch(r"(```[\w+#.-]*\n)?", part.opening)
         assert part.closing in ("", "```", "\n```")
         assert len(parts) == 1 or part.content.count("```") % 2 == 0
+    assert sum(part.body.count("```") for part in parts) == text.count("```")
 
 
 @settings(max_examples=40, deadline=None)

@@ -74,6 +74,8 @@ class Directory:
         match event:
             case "READY":
                 self.learn_self(data["user"])
+                for guild in data.get("guilds") or ():
+                    self.learn_guild(guild)
             case "GUILD_CREATE" | "GUILD_UPDATE":
                 self.learn_guild(data)
             case "CHANNEL_CREATE" | "CHANNEL_UPDATE" | "THREAD_CREATE" | "THREAD_UPDATE":

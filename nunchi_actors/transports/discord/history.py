@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 import trio
+from attrs import evolve
 
 from . import events
 from .ids import MALFORMED, Payload, message_behind
@@ -66,7 +67,7 @@ async def _recent(link: Link, route: Route) -> Sequence[Payload]:
 async def _backfill(link: Link, route: Route, data: Payload) -> None:
     try:
         if heard := events.message(data, route.channel, link.directory):
-            await route.room.observe(heard.event, **heard.beside | {"context_only": True})
+            await route.room.observe(heard.event, **evolve(heard, context_only=True).beside)
     except MALFORMED as error:
         log.warning("skipped a message in the history of %s: %r", route.channel.label, error)
 

@@ -15,7 +15,7 @@ from nunchi_actors.contract import (
 from nunchi_actors.errors import BackendError
 from nunchi_actors.journal.room_log import detail_of
 from nunchi_actors.kernel import Mailbox, attempt
-from nunchi_actors.ports import Judgment
+from nunchi_actors.ports import Judgment, Usage
 from nunchi_actors.rules.routing import receipt_body, route
 from nunchi_actors.rules.snapshot import shared_fields
 
@@ -67,6 +67,7 @@ class Attention:
         with log.timing("attention"):
             result = await attempt(judge, self._policy.timeout_seconds)
         if isinstance(result, BackendError):
+            log.spend("attention", Usage(*result.tokens))
             fault = Fault(code=detail_of(result.code) or "failure", detail=detail_of(result.detail))
             return Attended(Errored(request_id=log.request_id, error=fault), result)
         return Attended(result)

@@ -38,8 +38,11 @@ class BackendError(NunchiError):
 
     `code` is a short slug such as `malformed-output`. Set `retry_after_seconds` when the provider
     refused the account (rate limit, billing, key): all of the agent's rooms then back off for at
-    least that long. Zero means that the provider named no time.
+    least that long. Zero means that the provider named no time. Attention sets `tokens` (in, out)
+    to what the unusable answer cost.
     """
+
+    tokens: tuple[int, int] = (0, 0)
 
     def __init__(self, code: str, detail: str, *, retry_after_seconds: float | None = None) -> None:
         super().__init__(f"{code}: {detail}")

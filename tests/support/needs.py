@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+SHARED = Path(os.environ.get("NUNCHI_SHARED", ROOT.parent / "shared"))
 
 
 def need(present, reason):
@@ -16,7 +17,7 @@ def need(present, reason):
 
 def shared(relative):
     """A file of other people's work, read in place beside the checkout."""
-    path = Path(os.environ.get("NUNCHI_SHARED", ROOT.parent / "shared")) / relative
+    path = SHARED / relative
     if not path.exists():
         pytest.skip(f"{relative} is not beside the checkout; NUNCHI_SHARED names its folder")
     return path

@@ -6,6 +6,7 @@ import attrs
 import trio
 
 from nunchi_actors.contract import AttentionRequest, Classifier
+from nunchi_actors.errors import BackendError
 from nunchi_actors.ports import Judgment, Usage
 
 from .chat import ChatModel, Question
@@ -42,7 +43,11 @@ class ChatAttention:
         async def ask(rounds: Sequence[Round]) -> str:
             return await self._model.ask(attrs.evolve(question, rounds=rounds), spent.append)
 
-        judgment = await judge(ask)
+        try:
+            judgment = await judge(ask)
+        except BackendError as error:
+            error.tokens = attrs.astuple(sum(spent, Usage()))
+            raise
         return attrs.evolve(judgment, classifier=self.classifier, usage=sum(spent, Usage()))
 
 

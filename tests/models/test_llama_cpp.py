@@ -1,4 +1,4 @@
-"""The installed command against a real llama.cpp server. NUNCHI_LLAMA_SERVER names the program."""
+"""The installed command against a real llama.cpp server, which .ci/install-llama provides."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from tests.support.command import Cli, wait_until
-from tests.support.needs import need
+from tests.support.needs import ROOT, need
 
 pytestmark = pytest.mark.heavy
 
@@ -30,8 +30,10 @@ participant = {{ {model} }}
 
 @pytest.fixture(scope="module")
 def base_url(tmp_path_factory):
-    program = shutil.which(os.environ.get("NUNCHI_LLAMA_SERVER", "llama-server"))
-    need(program and find_spec("gguf"), "needs llama.cpp's llama-server and the gguf package")
+    program = shutil.which(
+        os.environ.get("NUNCHI_LLAMA_SERVER", ROOT / ".tools/llama/bin/llama-server")
+    )
+    need(program and find_spec("gguf"), "needs .ci/install-llama and the gguf package")
     from huggingface_hub import snapshot_download
 
     from tests.support.gguf_file import write_gguf
@@ -64,7 +66,7 @@ def test_the_server_takes_both_schemas_and_its_answers_parse(base_url, tmp_path)
     cli = Cli(tmp_path, KEY=KEY)
     model = (
         f'kind = "openai", model = "smol", base_url = "{base_url}", api_key_env = "KEY",'
-        " max_tokens = 300, timeout_seconds = 600"
+        " max_tokens = 160, timeout_seconds = 600"
     )
     cli.configure(CONFIGURATION.format(model=model))
     with cli.start("run") as process:

@@ -131,6 +131,12 @@ async def test_a_response_without_a_decision_is_an_error(attention, answer):
         assert "SUPPRESS" not in str(await failure(attention(server)))
 
 
+@pytest.mark.parametrize(("answer", "tokens"), [(CutOff("{"), (100, 10)), ("prose", (200, 20))])
+async def test_a_failed_judgment_tells_what_it_cost(attention, answer, tokens):
+    with ModelServer(answer) as server:
+        assert (await failure(attention(server))).tokens == tokens
+
+
 async def test_refused_parameters_are_dropped_one_by_one_and_remembered(attention):
     names = ["response_format", "reasoning_effort", "max_completion_tokens"]
     names += ["effort", "format", "cache_control"]

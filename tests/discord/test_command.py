@@ -312,11 +312,15 @@ def test_a_restart_and_a_silent_gateway_in_mid_conversation(tmp_path):
             assert wake["coverage"]["has_gaps"] and len(room.posts) == 1
 
             discord.freeze()
+            discord.gateway.is_down = True
             room.action = say("back")
             room.say("asked into the silence")
             process.wait_for_log("disconnected from Discord: the gateway stopped answering")
+            assert "discord:judged: down: the gateway" in bot.cli.run("status", expect=None).stdout
+            discord.bring_gateway_up()
             assert discord.wait_for_posts(2)[1].content == "back"
             assert len(discord.gateway.identifies) == 2 and discord.gateway.resumes
+            assert process.stderr.count("connected to Discord") >= 2
             process.stop()
         bot.cli.run("verify")
 

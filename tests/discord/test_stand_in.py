@@ -96,6 +96,13 @@ def test_it_enforces_nonces_lengths_and_rate_limits_from_a_thread():
             discord.inject(Fault(500, on="posts"))
 
 
+async def test_the_threaded_one_can_be_driven_from_another_trio_run():
+    with discord_in_thread() as discord:
+        message = discord.say("hello")
+        await trio.to_thread.run_sync(discord.wait_for, lambda: discord.direct_channel())
+    assert list(discord.channel.messages.values()) == [message]
+
+
 def test_importing_it_or_the_transport_loads_no_heavy_library():
     check = (
         "import sys, nunchi_actors.testing.discord, nunchi_actors.transports.discord;"

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -57,15 +57,27 @@ class _Blocking:
         found = getattr(self._discord, name)
         if not inspect.ismethod(found):
             return found
-        is_async = inspect.iscoroutinefunction(found)
-        run: Any = trio.from_thread.run if is_async else trio.from_thread.run_sync
+        if inspect.iscoroutinefunction(found):
+            return partial(self._wait, found)
+        return partial(self._call, found)
 
-        def call(*arguments: Any, **options: Any) -> Any:
-            if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token:
-                return found(*arguments, **options)  # From a condition given to `wait_for`.
-            return run(partial(found, *arguments, **options), trio_token=self._token)
+    def _wait(self, method: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        return trio.from_thread.run(partial(method, *arguments, **options), trio_token=self._token)
 
-        return call
+    def _call(self, method: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """Brief enough to make from another trio run, which `trio.from_thread` would refuse."""
+        if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token:
+            return method(*arguments, **options)  # From a condition given to `wait_for`.
+        result: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(method(*arguments, **options))
+            except Exception as error:
+                result.set_exception(error)
+
+        self._token.run_sync_soon(run)
+        return result.result()
 
 
 @contextmanager

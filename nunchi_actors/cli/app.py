@@ -27,6 +27,7 @@ from .output import complain, exit_code, prepare_streams, say
 from .redaction import redact
 
 INTERRUPTED = 130
+_COMMON_OPTIONS = ("--config", "--config-sha256", "--state-directory")
 
 COMMANDS = (
     run.run,
@@ -80,12 +81,20 @@ def _root(
 def main() -> None:
     prepare_streams()
     try:
-        app(prog_name="nunchi-trio")
+        app(_command_first(sys.argv[1:]), prog_name="nunchi-trio")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception as error:
         complain(*_report(sole(error)))
         sys.exit(exit_code(sole(error)))
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """People also write `--config PATH` before the command, as they would for git."""
+    index = 0
+    while index < len(arguments) and arguments[index].partition("=")[0] in _COMMON_OPTIONS:
+        index += 1 if "=" in arguments[index] else 2
+    return [*arguments[index : index + 1], *arguments[:index], *arguments[index + 1 :]]
 
 
 def _report(error: BaseException) -> list[str]:

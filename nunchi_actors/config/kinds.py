@@ -11,6 +11,7 @@ TRANSPORTS: Mapping[str, str] = {
     "terminal": "nunchi_actors.transports.terminal:TerminalSettings",
     "stdio": "nunchi_actors.transports.stdio:StdioSettings",
     "discord": "nunchi_actors.transports.discord.settings:DiscordSettings",
+    "websocket": "nunchi_actors.transports.websocket:WebSocketSettings",
 }
 
 ATTENTION: Mapping[str, str] = {

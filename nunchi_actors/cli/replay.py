@@ -1,0 +1,92 @@
+"""`replay`: what an agent would have woken for in a chat log."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import AsJson, ConfigPath, ConfigPin
+
+
+def replay(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", readable=False, help="The log, a Slack folder, or - for standard input."
+        ),
+    ],
+    names: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--as",
+            metavar="NAME",
+            help="Take this person's lines as the agent's own. Repeat it for several."
+            " Default: each configured agent.",
+        ),
+    ] = None,
+    regulars: Annotated[
+        bool,
+        typer.Option("--regulars", help="Sit in turn for everyone with five replies in a room."),
+    ] = False,
+    attention: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JUDGE",
+            help="local, off, claude-code or PROVIDER:NAME. Default: as configured, or local.",
+        ),
+    ] = None,
+    threshold: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="For local: default, thrifty or a chance.")
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The model's server, if not the provider's.")
+    ] = None,
+    api_key_env: Annotated[
+        str | None, typer.Option(metavar="VARIABLE", help="The variable that holds its key.")
+    ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="The configured agent whose profile and attention to use."),
+    ] = None,
+    rooms: Annotated[
+        list[str] | None, typer.Option("--room", metavar="ID", help="Only this room or channel.")
+    ] = None,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Judge only the last N messages.")
+    ] = None,
+    jobs: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="Ask a model this many at once.")
+    ] = 1,
+    html: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Write a timeline to this file.")
+    ] = None,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+) -> None:
+    """Try attention on a chat log. Nothing is sent, and nothing is journalled.
+
+    It reads JSON Lines, DiscordChatExporter JSON, a Slack export, Telegram's result.json and IRC
+    text, plain or gzipped. With --json, the summary goes to standard error.
+    """
+    if regulars and names:
+        raise typer.BadParameter("it cannot go with --as", param_hint="--regulars")
+    if names and not all(name.strip() for name in names):
+        raise typer.BadParameter("it needs a name", param_hint="--as")
+    if html and html.exists() and file.exists() and html.samefile(file):
+        raise typer.BadParameter("it would overwrite the log", param_hint="--html")
+
+    from nunchi_actors.evaluation.logs import read_log
+
+    from .diagnostics import logging_to_stderr
+    from .replay_seating import Judging, choose_messages, seat_agents
+    from .replaying import run_replay
+
+    judging = Judging.choose(
+        config, config_sha256, agent, attention, threshold, base_url, api_key_env
+    )
+    log = read_log(file)
+    is_wanted = choose_messages(log, rooms, last)
+    seating = seat_agents(log, judging, names, regulars=regulars)
+    with logging_to_stderr(judging.config):
+        run_replay(log, file.name, seating, is_wanted, jobs=jobs, html=html, as_json=as_json)

@@ -1,0 +1,76 @@
+"""`scenes`: play scripted conversations to the configured agents, and grade their moves."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import AsJson, ConfigPath, ConfigPin
+
+
+def scenes(
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[PATH]", readable=False, help="A scene or a folder. Default: the shipped set."
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Only scenes with this in their name.")
+    ] = None,
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("--agent", metavar="ID", help="Who plays, in order. Default: all agents."),
+    ] = None,
+    repeat: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="Play each scene this many times.")
+    ] = 1,
+    retries: Annotated[
+        int,
+        typer.Option(metavar="N", min=0, max=10, help="Further tries after a back end failed."),
+    ] = 1,
+    jobs: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="Play this many scenes at once.")
+    ] = 1,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="A new file for the run. Default: in the state folder."),
+    ] = None,
+    grade: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Grade this saved run, and play nothing.")
+    ] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Write the grades as JUnit XML.")
+    ] = None,
+    pass_rate: Annotated[
+        float, typer.Option(metavar="SHARE", min=0, max=1, help="Exit with 1 if fewer pass.")
+    ] = 1.0,
+    list_only: Annotated[bool, typer.Option("--list", help="List the scenes instead.")] = False,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+) -> None:
+    """Play scripted conversations to the configured agents, and grade what they do.
+
+    The agents' own transports and journal are not touched, and no privileged action is performed.
+    """
+    from nunchi_actors.evaluation.files import check_writable
+
+    from . import staging
+    from .options import find_config
+
+    if grade and save:
+        raise typer.BadParameter("it cannot go with --grade", param_hint="--save")
+    if junit and junit.resolve() in [other.resolve() for other in (grade, save, path) if other]:
+        raise typer.BadParameter("it would overwrite the run or the scene", param_hint="--junit")
+    chosen = staging.choose_scenes(path, only)
+    if list_only:
+        staging.list_scenes(chosen, as_json=as_json)
+        return
+    if junit:
+        check_writable(junit)
+    run = grade or staging.play(
+        chosen, find_config(config, config_sha256), agents, save, repeat, retries, jobs
+    )
+    if not staging.report(chosen, run, junit, as_json=as_json) >= pass_rate:
+        raise typer.Exit(1)

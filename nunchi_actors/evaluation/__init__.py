@@ -1,0 +1,1 @@
+"""Measuring attention: replaying real logs, running scripted scenes, training the gate."""

@@ -1,0 +1,85 @@
+"""`python -m nunchi_actors.evaluation.figures LOG`: the local gate's figures on a labelled log."""
+
+import argparse
+import statistics
+import sys
+import time
+from bisect import bisect
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from nunchi_actors.errors import NunchiError
+from nunchi_actors.models.local import LocalGate
+from nunchi_actors.models.local.gate import Threshold
+from nunchi_actors.models.local.weights import shipped
+
+from .logs import Log, read_log
+from .moments import moments
+from .replay import Judge, Verdict, replay
+from .seats import regulars
+from .summary import Tally, aligned, percent
+
+_BANDS = (0, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
+_TIMED = 2000
+
+
+async def measure(log: Log, threshold: Threshold) -> tuple[Tally, list[tuple[float, bool]]]:
+    """The replay's tally, and each chance that the trees gave with what really happened."""
+    seats, chances = regulars(log), []
+    tally = Tally(f"{len(seats)} regulars", f"local, {threshold}")
+
+    def record(verdict: Verdict) -> None:
+        tally.add(verdict)
+        if (sure := verdict.confidence) is not None:
+            chances.append((sure if verdict.woke else 1 - sure, bool(verdict.moment.was_answered)))
+
+    await replay(moments(log, seats), dict.fromkeys(seats, Judge(LocalGate(threshold))), record)
+    return tally, chances
+
+
+def calibration(chances: list[tuple[float, bool]]) -> Iterator[list[str]]:
+    yield ["Chance given", "Decisions", "Mean chance", "Answered"]
+    for band, (low, high) in enumerate(pairwise(_BANDS), 1):
+        if inside := [pair for pair in chances if bisect(_BANDS, pair[0]) == band]:
+            means = (statistics.fmean(column) for column in zip(*inside, strict=True))
+            yield [f"{low:.1%} to {high:.1%}", f"{len(inside):,}", *map(percent, means)]
+
+
+def timing(log: Log) -> Iterator[str]:
+    """Processor time. In a live room the gate has read all but the newest message before."""
+    for seat in regulars(log)[:1]:
+        requests = [m.request for m in islice(moments(log, [evolve(seat, room=None)]), _TIMED)]
+        for label, is_cold in (("one new message", False), ("all of the snapshot unread", True)):
+            spent, gate = [], LocalGate()
+            for request in requests:
+                if is_cold:
+                    shipped().reader.forget()
+                started = time.thread_time()
+                gate.judge(request)
+                spent.append((time.thread_time() - started) * 1000)
+            cuts = statistics.quantiles(spent, n=100)
+            yield f"{label}: median {cuts[49]:.2f} ms, 99th percentile {cuts[98]:.2f} ms"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the local gate on a log with replies.")
+    parser.add_argument("log", type=Path)
+    try:
+        log = read_log(parser.parse_args().log)
+    except NunchiError as error:
+        sys.exit(f"error: {error}")
+    default, chances = trio.run(measure, log, "default")
+    if not default.answered:
+        sys.exit("error: the log has too few reply links to measure recall")
+    thrifty, _ = trio.run(measure, log, "thrifty")
+    header, first, *baselines = default.table()
+    print(default.heading(), *aligned([header, first, thrifty.table()[1], *baselines]), sep="\n")
+    print("", *aligned(list(calibration(chances))), "", *timing(log), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Writing results so that a failure leaves no half of one, and spoils no earlier one."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from nunchi_actors.errors import NunchiError
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, rather than after the tokens have been spent."""
+    if path.is_dir():
+        raise NunchiError(f"{path} is a folder; name a file")
+    if not _is_device(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()
+        except OSError as error:
+            raise NunchiError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    data = text.encode(errors="replace")
+    if _is_device(path):
+        path.write_bytes(data)
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _is_device(path: Path) -> bool:
+    """Such as /dev/stdout, which a rename would replace."""
+    return path.is_symlink() or (path.exists() and not path.is_file())

@@ -1,0 +1,77 @@
+"""From files, archives and their bytes to text and JSON, within one budget of size."""
+
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from typing import IO, Any
+
+from nunchi_actors.transports.encodings import decode_leniently, wide_encoding
+
+from .log import LogError
+
+MIB = 1024 * 1024
+MAX_BYTES = 200 * MIB  # After unpacking. A log takes several times its size in memory.
+_CHUNK_BYTES = MIB
+_LINE_END = re.compile(r"\r\n|\r|\n")
+# zipfile raises the last two for a password and for a compression method that it lacks.
+DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError)
+
+
+class TooLarge(Exception):
+    """No `LogError`, since a reader may skip a damaged part of an export but must stop at this."""
+
+
+class Budget:
+    def __init__(self, max_bytes: int) -> None:
+        self._left = max_bytes
+
+    def expect(self, size: int) -> None:
+        if size > self._left:
+            raise TooLarge
+
+    def read(self, stream: IO[bytes] | gzip.GzipFile) -> bytes:
+        """All of a stream, unpacked if it is gzip. It never holds more than is left."""
+        data = self._bounded(stream)
+        if data.startswith(b"\x1f\x8b"):
+            data = self._bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        self._left -= len(data)
+        return data
+
+    def _bounded(self, stream: IO[bytes] | gzip.GzipFile) -> bytes:
+        chunks, size = [], 0
+        try:
+            while chunk := stream.read(_CHUNK_BYTES):
+                chunks.append(chunk)
+                self.expect(size := size + len(chunk))
+        except DAMAGE as error:
+            raise LogError(f"it is damaged or cut short ({error})") from None
+        return b"".join(chunks)
+
+
+def decode(data: bytes) -> str:
+    if encoding := wide_encoding(data[:64]):
+        return data.decode(encoding, errors="replace")
+    if data[:4096].count(0) > len(data[:4096]) // 1000 + 1:
+        raise LogError("it is binary, not a chat log")
+    return decode_leniently(data)[0].removeprefix("\ufeff")
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """The lines that are not blank. Files joined with `cat` have a mark at the start of each."""
+    lines = (line.lstrip("\ufeff").strip() for line in _LINE_END.split(text.rstrip("\x1a\0")))
+    return [(number, line) for number, line in enumerate(lines, 1) if line]
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text.rstrip("\x1a\0"), strict=False)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        is_cut = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
+        hint = "; the export may have been cut short" if is_cut else ""
+        raise LogError(f"it is not valid JSON ({cause}){hint}") from None
+    except (RecursionError, ValueError):
+        raise LogError("its JSON is nested too deeply, or holds an endless number") from None

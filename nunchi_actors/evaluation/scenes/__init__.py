@@ -1,0 +1,1 @@
+"""Scripted conversations. `stage` plays a `script` and yields `takes`; `grading` reads those."""

@@ -1,0 +1,1 @@
+"""The scenes that ship. They were written and labelled by a model."""

@@ -1,0 +1,157 @@
+"""A replay as one HTML page. It holds no script and loads nothing, and its policy allows none."""
+
+import html
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import NamedTuple
+
+from nunchi_actors.contract import Message, seconds_of
+from nunchi_actors.rules.text import shorten, visible
+
+from .logs import Log
+from .replay import Verdict
+from .seats import Seat
+from .summary import Tally
+
+MAX_MESSAGES = 20_000  # A browser slows down beyond this.
+_MAX_CHARACTERS = 2000
+_CONTEXT_MESSAGES = 10
+_BARS = 120
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_FILTERS = {"all": "All messages", "woke": "Woke", "missed": "Answered, but slept through"}
+
+
+class _Mark(NamedTuple):
+    agent: str
+    disposition: str
+    woke: bool
+    was_answered: bool
+    why: str
+
+    @property
+    def missed(self) -> bool:
+        return self.was_answered and not self.woke
+
+
+_Row = tuple[Message, list[_Mark]]
+
+
+class Timeline:
+    def __init__(self, log: Log, seats: Sequence[Seat], title: str) -> None:
+        self._log = log
+        self._title = title
+        self._seated = {(seat.room, seat.identity.actor_id) for seat in seats}
+        self._marks: dict[tuple[str, str], list[_Mark]] = defaultdict(list)
+        self._is_cut = False
+
+    def add(self, verdict: Verdict) -> None:
+        moment = verdict.moment
+        key = (moment.room, moment.message.id)
+        if key not in self._marks and len(self._marks) >= MAX_MESSAGES:
+            self._is_cut = True
+            return
+        why = verdict.error or "; ".join(verdict.reasons)
+        self._marks[key].append(
+            _Mark(
+                moment.seat.name, verdict.disposition, verdict.woke, bool(moment.was_answered), why
+            )
+        )
+
+    def page(self, tallies: Sequence[Tally]) -> str:
+        return "\n".join(self._parts(tallies)) + "\n"
+
+    def _parts(self, tallies: Sequence[Tally]) -> Iterator[str]:
+        style = files(__package__).joinpath("timeline.css").read_text(encoding="utf-8")
+        yield '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        yield f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        yield f"<title>Replay of {_text(self._title)}</title><style>{style}</style></head><body>"
+        yield f"<h1>Replay of {_text(self._title)}</h1>"
+        yield from map(_summary, tallies)
+        if self._is_cut:
+            yield f"<p>This page ends after {MAX_MESSAGES:,} messages. The figures cover all.</p>"
+        for name, label in _FILTERS.items():
+            checked = " checked" if name == "all" else ""
+            yield f'<input type="radio" name="show" id="{name}"{checked}>'
+            yield f'<label for="{name}">{label}</label>'
+        yield "<main>"
+        for number, (room, rows) in enumerate(self._rooms().items()):
+            yield f"<section><h2>{_text(self._log.places[room].name or room)}</h2>"
+            yield _overview(number, rows)
+            yield "<ol>"
+            yield from (self._row(f"m{number}-{n}", room, *row) for n, row in enumerate(rows))
+            yield "</ol></section>"
+        yield "</main></body></html>"
+
+    def _rooms(self) -> dict[str, list[_Row]]:
+        """In each room, the stretch that was judged and a little around it."""
+        rooms: dict[str, list[_Row]] = defaultdict(list)
+        for room, message in self._log.messages():
+            rooms[room].append((message, self._marks.get((room, message.id), [])))
+        return {
+            room: rows[max(0, judged[0] - _CONTEXT_MESSAGES) : judged[-1] + 1 + _CONTEXT_MESSAGES]
+            for room, rows in rooms.items()
+            if (judged := [index for index, (_, marks) in enumerate(rows) if marks])
+        }
+
+    def _row(self, anchor: str, room: str, message: Message, marks: list[_Mark]) -> str:
+        author = message.author_id
+        classes = {
+            "own": not self._seated.isdisjoint({(None, author), (room, author)}),
+            "woke": any(mark.woke for mark in marks),
+            "missed": any(mark.missed for mark in marks),
+        }
+        has_names = len(self._seated) > 1
+        shown = [mark for mark in marks if mark.woke or mark.missed or len(marks) <= 2]
+        return (
+            f'<li id="{anchor}" class="{" ".join(name for name in classes if classes[name])}">'
+            f'<time title="{_text(message.id)}">{self._time(message)}</time>'
+            f"<b><bdi>{_text(next(iter(self._log.names[author]), author))}</bdi></b>"
+            f'<p dir="auto">{_text(shorten(message.text, _MAX_CHARACTERS))}</p>'
+            f"<div>{''.join(_badge(mark, has_names) for mark in shown)}</div></li>"
+        )
+
+    def _time(self, message: Message) -> str:
+        try:
+            moment = datetime.fromtimestamp(seconds_of(message.timestamp) or float("nan"), UTC)
+        except (ValueError, OverflowError, OSError):
+            return ""
+        return moment.strftime("%Y-%m-%d %H:%M" if self._log.has_dates else "%H:%M")
+
+
+def _summary(tally: Tally) -> str:
+    header, *rows = tally.table()
+    cells = ["".join(f"<th>{_text(cell)}</th>" for cell in header)]
+    cells += ["".join(f"<td>{_text(cell)}</td>" for cell in row) for row in rows]
+    table = "".join(f"<tr>{row}</tr>" for row in cells)
+    notes = "<br>".join(map(_text, tally.notes()))
+    return f"<header><h2>{_text(tally.heading())}</h2><table>{table}</table><p>{notes}</p></header>"
+
+
+def _overview(room_number: int, rows: list[_Row]) -> str:
+    """A bar for each stretch of the room, as high as its wake rate, that links to the stretch."""
+    step, bars = -(-len(rows) // _BARS), []
+    for start in range(0, len(rows), step):
+        marks = [mark for _, marks in rows[start : start + step] for mark in marks]
+        woke, missed = sum(mark.woke for mark in marks), sum(mark.missed for mark in marks)
+        bars.append(
+            f'<a href="#m{room_number}-{start}" class="{"missed" if missed else ""}"'
+            f' title="woke for {woke} of {len(marks)}, missed {missed}">'
+            f'<i style="height:{woke / max(1, len(marks)):.0%}"></i></a>'
+        )
+    return f'<nav aria-label="Wake rate over time">{"".join(bars)}</nav>'
+
+
+def _badge(mark: _Mark, has_name: bool) -> str:
+    name = f"<bdi>{_text(mark.agent)}</bdi> " if has_name else ""
+    answer = " <em>missed</em>" if mark.missed else " <u>answered</u>" if mark.was_answered else ""
+    return (
+        f'<span>{name}<strong class="{mark.disposition.lower()}">{mark.disposition}</strong>'
+        f"{answer} <small>{_text(shorten(mark.why, 300))}</small></span>"
+    )
+
+
+def _text(text: str) -> str:
+    return html.escape(visible(text, keep="\n\t"))

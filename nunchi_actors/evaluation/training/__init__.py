@@ -1,0 +1,1 @@
+"""Training the local gate. It needs the `train` extra; nothing else imports it."""

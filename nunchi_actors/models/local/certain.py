@@ -1,0 +1,114 @@
+"""The events that are never suppressed, whatever the trees make of them."""
+
+from attrs import frozen
+
+from nunchi_actors.contract import Disposition, Event, Reaction, Snapshot, seconds_of
+
+from .names import is_named
+from .talk import STRANGER, Line, Talk
+
+# A room is quiet if few people speak in it, or if little was said just now.
+_FEW_SPEAKERS = 3
+_LATELY_SECONDS = 300  # For the last four messages.
+_LULL_SECONDS = 180
+
+
+@frozen
+class Rule:
+    disposition: Disposition
+    reason: str
+
+
+DIRECT = Rule("WAKE", "a direct message")
+MENTION = Rule("WAKE", "mentions the agent")
+REPLY = Rule("WAKE", "replies to the agent")
+EVERYONE = Rule("DEFER", "mentions the whole room")
+THREAD = Rule("DEFER", "in a thread that the agent is part of")
+UNSEEN_TARGET = Rule("DEFER", "replies to an older message, which may be the agent's")
+ONE_TO_ONE = Rule("DEFER", "part of a one-to-one conversation")
+OPEN_QUESTION = Rule("DEFER", "an open question in a quiet room")
+REACTION = Rule("DEFER", "a reaction to the agent's message")
+ASKED_AGAIN = Rule("DEFER", "the agent chose to wait, and the room stayed quiet")
+UNSEEN_NEWS = Rule("DEFER", "more happened than the snapshot holds")
+
+
+def rule_for_message(snapshot: Snapshot, talk: Talk, index: int) -> Rule | None:
+    line = talk.lines[index]
+    message = line.message
+    if snapshot.room.kind == "direct":
+        return DIRECT
+    if talk.me in message.mentioned_actor_ids or is_named(talk.names, message.text):
+        return MENTION
+    if target := message.reply_to_event_id:
+        if talk.authors.get(target) == talk.me:
+            return REPLY
+        if target not in talk.authors:
+            return UNSEEN_TARGET
+    if message.mentions_room:
+        return EVERYONE
+    if message.thread_root_event_id and _is_my_thread(talk, line):
+        return THREAD
+    if _is_exchange(talk, index) or _is_alone_with_me(talk, index):
+        return ONE_TO_ONE
+    if _is_open_question(line) and _is_quiet(talk, index):
+        return OPEN_QUESTION
+    return None
+
+
+def rule_for_other(snapshot: Snapshot, talk: Talk, event: Event) -> Rule | None:
+    """A thumbs-up can be the answer to the agent's question. Joins and leaves ask nothing."""
+    if snapshot.room.kind == "direct":
+        return ONE_TO_ONE
+    if isinstance(event, Reaction) and event.operation == "add":
+        return REACTION if talk.authors.get(event.target_event_id) == talk.me else None
+    return None
+
+
+def _is_my_thread(talk: Talk, line: Line) -> bool:
+    """The agent began the thread, or has spoken in it and this is aimed at nobody else."""
+    root = line.message.thread_root_event_id or ""
+    if talk.authors.get(root) == talk.me:
+        return True
+    return not line.to and any(
+        post.author == talk.me and post.message.thread_root_event_id == root for post in talk.lines
+    )
+
+
+def _is_alone_with_me(talk: Talk, index: int) -> bool:
+    """Nobody else has spoken. A bot that posts into an empty room is a feed, not a partner."""
+    speakers = {line.author for line in talk.lines[: index + 1]}
+    if talk.me in speakers:
+        return len(speakers) == 2
+    is_to_another = bool(talk.lines[index].to - {talk.me, STRANGER})
+    return len(speakers) == 1 and speakers.isdisjoint(talk.bots) and not is_to_another
+
+
+def _is_exchange(talk: Talk, index: int) -> bool:
+    """The agent answered this author, and no third person has come between them since."""
+    pair = {talk.me, talk.lines[index].author}
+    i_spoke = False
+    for line in talk.lines[index::-1]:
+        if line.author not in pair or not line.to <= pair:
+            return False
+        if line.author == talk.me:
+            i_spoke = True
+        if i_spoke and (line.to or line.author != talk.me):
+            return True
+    return False
+
+
+def _is_open_question(line: Line) -> bool:
+    # "Question: ..." and "@all ..." look like strangers' names, so only a known one closes it.
+    return bool(line.wording.asks) and not line.to - {STRANGER}
+
+
+def _is_quiet(talk: Talk, index: int) -> bool:
+    past = talk.lines[:index]
+    if len({line.author for line in past} - {talk.me}) <= _FEW_SPEAKERS:
+        return True
+    now, previous, earlier = (
+        seconds_of(talk.lines[index - back].message.timestamp) for back in (0, 1, _FEW_SPEAKERS + 1)
+    )
+    if now is None or previous is None or earlier is None:
+        return False
+    return now - previous >= _LULL_SECONDS or now - earlier >= _LATELY_SECONDS

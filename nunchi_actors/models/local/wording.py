@@ -1,0 +1,138 @@
+"""What the gate takes from the text of one message, whoever wrote it."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from attrs import frozen
+
+_READ_CHARACTERS = 280  # Words are taken from the start only, which bounds the time.
+_CACHED_TEXTS = 4096
+RAREST = 8.0  # The rarity of a word that the lexicon does not list.
+_COMMON = 4.5  # A word that is less rare than this says nothing about the topic.
+
+# Kana and Chinese characters, which are written without spaces and so are taken in pairs.
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W_{UNSPACED}]+|[{UNSPACED}]{{1,2}}")
+_ASCII_WORD = re.compile(r"[a-z0-9]+")
+_LINK = re.compile(r"https?://\S+")
+# "sam: ...", "sam, ..." or "@sam ...", whether or not there is a Sam.
+_SALUTE = re.compile(r"\s*(?:(@)\S|[^\s:,]{2,32} ?(?:([:>\uff1a])(?![/()DP])|[,\uff0c]))")
+_QUESTION_MARK = re.compile("[?\uff1f\u061f\u00bf\u037e\u055e\u2753]|[吗嗎呢か까][。.]?$")
+_UNMARKED_QUESTION = re.compile(
+    r"\b(?:any(?:one|body)|any (?:ideas?|clues?|tips)|(?:can|could|would) some(?:one|body)"
+    r"|how (?:do|can|would|should) (?:i|we|you)|need (?:some )?help|please help)\b"
+    r"|^(?:(?:who|what|when|where|why|which|how) (?:s|is|are|was|do|does|did|can|should)"
+    r"|(?:is|are) there|does|(?:can|should) (?:i|we))\b"
+)
+# Every match of the above has one of these words, and a set is far quicker to ask.
+_ASKING = frozenset(
+    {"any", "anyone", "anybody", "someone", "somebody", "help", "there", "does", "can", "should"}
+    | {"who", "what", "when", "where", "why", "which", "how"}
+)
+
+
+class Scores(NamedTuple):
+    """What the words alone say, as log odds. Each is a linear model over the `terms`."""
+
+    invites: float  # Somebody will answer this.
+    draws_in: float  # Somebody who has been silent will answer it.
+    responds: float  # It answers somebody.
+    aimed: float  # It is the kind of thing that is said to one person.
+    engages: float  # Its author is about to answer a message that names nobody.
+
+
+_NO_SCORES = Scores(0, 0, 0, 0, 0)
+
+
+@frozen
+class Lexicon:
+    rarities: Mapping[str, float]  # The ordinary words, with minus the log of their frequency.
+    weights: Mapping[str, Sequence[int]]  # By term: hundredths, in the order of `Scores`.
+
+
+class Wording(NamedTuple):
+    topic: frozenset[str]  # The words that are not common.
+    unusual: frozenset[str]  # The words that are not ordinary, which may be names.
+    first: str
+    last: str
+    salute: int  # How surely it opens with somebody's name: 2 for "x:" or "@x", 1 for "x,".
+    asks: int  # 2 with a question mark, 1 for a question without one.
+    size: int
+    is_command: bool
+    scores: Scores
+
+
+def words_of(text: str) -> list[str]:
+    folded = text.casefold()
+    return (_ASCII_WORD if folded.isascii() else _WORD).findall(folded)
+
+
+class Reader:
+    """Reads texts with one lexicon. A message is in many snapshots, so the latest are cached."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._rarities = lexicon.rarities
+        self._weights = lexicon.weights
+        self._ordinary = frozenset(lexicon.rarities)
+        self._common = frozenset(w for w, rarity in lexicon.rarities.items() if rarity < _COMMON)
+        self._cached = functools.lru_cache(_CACHED_TEXTS)(self._read)
+
+    def read(self, text: str) -> Wording:
+        return self._cached(text if len(text) <= _READ_CHARACTERS else _clipped(text))
+
+    def forget(self) -> None:
+        self._cached.cache_clear()
+
+    def terms(self, text: str) -> set[str]:
+        """All that a lexicon could weigh in this text."""
+        return self._terms(*_parse(_clipped(text)))
+
+    def overlap(self, topic: frozenset[str], other: frozenset[str]) -> float:
+        """The summed rarity of the words that two texts share."""
+        if topic.isdisjoint(other):
+            return 0.0
+        # Rounded, because the order of a set would otherwise show in the last digit.
+        return round(sum([self._rarities.get(word, RAREST) for word in topic & other]), 2)
+
+    def _read(self, text: str) -> Wording:
+        words, salute, asks = _parse(text)
+        scores = _NO_SCORES
+        if rows := list(filter(None, map(self._weights.get, self._terms(words, salute, asks)))):
+            scale = 100 * math.sqrt(len(rows))
+            scores = Scores(*[sum(column) / scale for column in zip(*rows, strict=True)])
+        topic = frozenset(words) - self._common
+        first, last = (words[0], words[-1]) if words else ("", "")
+        size, is_command = len(text.encode(errors="replace")), text.startswith("!")
+        unusual = topic - self._ordinary
+        return Wording(topic, unusual, first, last, salute, asks, size, is_command, scores)
+
+    def _terms(self, words: list[str], salute: int, asks: int) -> set[str]:
+        """The words and their pairs, without the name that the message may open with."""
+        if words and (salute == 2 or words[0] not in self._ordinary):
+            words = words[1:]
+        marked = ["^", *words, "?" if asks == 2 else "$"]
+        return {*marked, *map(" ".join, pairwise(marked))}
+
+
+def _clipped(text: str) -> str:
+    """The start of a long message, marked as a question if it ends with one."""
+    if len(text) <= _READ_CHARACTERS:
+        return text
+    asks = _QUESTION_MARK.search(_LINK.sub("", text[-_READ_CHARACTERS:]))
+    return text[:_READ_CHARACTERS] + (" ?" if asks else "")
+
+
+def _parse(text: str) -> tuple[list[str], int, int]:
+    """The words, the salute and the question, as `Wording` has them."""
+    prose = _LINK.sub(" http ", text) if "://" in text else text
+    words = words_of(prose)
+    salute = _SALUTE.match(prose)
+    if "?" in prose or (not prose.isascii() and _QUESTION_MARK.search(prose)):
+        asks = 2
+    else:
+        asks = not _ASKING.isdisjoint(words) and bool(_UNMARKED_QUESTION.search(" ".join(words)))
+    return words, 0 if not salute else 2 if salute[1] or salute[2] else 1, asks

@@ -1,0 +1,193 @@
+import gzip
+import json
+import zipfile
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nunchi_actors.contract import seconds_of
+from nunchi_actors.evaluation.logs import LogError, read_log
+from nunchi_actors.evaluation.seats import seat_named
+from tests.support.needs import shared
+
+from .samples import DISCORD, FILES, LINES, SLACK, TELEGRAM, TEXTS, discord_message
+
+SAVINGS = {
+    "plain": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "cp1252": lambda text: text.encode("cp1252"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        content = content if isinstance(content, str | bytes) else json.dumps(content)
+        path = tmp_path / "export.dat"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_log(path, **options)
+
+    return read
+
+
+def messages(log):
+    return [message for _, message in log.messages()]
+
+
+def zipped(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def assert_is_the_conversation(log):
+    question, answer, thanks = messages(log)
+    assert [question.text, answer.text, thanks.text] == TEXTS
+    assert seat_named(log, "vigil").identity.actor_id == answer.author_id != thanks.author_id
+    assert log.problems == []
+    if log.platform != "irc":
+        links = [message.reply_to_event_id for message in messages(log)]
+        assert links == [None, question.id, answer.id]
+        assert log.labels.answered_by[log.records[0].room, question.id] == {answer.author_id}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("kind", FILES)
+def test_each_format_is_told_by_its_content_however_it_was_saved(read, kind, saving):
+    assert_is_the_conversation(read(SAVINGS[saving](FILES[kind])))
+
+
+def test_other_wrappings(read, tmp_path):
+    assert_is_the_conversation(read([json.loads(line) for line in LINES.splitlines()]))
+    assert_is_the_conversation(read({"chats": {"list": [TELEGRAM]}}))
+    assert_is_the_conversation(
+        read_log(zipped(tmp_path / "a", {"x/result.json": TELEGRAM, "p": ""}))
+    )
+
+
+@pytest.mark.parametrize("prefix", ["", "Town Slack export/"])
+def test_slack_as_a_zip_and_as_a_folder(tmp_path, prefix):
+    members = {prefix + name: content for name, content in SLACK.items()}
+    archive = zipped(tmp_path / "export", members | {"__MACOSX/cafe/2026-03-14.json": "\0\5"})
+    assert_is_the_conversation(read_log(archive))
+    with zipfile.ZipFile(archive) as opened:
+        opened.extractall(tmp_path / "folder")
+    assert_is_the_conversation(read_log(tmp_path / "folder"))
+
+
+def test_slack_markup_becomes_text_and_a_broken_day_costs_only_itself(tmp_path):
+    post = {"user": "U1", "ts": "1773568900.1", "text": "<!here> <@U2> a &lt; <#C1|ops> <x.io|b>"}
+    days = {"cafe/2026-03-16.json": "[{", "cafe/2026-03-17.json": [post]}
+    log = read_log(zipped(tmp_path / "export", SLACK | days))
+    last = messages(log)[-1]
+    assert last.text == "@here @Vigil a < #ops b (x.io)"
+    assert (last.mentioned_actor_ids, last.mentions_room) == (("U2",), True)
+    assert len(messages(log)) == 4 and "2026-03-16.json skipped" in log.problems[0]
+
+
+def test_a_real_slack_export():
+    log = read_log(shared("data/slack/testarchive.zip"))
+    assert (len(messages(log)), len(log.places), log.problems) == (147, 2, [])
+    assert all(message.text and message.timestamp for message in messages(log))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[12:34] <zoe> hi there",
+        "[12:34:56] <+zoe> hi there",
+        "12:34 < zoe> hi there",
+        "[1:02 PM] <zoe> \x034,1hi\x03 there",
+        "[2026-03-14 12:34:56] <zoe> hi there",
+        "2026-03-14 12:34:56\t@zoe\thi there",
+        "<zoe> hi there",
+    ],
+)
+def test_irc_clients(read, line):
+    (message,) = messages(read(f"--- Log opened\n{line}\n"))
+    assert (message.id, message.author_id, message.text) == ("2", "zoe", "hi there")
+    assert bool(message.timestamp) == (line[0] != "<")
+
+
+@pytest.mark.parametrize(
+    "times", [("23:58", "00:01"), ("12:58", "01:01"), ("11:58 AM", "12:01 PM")]
+)
+def test_the_time_of_day_runs_on_over_a_wrap(read, times):
+    first, second = messages(read(f"[{times[0]}] <a> x\n[{times[1]}]  * b waves\n"))
+    assert seconds_of(second.timestamp) - seconds_of(first.timestamp) == 180
+    assert second.text == "/me waves"
+
+
+def test_a_bad_item_is_reported_and_the_rest_is_read(read):
+    log = read(LINES + '{"author": "zoe"}\nnonsense\n' + LINES.splitlines()[0])
+    assert len(messages(log)) == 3
+    assert [problem[:6] for problem in log.problems] == ["line 4", "line 5", "line 6"]
+    assert read(LINES + "x\n" * 500).problems[-1] == "and 490 more problems"
+
+
+def test_two_people_with_one_name_must_be_told_apart(read):
+    twin = discord_message(5, {"id": "13", "name": "other", "nickname": "zoe"}, "hi")
+    log = read(DISCORD | {"messages": [*DISCORD["messages"], twin]})
+    with pytest.raises(LogError, match=r"2 people are called zoe.*11, 13"):
+        seat_named(log, "zoe")
+    assert seat_named(log, "zoe_k").identity.actor_id == "11"
+    assert seat_named(log, "x", actor_id="discord:actor:13").identity.actor_id == "13"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "it is empty"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(100), "binary"),
+        ("Dear diary,\nnothing happened.\n", "not a chat log in a known format"),
+        ("<html>\n<p> hi</p>\n<b> there</b>\n</html>", "as JSON rather than HTML"),
+        ({"name": "a package"}, "not a chat log in a known format"),
+        (FILES["discord"][:400], r"not valid JSON .* line \d+.*cut short"),
+        ("[" * 100_000, "nested too deeply"),
+        (DISCORD | {"messages": []}, "holds no messages"),
+        ('{"author": "zoe"}', '"text" is missing'),
+        (gzip.compress(LINES.encode())[:-12], "damaged or cut short"),
+        (b"PK\x03\x04 and no more", "zip archive is damaged"),
+    ],
+    ids=range(11),
+)
+def test_a_wrong_file_gets_its_cause(read, content, cause):
+    with pytest.raises(LogError, match=rf"export\.dat: .*{cause}"):
+        read(content)
+
+
+def test_the_size_limit_holds_for_what_a_file_unpacks_to(read, tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(5 * 1024**3)
+    with pytest.raises(LogError, match="too large: the limit is 200 MiB"):
+        read_log(tmp_path / "huge")
+    with pytest.raises(LogError, match="too large"):
+        read(gzip.compress(LINES.encode() * 100), max_bytes=10_000)
+    days = {f"cafe/2026-04-{day}.json": " " * 4000 + "[]" for day in range(10, 15)}
+    with pytest.raises(LogError, match="too large"):
+        read_log(zipped(tmp_path / "bomb", SLACK | days), max_bytes=10_000)
+
+
+KEYS = """
+    id type author content mentions reference embeds attachments timestamp text from from_id date
+    reply_to_message_id ts user thread_ts files user_profile replied_by time annotated room event
+"""
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
+    lambda inner: st.lists(inner, max_size=2) | st.fixed_dictionaries({"id": inner}),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+@given(damage=st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=3))
+def test_no_value_in_any_field_stops_a_reader(read, damage):
+    day, lines = SLACK["cafe/2026-03-14.json"], [json.loads(line) for line in LINES.splitlines()]
+    for wrapper, items in [(DISCORD, DISCORD["messages"]), (TELEGRAM, TELEGRAM["messages"])]:
+        assert messages(read(wrapper | {"messages": [items[1], items[2] | damage]}))
+    assert messages(read([day[1], day[2] | damage]))
+    assert messages(read(f"{json.dumps(lines[0])}\n{json.dumps(lines[1] | damage)}"))

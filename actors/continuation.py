@@ -8,7 +8,7 @@ from attrs import evolve
 
 from nunchi_actors.errors import JournalError, describe
 from nunchi_actors.journal import Pin, RoomLog
-from nunchi_actors.ports import Participant, Session, SessionStore
+from nunchi_actors.ports import Session, SessionStore
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +18,8 @@ MAX_SHOWN_EVENTS = 4096  # Each is checked for deletion before every turn.
 class Continuation:
     """On exit, every session that it knows of is discarded, but for the one that is pinned."""
 
-    def __init__(self, participant: Participant, log: RoomLog) -> None:
-        self._store = participant if isinstance(participant, SessionStore) else None
+    def __init__(self, store: SessionStore | None, log: RoomLog) -> None:
+        self._store = store
         self._log = log
         self._began_at = log.clock.now()
         self._pinned: Pin | None = None

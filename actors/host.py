@@ -43,7 +43,7 @@ from nunchi_actors.kernel import (
     commit_point,
     plain_exceptions,
 )
-from nunchi_actors.ports import Action, Propose, SessionStore, Wait
+from nunchi_actors.ports import Action, Propose, Wait
 from nunchi_actors.rules.routing import wake_attention, wakes
 from nunchi_actors.rules.snapshot import View, shared_fields
 from nunchi_actors.rules.vetting import cited_ids, vet
@@ -101,16 +101,18 @@ class Host:
                     await self._take_turn(due)
 
     async def _review_session(self) -> None:
-        if isinstance(self._seat.agent.participant, SessionStore):
+        if self._seat.sessions:
             with suppress(ActorDown):  # The next turn checks again.
                 await self._boxes.participant.ask(ReviewSession())
 
     async def _take_turn(self, anchor: Anchor) -> None:
         sitting = Sitting(self._seat, self._boxes.observation)
         log, seconds = sitting.log, self._seat.agent.turn_seconds
+        deadline = trio.current_time() + seconds
         try:
-            with sitting, trio.move_on_after(seconds):
-                view = await self._boxes.observation.ask(Open(log, self._seen, anchor.revisit))
+            # Outside the deadline, so that even a turn that is late from the start is recorded.
+            view = await self._boxes.observation.ask(Open(log, self._seen, anchor.revisit))
+            with sitting, trio.move_on_at(deadline):
                 if view is not None and (decision := await self._attend(sitting, anchor, view)):
                     await self._respond(sitting, anchor, view, decision)
             log.settle("timed-out", f"the turn did not reach its commit point in {seconds:g} s")

@@ -54,7 +54,7 @@ class Intake:
     async def accept(self, notes: Sequence[ObservationNote]) -> None:
         """Both waits come first, so a batch is taken whole or stays queued."""
         known = await self._already_known(notes)
-        changed = [_event_id(note) for note in notes if isinstance(note, Edited | Deleted)]
+        changed = [_event_id(note) for note in notes if isinstance(note, (Edited, Deleted))]
         stored = await self._log.stored([*changed, *map(_derived, changed)]) if changed else {}
         anchor = None
         for note in notes:
@@ -69,7 +69,11 @@ class Intake:
 
     async def _already_known(self, notes: Sequence[ObservationNote]) -> set[str]:
         window = self._window
-        ids = {note.entry.event.id for note in notes if isinstance(note, Observed | Posted)}
+        ids = {
+            note.entry.event.id
+            for note in notes
+            if isinstance(note, Observed) or (isinstance(note, Posted) and not note.stand_in)
+        }
         known = {event_id for event_id in ids if window.get(event_id)}
         if ids != known and (window.has_forgotten or not self._holds_every_id):
             known |= await self._log.known_ids(list(ids - known))

@@ -24,7 +24,7 @@ class Participant:
 
     async def _answer(self, call: Compose | ReviewSession) -> Any:
         if isinstance(call, ReviewSession):
-            with Continuation(self._agent.participant, self._seat.log) as continuation:
+            with Continuation(self._seat.sessions, self._seat.log) as continuation:
                 await attempt(continuation.session)
             return None
         with call.log.timing("participant"):

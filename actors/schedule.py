@@ -28,6 +28,8 @@ class Schedule:
             due.ticket.release()
 
     def add(self, note: HostNote) -> None:
+        if not note.ticket.is_held:
+            return  # A crash left its note queued after it had been dealt with.
         replaced: HostNote | None = None
         if isinstance(note, Retraction):
             replaced, self._retraction = self._retraction, note
@@ -48,9 +50,11 @@ class Schedule:
             nursery.start_soon(self._add_after, self._timer, revisit, seconds, name="wait")
 
     async def next(self) -> HostNote:
-        while (due := self._take()) is None:
-            await self._changed.park()
-        return due
+        while True:
+            if (due := self._take()) is None:
+                await self._changed.park()
+            elif due.ticket.is_held:  # A cancel cannot reach one that was released.
+                return due
 
     async def _add_after(self, timer: Ticket, revisit: Revisit, seconds: float) -> None:
         with timer.redeemed():

@@ -7,7 +7,7 @@ from attrs import frozen
 from nunchi_actors.actors.desk import Desk
 from nunchi_actors.contract import Identity, Place
 from nunchi_actors.journal import RoomLog, TurnRecord
-from nunchi_actors.ports import Agent, Manners
+from nunchi_actors.ports import Agent, Manners, SessionStore
 from nunchi_actors.rules.manners import BackOff
 
 
@@ -18,6 +18,7 @@ class Seat:
     identity: Identity
     place: Place
     log: RoomLog
+    sessions: SessionStore | None  # The participant, if it keeps any.
     runtime_started_at: float
     report: Callable[[TurnRecord], None]
     desk: Desk

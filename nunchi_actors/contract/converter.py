@@ -45,12 +45,16 @@ def _integer(value: Any, _: Any) -> int:
     return int(value)
 
 
-def _literal(value: Any, literal: Any) -> Any:
+def _literal(literal: Any) -> Hook:
     choices = get_args(literal)
-    for choice in choices:
-        if choice == value and isinstance(choice, bool) == isinstance(value, bool):
-            return choice
-    raise ContractError("must be " + " or ".join(map(json.dumps, choices)))
+
+    def structure(value: Any, _: Any) -> Any:
+        for choice in choices:
+            if choice == value and isinstance(choice, bool) == isinstance(value, bool):
+                return choice
+        raise ContractError("must be " + " or ".join(map(json.dumps, choices)))
+
+    return structure
 
 
 def _constrained(annotated: Any) -> Hook:
@@ -65,10 +69,15 @@ def _constrained(annotated: Any) -> Hook:
     return structure
 
 
-def _array(value: Any, array: Any) -> tuple[Any, ...]:
-    _need(isinstance(value, list | tuple), "an array")
+def _array(array: Any) -> Hook:
     as_list: Any = GenericAlias(list, get_args(array)[0])
-    return tuple(converter.structure(value, as_list))
+    items = converter.get_structure_hook(as_list)
+
+    def structure(value: Any, _: Any) -> tuple[Any, ...]:
+        _need(isinstance(value, (list, tuple)), "an array")
+        return tuple(items(value, as_list)) if value else ()
+
+    return structure
 
 
 def _map(value: Any, mapping: Any) -> dict[Any, Any]:
@@ -146,8 +155,8 @@ converter.register_structure_hook(str, _exactly((str,), "a string"))
 converter.register_structure_hook(bool, _exactly((bool,), "true or false"))
 converter.register_structure_hook(float, _exactly((int, float), "a number"))
 converter.register_structure_hook(int, _integer)
-converter.register_structure_hook_func(_generic(Literal), _literal)
-converter.register_structure_hook_func(_generic(tuple), _array)
+converter.register_structure_hook_factory(_generic(Literal), _literal)
+converter.register_structure_hook_factory(_generic(tuple), _array)
 converter.register_structure_hook_func(_generic(dict), _map)
 converter.register_structure_hook_factory(attrs.has, _closed_object)
 converter.register_structure_hook_factory(_generic(Annotated), _constrained)

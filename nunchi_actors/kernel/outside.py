@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import trio
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 async def attempt(call: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T | BackendError:
     """The result, or the failure. Cancellation from outside passes through."""
-    with trio.move_on_after(seconds):
+    with nullcontext() if seconds == math.inf else trio.move_on_after(seconds):
         try:
             return await call()
         except* Exception as raised:

@@ -16,6 +16,10 @@ class Ticket:
         self.scope = trio.CancelScope()
         self.event_ids: tuple[str, ...] = ()  # Deleting one of these cancels the work.
 
+    @property
+    def is_held(self) -> bool:
+        return self in self._work._tickets
+
     @contextmanager
     def redeemed(self) -> Iterator[None]:
         """Run the work in the ticket's scope, and release the ticket afterwards."""
@@ -27,7 +31,7 @@ class Ticket:
 
     def to_foreground(self) -> None:
         """From now on, `wait_idle` waits for this work too."""
-        if self in self._work._tickets:
+        if self.is_held:
             self._work._foreground.add(self)
 
     def release(self) -> None:

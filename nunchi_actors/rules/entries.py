@@ -25,7 +25,7 @@ from .text import shorten, storable
 MAX_EVENT_BYTES = 4 * 1024 * 1024
 MAX_ID_CHARACTERS = 512
 MAX_NAME_CHARACTERS = 256
-UNKNOWN = Actor(kind="unknown")
+UNKNOWN = Actor(kind="unknown")  # Members hold this very object, so `is` finds it.
 _KEPT_MENTIONS = 8
 
 
@@ -71,7 +71,7 @@ def make_entry(
     try:
         plain = dump(event)
         structure(plain, type(event))
-        cast = tuple(member(id, actors.get(id, UNKNOWN)) for id in dict.fromkeys(actor_ids(event)))
+        cast = tuple([member(id, actors.get(id)) for id in dict.fromkeys(actor_ids(event))])
     except (TypeError, AttributeError) as error:
         raise ContractError(f"event {event.id!r} has a field of the wrong type: {error}") from None
     document = to_json(plain)
@@ -87,10 +87,11 @@ def make_entry(
 
 
 @lru_cache(maxsize=4096)
-def member(actor_id: str, actor: Actor) -> Member:
+def member(actor_id: str, actor: Actor | None) -> Member:
     if len(actor_id) > MAX_ID_CHARACTERS:
         raise ContractError(f"an actor id is limited to {MAX_ID_CHARACTERS} characters")
-    actor = structure(dump(actor), Actor)
+    actor = UNKNOWN if actor in (None, UNKNOWN) else structure(dump(actor), Actor)
+    assert actor is not None
     if actor.display_name:
         name = shorten(storable(actor.display_name), MAX_NAME_CHARACTERS)
         actor = evolve(actor, display_name=name)

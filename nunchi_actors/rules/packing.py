@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve, frozen
 
-from nunchi_actors.contract import Actor, Coverage, Event, Identity, Truncation
+from nunchi_actors.contract import Actor, Coverage, Event, Truncation
 from nunchi_actors.ports import Attachment
 
-from .entries import UNKNOWN, Member, clip, member, with_event
+from .entries import UNKNOWN, Member, clip, with_event
 from .window import Slot
 
 _ENVELOPE = len('{"actors":{},"events":[]}') - 2  # The last item of each list has no comma.
@@ -26,13 +26,12 @@ class Packet:
 
 
 class Packer:
-    def __init__(self, identity: Identity, max_events: int, max_bytes: int) -> None:
+    def __init__(self, own: Member, max_events: int, max_bytes: int) -> None:
         self.slots: dict[int, Slot] = {}
         self.cuts: dict[Truncation, None] = {}
         self._max_events = max_events
         self._max_bytes = max_bytes
-        name = identity.names[0] if identity.names else identity.participant_id
-        self._self = member(identity.actor_id, Actor(display_name=name, kind="bot"))
+        self._self = own
         self._cast: dict[str, Member] = {self._self.id: self._self}
         self._floor = self._bytes = _ENVELOPE + self._self.size + 1
 
@@ -47,7 +46,7 @@ class Packer:
         cost, members = entry.size + 1, []
         for new in entry.cast:
             listed = self._cast.get(new.id)
-            if listed is None or (listed.actor == UNKNOWN and new.actor != UNKNOWN):
+            if listed is None or (listed.actor is UNKNOWN and new.actor is not UNKNOWN):
                 cost += new.size + 1 if listed is None else new.size - listed.size
                 members.append(new)
         if self._bytes + cost > self._max_bytes:
@@ -62,7 +61,8 @@ class Packer:
         if entry.clipped:
             self.cuts["bytes"] = None
         self._bytes += cost
-        self._cast.update((new.id, new) for new in members)
+        for new in members:
+            self._cast[new.id] = new
         self.slots[slot.position] = slot
         return True
 

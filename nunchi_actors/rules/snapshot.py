@@ -34,7 +34,7 @@ def newest_news(window: Window) -> Slot | None:
 def take_view(window: Window, trigger: Slot, since: int) -> View:
     """The trigger, unseen mentions of the agent, and then the newest events that fit."""
     limits = window.limits
-    packer = Packer(window.identity, limits.snapshot_events, limits.snapshot_bytes)
+    packer = Packer(window.own, limits.snapshot_events, limits.snapshot_bytes)
     packer.add(trigger, force=True)
     for mention in window.mentions_after(since)[: limits.snapshot_events // 2]:
         packer.add(mention)
@@ -98,7 +98,7 @@ def take_page(
     before = [slot for slot in unseen if slot.position < anchor.position]
     after = [slot for slot in reversed(unseen) if slot.position > anchor.position]
     sides = {"before": [before], "after": [after], "around": [before, after]}[direction]
-    packer = Packer(window.identity, max_events, window.limits.continuation_bytes)
+    packer = Packer(window.own, max_events, window.limits.continuation_bytes)
     for slot in chain.from_iterable(zip_longest(*sides)):
         if slot and not packer.add(slot):
             break

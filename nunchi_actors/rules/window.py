@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from nunchi_actors.contract import Event, Identity, Membership, Message, author_of
+from nunchi_actors.contract import Actor, Event, Identity, Membership, Message, author_of
 from nunchi_actors.ports import Limits
 
-from .entries import Entry, clip
+from .entries import Entry, clip, member
 
 GapKind = Literal["gap", "restart"]
 _HELD_MENTIONS = 8
@@ -26,6 +26,8 @@ class Window:
 
     def __init__(self, identity: Identity, limits: Limits) -> None:
         self.identity = identity
+        name = identity.names[0] if identity.names else identity.participant_id
+        self.own = member(identity.actor_id, Actor(display_name=name, kind="bot"))
         self.limits = limits
         self.newest = 0  # The position of the last arrival.
         self.judged = 0  # Nothing up to this position is news any more.

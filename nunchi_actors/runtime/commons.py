@@ -62,10 +62,10 @@ class Commons:
                 if hasattr(backend, "serve") and isinstance(backend, Service):
                     await self._serve(f"{agent.id} {stage}", backend)
             if agent.id not in self._refusals:
-                if isinstance(agent.participant, SessionStore):
+                if sessions := _sessions(agent):
                     key = (agent.id, self.clock.now() - self._retention_seconds)
                     rows = await self.journal.read(lambda db: db.execute(_PINNED, key).fetchall())
-                    agent.participant.keep_only({session_id for (session_id,) in rows})
+                    sessions.keep_only({session_id for (session_id,) in rows})
                 self._refusals[agent.id] = {}
 
     async def _serve(self, name: str, service: Service) -> None:
@@ -87,6 +87,7 @@ class Commons:
             identity=identity,
             place=place,
             log=self.log(agent.id, place.id),
+            sessions=_sessions(agent),
             runtime_started_at=self.started_at,
             report=self._report,
             desk=self.desk,
@@ -126,3 +127,9 @@ class Commons:
                 subscriber(record)
             except Exception:
                 logger.exception("a turn subscriber raised")
+
+
+def _sessions(agent: Agent) -> SessionStore | None:
+    """`hasattr` first, because checking a protocol is slow and most participants keep none."""
+    store = agent.participant
+    return store if hasattr(store, "keep_only") and isinstance(store, SessionStore) else None

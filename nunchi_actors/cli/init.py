@@ -57,7 +57,7 @@ def init(
     _check_target(config, config_sha256, force=force)
     quick = Quick(model, base_url, api_key_env, attention, agent, discord, stdio)
     answers = Answers(name, instructions, quick, application_id)
-    quick.tables()  # A mistyped option is refused before any question.
+    quick.config()  # A mistyped option is refused before any question.
     if not yes and sys.stdin and sys.stdin.isatty():
         answers = interview(answers)
     text = starter_file(answers)

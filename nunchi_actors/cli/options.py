@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nunchi_actors.errors import ConfigError
+from nunchi_actors.rules.text import storable
 
 if TYPE_CHECKING:
     from nunchi_actors.config import Config
@@ -32,8 +33,12 @@ StateDirectory = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
-OnlyAgent = Annotated[str | None, typer.Option("--agent", metavar="ID", help="Only this agent.")]
-OnlyRoom = Annotated[str | None, typer.Option("--room", metavar="ID", help="Only this room.")]
+OnlyAgent = Annotated[
+    str | None, typer.Option("--agent", metavar="ID", parser=storable, help="Only this agent.")
+]
+OnlyRoom = Annotated[
+    str | None, typer.Option("--room", metavar="ID", parser=storable, help="Only this room.")
+]
 
 
 def config_file(path: Path | None, pin: str | None) -> Path | None:

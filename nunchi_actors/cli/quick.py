@@ -3,15 +3,28 @@
 import os
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from nunchi_actors.errors import ConfigError
+
+if TYPE_CHECKING:
+    from nunchi_actors.config import Config
 
 Keys = dict[str, Any]
 
 PROVIDERS = ("openai", "anthropic")
 PROGRAMS = ("claude-code", "codex")
 ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
+_OPTIONS = {
+    "base_url": "--base-url",
+    "api_key_env": "--api-key-env",
+    "rooms": "--discord",
+    "participant.model": "--model",
+    "attention.model": "--attention",
+}
 
 
 Model = Annotated[
@@ -60,6 +73,15 @@ class Quick:
     def __bool__(self) -> bool:
         return any(value not in (None, False, []) for value in astuple(self))
 
+    def config(self) -> "Config":
+        """Raises `ConfigError`, with each problem under the option that caused it."""
+        from nunchi_actors.config import from_document, quick_document
+
+        try:
+            return from_document(quick_document(**self.tables()), Path.cwd())
+        except ConfigError as error:
+            raise ConfigError(*map(_under_its_option, error.problems)) from None
+
     def tables(self) -> dict[str, Keys | None]:
         """The one agent's tables, as a file would give them: the arguments of `quick_document`."""
         participant, attention = self._program() if self.agent else (self._model(), None)
@@ -100,6 +122,11 @@ class Quick:
         if self.discord:
             return {"kind": "discord", "rooms": list(self.discord)}
         return {"kind": "stdio"} if self.stdio else None
+
+
+def _under_its_option(problem: str) -> str:
+    path, _, fault = problem.partition(": ")
+    return next((f"{o}: {fault}" for key, o in _OPTIONS.items() if path.endswith(key)), problem)
 
 
 def _judge(choice: str) -> Keys:

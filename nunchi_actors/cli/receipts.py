@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from nunchi_actors.rules.text import storable
+
 from .journal import listing
 from .options import AsJson, ConfigPath, ConfigPin, StateDirectory, find_state
 from .output import say, say_json
@@ -18,7 +20,9 @@ def receipts(
         bool, typer.Option("--authorization", help="The records of privileged actions instead.")
     ] = False,
     as_json: AsJson = False,
-    request: Annotated[str | None, typer.Option(metavar="ID", help="Only this request.")] = None,
+    request: Annotated[
+        str | None, typer.Option(metavar="ID", parser=storable, help="Only this request.")
+    ] = None,
     config: ConfigPath = None,
     config_sha256: ConfigPin = None,
     state_directory: StateDirectory = None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from . import quick as options
+from . import web as console
 from .options import ConfigPath, ConfigPin, StateDirectory, config_file, find_config
 from .probe import print_probe
 from .quick import Quick
@@ -24,6 +25,11 @@ def run(
     agent: options.Program = None,
     discord: options.Channels = None,
     stdio: options.Stdio = False,
+    web: console.Enabled = False,
+    web_port: console.Port = None,
+    web_host: console.Host = None,
+    web_origin: console.Origins = None,
+    web_no_chat: console.NoChat = False,
     state_directory: StateDirectory = None,
     log_format: Annotated[
         Literal["text", "json"], typer.Option(help="How to write the log on standard error.")
@@ -49,20 +55,20 @@ def run(
     else:
         from .serving import serve
 
-        serve(chosen, verbose=verbose, json_logs=log_format == "json")
+        site = console.Web(web, web_port, web_host, web_origin, web_no_chat)
+        serve(chosen, site, verbose=verbose, json_logs=log_format == "json")
 
 
 def _quick(quick: Quick, path: Path | None, pin: str | None) -> "Config":
     from attrs import evolve
 
-    from nunchi_actors.config import from_document, quick_document
 
     if path is not None or pin is not None:
         raise typer.BadParameter(
             "options such as --model take the place of a file; put their values in it instead",
             param_hint="--config",
         )
-    config = from_document(quick_document(**quick.tables()), Path.cwd())
+    config = quick.config()
     if unused := config_file(None, None):
         return evolve(config, notices=(f"{unused} is not used: the options take its place",))
     return config

@@ -7,6 +7,7 @@ from functools import partial
 
 import trio
 import typer
+from attrs import evolve
 
 import nunchi_actors as nunchi
 from nunchi_actors.config import Assembly, Config, assemble
@@ -17,18 +18,25 @@ from nunchi_actors.operator.control import ControlSocket
 from .diagnostics import logging_to_stderr
 from .output import exit_code
 from .signals import run_until_signalled
+from .web import TOKEN_VARIABLES, Web
 from .wording import decision_line, scope
 
 logger = logging.getLogger(__name__)
 
 _TROUBLE = frozenset({"failed", "unavailable", "unknown", "timed-out", "error"})
+_HOW_TO_TALK = ': type a message. "sam: hello" speaks as sam, /stop cancels a turn, Ctrl-D leaves'
 
 
-def serve(config: Config, *, verbose: bool = False, json_logs: bool = False) -> None:
+def serve(config: Config, web: Web, *, verbose: bool = False, json_logs: bool = False) -> None:
+    if web:
+        secrets = config.other_transport_secrets | TOKEN_VARIABLES
+        config = evolve(config, other_transport_secrets=secrets)
     with logging_to_stderr(config, verbose=verbose, as_json=json_logs):
         try:
             assembly = assemble(config, os.environ)
-            trio.run(run_until_signalled, partial(_run, config, assembly))
+            if web and not web.no_chat and config.path is None and _has_terminal(assembly):
+                assembly = evolve(assembly, transports=())  # The console's room takes its place.
+            trio.run(run_until_signalled, partial(_run, config, assembly, web))
         except NunchiError as error:
             if not json_logs:
                 raise
@@ -36,11 +44,11 @@ def serve(config: Config, *, verbose: bool = False, json_logs: bool = False) -> 
             raise typer.Exit(exit_code(error)) from None
 
 
-async def _run(config: Config, assembly: Assembly) -> None:
+async def _run(config: Config, assembly: Assembly, web: Web) -> None:
     async with nunchi.open_runtime(
         config.state_directory, on_turn=_show, retention_days=config.retention_days
     ) as runtime:
-        for line in _introduction(config):
+        for line in _introduction(config, assembly):
             logger.info("%s", line)
         agent_ids = [agent.id for agent in config.agents]
         control = ControlSocket(runtime, config.state_directory, agent_ids)
@@ -49,9 +57,13 @@ async def _run(config: Config, assembly: Assembly) -> None:
             if order.paused:
                 paused = scope(order.agent, order.room)
                 logger.warning("still paused: %s; `nunchi-trio resume` ends that", paused)
+        if web:
+            await web.start(runtime, assembly)
         for transport in assembly.transports:
             await runtime.attach(transport)
-        logger.info("ready%s", _how_to_talk(config))
+        logger.info("ready%s", _HOW_TO_TALK if _has_terminal(assembly) else "")
+        if web:
+            await trio.sleep_forever()
         await runtime.wait_finished()
         await runtime.flush()
 
@@ -62,12 +74,13 @@ def _show(turn: TurnRecord) -> None:
     logger.log(level, "%s", decision_line(turn), extra={"turn": turn})
 
 
-def _introduction(config: Config) -> Iterator[str]:
+def _introduction(config: Config, assembly: Assembly) -> Iterator[str]:
     yield from config.notices
     for agent in config.agents:
         attention = agent.attention.label if agent.attention else "off"
+        transport = agent.transport.kind if assembly.transports else "web"
         yield (
-            f"{agent.id}: transport {agent.transport.kind}, attention {attention},"
+            f"{agent.id}: transport {transport}, attention {attention},"
             f" participant {agent.participant.label}"
         )
     if any(agent.participant.kind == "embedded" for agent in config.agents):
@@ -78,7 +91,5 @@ def _introduction(config: Config) -> Iterator[str]:
     yield f"the journal is in {config.state_directory}; `nunchi-trio why` explains the last turn"
 
 
-def _how_to_talk(config: Config) -> str:
-    if any(agent.transport.kind == "terminal" for agent in config.agents):
-        return ': type a message. "sam: hello" speaks as sam, /stop cancels a turn, Ctrl-D leaves'
-    return ""
+def _has_terminal(assembly: Assembly) -> bool:
+    return any(transport.name == "terminal" for transport in assembly.transports)

@@ -142,7 +142,7 @@ def _authorization(agent: Table) -> Choice | None:
     if agent.take("authorization") is None:
         return None
     settings = agent.section("authorization", AuthorizationSettings)
-    return settings and Choice("policy", settings, agent.path_of("authorization"))
+    return Choice("policy", settings, agent.path_of("authorization")) if settings else None
 
 
 def _manners(agent: Table) -> Manners | None:

@@ -78,11 +78,16 @@ class ControlSocket:
     async def _attend(self, stream: trio.SocketStream) -> None:
         with suppress(trio.BrokenResourceError, trio.TooSlowError):
             try:
-                answer = {"result": await self._answer(stream)}
-            except NunchiError as error:
-                answer = {"error": describe(error)}
+                answer = json.dumps({"result": await self._answer(stream)})
+            except (trio.BrokenResourceError, trio.TooSlowError):
+                raise
+            except Exception as error:
+                # Crashing would spend the restart budget, and so let a request end the runtime.
+                if not isinstance(error, NunchiError):
+                    logger.exception("a control request failed")
+                answer = json.dumps({"error": describe(error)})
             with trio.fail_after(TALK_SECONDS):
-                await stream.send_all(json.dumps(answer).encode() + b"\n")
+                await stream.send_all(f"{answer}\n".encode())
 
     async def _answer(self, stream: trio.SocketStream) -> Any:
         if peer_uid(stream.socket) != os.geteuid():

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 
 from nunchi_actors.contract import structure, timestamp_of
 from nunchi_actors.ports.validators import has_surrogates
@@ -52,7 +52,7 @@ async def perform(request: Request, runtime: Runtime, agent_ids: Collection[str]
 def status_of(runtime: Runtime, agent_ids: Collection[str]) -> dict[str, Any]:
     statistics = runtime.statistics()
     connected = all(transport.connected for transport in statistics.transports)
-    return asdict(statistics) | {
+    return asdict(evolve(statistics, pauses=())) | {
         "pid": os.getpid(),
         "agents": list(agent_ids),
         "healthy": connected and not statistics.journal_failure and not statistics.quarantined,

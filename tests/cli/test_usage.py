@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
+import os
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
 
-from nunchi_actors.cli.diagnostics import LineFormatter
+from nunchi_actors.cli.diagnostics import BackgroundHandler, LineFormatter
 from nunchi_actors.cli.redaction import keep_secret
 from tests.cli.stage import Stage, agent
 from tests.support.command import Cli
@@ -34,9 +35,11 @@ def test_the_package_runs_as_a_module(tmp_path):
     [
         ("dance", 2, "dance"),
         ("run --model gpt", 2, "openai:NAME"),
-        ("run --base-url http://127.0.0.1:9", 2, "--model"),
+        ("run --api-key-env MY_KEY", 2, "--model"),
         ("run --model openai:m --config other.toml", 2, "take the place of a file"),
+        ("run --discord general", 3, "--discord: must"),
         ("run --config absent.toml", 3, "absent.toml cannot be read"),
+        ("--config absent.toml why m1", 3, "absent.toml cannot be read"),
         ("turns --config-sha256 00", 3, "no file to pin"),
         ("verify", 1, "no journal"),
         ("turns", 0, "no journal"),
@@ -78,3 +81,14 @@ def test_a_log_record_is_one_inert_line_without_secrets(monkeypatch):
     assert LineFormatter().format(record)[9:] == (
         r"error: a\n12:00:00 b\x1b[2J\u202e: ValueError: bad key [secret]"
     )
+
+
+def test_a_log_that_nothing_reads_is_bounded_and_counts_what_it_drops():
+    reading, writing = os.pipe()
+    handler = BackgroundHandler(writing)
+    for _ in range(10_000):
+        handler.emit(logging.makeLogRecord({"msg": "x" * 2000}))
+    with open(reading) as log, open(writing):
+        kept, last = next((n, line) for n, line in enumerate(log) if not line.startswith("x"))
+    assert 0 < kept < 5000
+    assert last.startswith(f"{10_000 - kept} log lines were dropped")

@@ -111,6 +111,15 @@ async def test_clients_that_say_nothing_are_bounded_and_dropped(tmp_path, monkey
             assert await idle.receive_some() == b""
 
 
+async def test_a_bug_in_one_request_spares_the_runtime(tmp_path, monkeypatch):
+    async with controlled(tmp_path) as runtime:
+        monkeypatch.setattr(runtime, "approvals", lambda: 1 / 0)
+        for _ in range(10):
+            with pytest.raises(ControlError, match="ZeroDivisionError"):
+                await request(tmp_path, "approvals")
+        assert (await request(tmp_path, "status"))["healthy"]
+
+
 async def test_another_user_is_refused(tmp_path, monkeypatch):
     async with controlled(tmp_path) as runtime:
         monkeypatch.setattr(control, "peer_uid", lambda _: os.geteuid() + 1)

@@ -105,6 +105,23 @@ async def test_a_room_that_is_not_the_agents_is_audited(tmp_path):
         ]
 
 
+async def test_a_room_that_is_unavailable_is_reported_and_the_rest_go_on(tmp_path, caplog):
+    class OneRoomLeft(StdioTransport):
+        async def run(self, venue, *, task_status):
+            usual = venue.room
+            place = nunchi.Place(platform="stdio", id="gone", continuity_scope_id="gone")
+            left = usual(self.agents[0], place, self)
+            await left.leave()
+            venue.room = lambda *seat, **who: left if seat[1].id == "gone" else usual(*seat, **who)
+            await super().run(venue, task_status=task_status)
+
+    table = Table()
+    async with table.running(tmp_path, OneRoomLeft, [Seat(table.agent("a"))]):
+        table.write(said("m1", room="gone"), said("m2"))
+    assert "line 1 did not reach a" in caplog.text
+    assert [wake.trigger_event_id for wake in table.wakes["a"]] == ["m2"]
+
+
 async def test_edits_and_deletes_reach_the_window(tmp_path):
     table = Table()
     async with table.running(tmp_path, StdioTransport, [Seat(table.agent("a"))]):

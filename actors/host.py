@@ -155,12 +155,12 @@ class Host:
         self, sitting: Sitting, anchor: Anchor, view: View, decision: Decision
     ) -> None:
         observation, looks_again = self._boxes.observation, self._seat.manners.look_again
-        first = view = await observation.ask(Refresh(view, view.since))
+        first = view = await observation.ask(Refresh(view))
         action = await self._compose(sitting, anchor, view, decision, draft=None)
         review = await self._review(anchor.ticket, view, action)
         if looks_again and review and review.others_spoke:
             sitting.log.measures["looked_again"] = True
-            view = await observation.ask(Refresh(view, first.through))
+            view = await observation.ask(Refresh(view, second_look=True))
             action = await self._compose(sitting, anchor, view, decision, draft=action)
             review = await self._review(anchor.ticket, view, action)
         if review and not all(review.cited.values()):

@@ -95,8 +95,10 @@ class Open(Call[View | None]):
 
 @frozen
 class Refresh(Call[View]):
+    """The room as it is now. On a second look, what is new is what came after `view`."""
+
     view: View
-    since: int
+    second_look: bool = False
 
 
 @frozen

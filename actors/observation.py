@@ -54,10 +54,8 @@ class Observation:
         match call:
             case Open():
                 return self._open(call)
-            case Refresh() if call.view is self._latest and call.since == call.view.since:
-                return call.view
             case Refresh():
-                return self._view(self._slot(call.view.trigger_event_id), call.since)
+                return self._refresh(call)
             case Expand():
                 return self._expand(call)
             case Recheck():
@@ -90,8 +88,14 @@ class Observation:
         call.log.begin(view.trigger_event_id, view.new_event_ids, receipt)
         return view
 
-    def _view(self, trigger: Slot, since: int) -> View:
-        view = take_view(self._window, trigger, since)
+    def _refresh(self, call: Refresh) -> View:
+        view, trigger = call.view, self._slot(call.view.trigger_event_id)
+        if call.second_look:
+            return self._view(trigger, view.through, second_look=True)
+        return view if view is self._latest else self._view(trigger, view.since)
+
+    def _view(self, trigger: Slot, since: int, *, second_look: bool = False) -> View:
+        view = take_view(self._window, trigger, since, second_look=second_look)
         if not self._seat.manners.facts:
             return view
         return evolve(view, facts=room_facts(self._window, view, self._seat.log.clock.now()))

@@ -31,8 +31,11 @@ def newest_news(window: Window) -> Slot | None:
     return next(chain(news, window.mentions_after(window.judged)), None)
 
 
-def take_view(window: Window, trigger: Slot, since: int) -> View:
-    """The trigger, unseen mentions of the agent, and then the newest events that fit."""
+def take_view(window: Window, trigger: Slot, since: int, *, second_look: bool = False) -> View:
+    """The trigger, unseen mentions of the agent, and then the newest events that fit.
+
+    Context is never new, except on a second look: that is about all that others have said.
+    """
     limits = window.limits
     packer = Packer(window.own, limits.snapshot_events, limits.snapshot_bytes)
     packer.add(trigger, force=True)
@@ -69,7 +72,8 @@ def take_view(window: Window, trigger: Slot, since: int) -> View:
     new = tuple(
         slot.entry.event.id
         for position, slot in sorted(packer.slots.items())
-        if position > since and not window.is_own(slot.entry.event)
+        if position > since
+        and (slot.is_news or (second_look and not window.is_own(slot.entry.event)))
     )
     packet = packer.pack(coverage)
     return View(packet, trigger.entry.event.id, new, since, window.newest, window.bot_turns)

@@ -50,6 +50,13 @@ async def test_history_is_context_and_the_restart_is_a_gap(autojump_clock, scene
     assert (before.coverage.has_restart_gap, after.coverage.has_restart_gap) == (False, True)
 
 
+async def test_backfill_is_never_news(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        await scene.room.observe(message("old", mentioned_actor_ids=["vigil"]), context_only=True)
+        await scene.turn("m1")
+    assert [(ids(r), r.new_event_ids) for r in scene.requests] == [(["old", "m1"], ("m1",))]
+
+
 async def test_a_dormant_room_has_no_tasks_and_wakes_with_its_window(
     autojump_clock, scene, tmp_path
 ):

@@ -1,0 +1,151 @@
+"""The console's own room. The console is the platform here: a post is sent once the room has it."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import trio
+from attrs import Factory, define
+
+from nunchi_actors.contract import Actor, Message, dump
+from nunchi_actors.journal import TurnRecord
+from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, Venue
+from nunchi_actors.rules.text import shorten, storable, visible
+from nunchi_actors.transports.lines import BadLine, Hub, Observe, Seat
+from nunchi_actors.transports.lines.hub import display_name
+from nunchi_actors.transports.websocket.names import ReservedNames
+from nunchi_actors.transports.websocket.transport import CONSOLE_ROOM
+
+from .audience import Audience, Document
+from .history import author_name, excerpts, recent_chat
+
+PLATFORM = "web"
+KEPT_EVENTS = 200
+KEPT_MARKS = 16  # On each message.
+MAX_HISTORY_CHARACTERS = 2 * 1024 * 1024
+MAX_NAME_LENGTH = 64
+MAX_TEXT_LENGTH = 8000
+MAX_SHOWN_LENGTH = 100_000  # Of an agent's post.
+GUEST_INTERVAL_SECONDS = 0.05  # All guests together, so that they cannot swamp an operator's page.
+
+
+@define
+class _Entry:
+    event: Document
+    turns: dict[str, TurnRecord] = Factory(dict)  # Those that judged it, by request id.
+
+
+class ChatRoom(Outlet):
+    """A transport with one room, fed by `say`."""
+
+    name = PLATFORM
+    room = CONSOLE_ROOM
+
+    def __init__(self, agents: Sequence[Agent], directory: Path, audience: Audience) -> None:
+        self.agents = tuple(agents)
+        self._directory = directory
+        self._audience = audience
+        self._seats = [Seat(agent) for agent in agents]
+        self._agent_names = {seat.actor_id: display_name(seat.agent) for seat in self._seats}
+        self._names = ReservedNames(agents)
+        self._entries: deque[_Entry] = deque(maxlen=KEPT_EVENTS)
+        self._guests_turn = trio.Lock()
+
+    async def run(
+        self, venue: Venue, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        self._hub = Hub(PLATFORM, self._seats, venue, self)
+        events, turns = await trio.to_thread.run_sync(
+            recent_chat, self._directory, self.room, len(self.agents), KEPT_EVENTS
+        )
+        self._entries.clear()
+        for event in events:
+            if event.document:
+                self._add(event.document, author_name(event), event.received_at)
+        for turn in turns:
+            self.mark(turn)
+        task_status.started()
+        await trio.sleep_forever()
+
+    async def say(self, author: str, text: str, reply_to: str | None, *, is_operator: bool) -> None:
+        """Raises `BadLine`."""
+        author, text = author.strip(), storable(text)
+        if not 0 < len(author) <= MAX_NAME_LENGTH or visible(author) != author:
+            raise BadLine(f"a name is 1 to {MAX_NAME_LENGTH} ordinary characters")
+        if not text.strip() or len(text) > MAX_TEXT_LENGTH:
+            raise BadLine(f"a message is 1 to {MAX_TEXT_LENGTH:,} characters")
+        if reply_to is not None and all(entry.event["id"] != reply_to for entry in self._entries):
+            raise BadLine("the message that this replies to is no longer shown here")
+        message = Message(
+            id=self._hub.new_id(),
+            author_id=author,
+            text=text,
+            reply_to_event_id=reply_to,
+            mentioned_actor_ids=self._hub.mentioned_in(text),
+        )
+        cast = {author: Actor(display_name=author, kind="human")}
+        self._names.vet(message, cast, is_operator=is_operator)
+        if not is_operator:
+            async with self._guests_turn:
+                await trio.sleep(GUEST_INTERVAL_SECONDS)
+        self._add(dump(message), author, time.time())
+        await self._hub.deliver("a message in the console", Observe(self.room, message, cast))
+
+    async def send(self, effect: Effect) -> Delivery:
+        delivery = await self._hub.posted(effect)
+        for event in delivery.events:
+            self._add(dump(event), effect.agent_id, time.time())
+        return delivery
+
+    def mark(self, turn: TurnRecord) -> None:
+        judged = {turn.trigger_event_id, *turn.new_event_ids}
+        entries = [entry for entry in self._entries if entry.event["id"] in judged]
+        for entry in entries:
+            entry.turns[turn.request_id] = turn
+            if len(entry.turns) > KEPT_MARKS:
+                del entry.turns[next(iter(entry.turns))]
+        head = {"type": "mark", "event_ids": [entry.event["id"] for entry in entries]}
+        self._audience.tell_all(
+            head | {"mark": _mark(turn, is_operator=False)},
+            to_operators=head | {"mark": _mark(turn, is_operator=True)},
+        )
+
+    def history(self, *, is_operator: bool) -> list[Document]:
+        shown: list[Document] = []
+        characters = 0
+        for entry in reversed(self._entries):
+            marks = [_mark(turn, is_operator=is_operator) for turn in entry.turns.values()]
+            shown.append({**entry.event, "marks": marks})
+            if (characters := characters + len(json.dumps(shown[-1]))) > MAX_HISTORY_CHARACTERS:
+                break
+        return shown[::-1]
+
+    def _add(self, document: Mapping[str, Any], author: str, at: float) -> None:
+        agent_name = self._agent_names.get(document.get("author_id", ""))
+        event = {
+            **document,
+            "text": shorten(document.get("text", ""), MAX_SHOWN_LENGTH),
+            "author": agent_name or author,
+            "is_agent": agent_name is not None,
+            "at": at,
+        }
+        self._entries.append(_Entry(event))
+        self._audience.tell_all({"type": "event", "event": event})
+
+
+def _mark(turn: TurnRecord, *, is_operator: bool) -> Document:
+    """Errors and details can quote a provider or a policy, so guests get neither."""
+    has_reasons = is_operator or turn.disposition != "ERROR"
+    return {
+        "request_id": turn.request_id,
+        "agent": turn.agent,
+        "disposition": turn.disposition,
+        "valve": turn.valve,
+        "outcome": turn.outcome,
+        "action_kind": turn.action_kind,
+        "reasons": excerpts(turn.reasons) if has_reasons else [],
+        "detail": turn.detail if is_operator else "",
+    }

@@ -1,0 +1,169 @@
+"""The console as a service: its port, its routes, and who may use each."""
+
+import json
+import os
+import secrets
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path, PurePath
+from urllib.parse import quote
+
+import trio
+from attrs import asdict, field, frozen
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from nunchi_actors.ports import Agent, Transport
+from nunchi_actors.runtime import Runtime
+from nunchi_actors.transports.websocket.access import Address, Refused, check_tokens, role_of
+from nunchi_actors.transports.websocket.peers import Admissions, Peer
+from nunchi_actors.transports.websocket.server import Exchange, Response, Server
+
+from .audience import Audience
+from .chat import ChatRoom
+from .feed import Feed
+from .health import Health
+from .metrics import Metrics
+from .visit import MAX_FRAME_SIZE, Visit
+
+DEFAULT_PORT = 8642
+MAX_VIEWERS = 64  # Of each role.
+SLOW_SECONDS = 30.0  # No post waits for a page, so a phone on a poor line gets more patience.
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+        " require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def _random_token() -> str:
+    return secrets.token_hex(16)
+
+
+@frozen(kw_only=True, repr=False)
+class Tokens:
+    operator: str = field(factory=_random_token)
+    chat: str = field(factory=_random_token)
+    metrics: str | None = None  # Lets a scraper read, and nothing more.
+
+    def __attrs_post_init__(self) -> None:
+        check_tokens(self.operator, self.chat, self.metrics)
+
+
+class Console:
+    """Start it with `await runtime.start_service("console", Console(runtime, directory, agents))`.
+
+    With `chat`, the agents also sit in the console's own room. `/health` fails until each of
+    `transports` has been attached, so the console can start before them.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        state_directory: str | os.PathLike[str],
+        agents: Sequence[Agent] = (),
+        *,
+        address: Address = Address(port=DEFAULT_PORT),  # noqa: B008
+        tokens: Tokens | None = None,
+        chat: bool = True,
+        transports: Sequence[Transport] = (),
+    ) -> None:
+        directory = Path(state_directory)
+        self.tokens = tokens or Tokens()
+        self._runtime = runtime
+        self._server = Server("the console", address, "choose another with --web-port", _HEADERS)
+        self._admissions = Admissions(MAX_VIEWERS)
+        self._audience = Audience()
+        self._chat = ChatRoom(agents, directory, self._audience) if chat and agents else None
+        self._health = Health([*transports, *filter(None, [self._chat])])
+        self._metrics = Metrics(runtime, self._health, [agent.id for agent in agents])
+        self._feed = Feed(runtime, directory, agents, self._audience, self._chat, self._health)
+        self._files = _static_files()
+        self._is_seated = False
+
+    @property
+    def url(self) -> str:
+        address = self._server.address
+        return f"{next(iter(address.allowed_origins), f'http://{address.authority}')}/"
+
+    @property
+    def operator_link(self) -> str:
+        """The token is in the fragment, which a browser sends to no server."""
+        return f"{self.url}#token={quote(self.tokens.operator, safe='')}"
+
+    @property
+    def chat_link(self) -> str:
+        return f"{self.url}#token={quote(self.tokens.chat, safe='')}"
+
+    async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        async with self._server.listening() as listeners:
+            if not self._is_seated:  # Once, however often the service restarts.
+                if self._chat:
+                    await self._runtime.attach(self._chat)
+                self._runtime.subscribe(self._metrics.count)
+                self._runtime.subscribe(self._feed.on_turn)
+                self._is_seated = True
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._feed.run)
+                task_status.started()
+                await self._server.serve(listeners, self._route)
+
+    async def _route(self, exchange: Exchange) -> Response | None:
+        request, tokens = exchange.request, asdict(self.tokens)
+        match request.path:
+            case "/health" | "/healthz":
+                # A probe needs no token, and so learns no more than yes or no.
+                is_trusted = bool(request.token) and role_of(request, tokens) != "chat"
+                problems = self._health.problems(self._runtime.statistics())
+                verdict = {"status": "failing" if problems else "ok"}
+                details = {"problems": problems} if is_trusted else {}
+                return _json(503 if problems else 200, verdict | details)
+            case "/metrics":
+                if role_of(request, tokens) == "chat":
+                    raise Refused(403, "the metrics need the operator's or the metrics token")
+                return Response(200, self._metrics.render(), CONTENT_TYPE_LATEST)
+            case "/live":
+                if (role := role_of(request, tokens)) == "metrics":
+                    raise Refused(403, "the metrics token opens only /metrics and /health")
+                if not request.wants_websocket:  # A browser hides why a handshake failed.
+                    return _json(200, {"role": role})
+                await self._receive(exchange, role)
+                return None
+            case path if path in self._files:
+                return self._files[path]
+        raise Refused(404, "there is no such page")
+
+    async def _receive(self, exchange: Exchange, role: str) -> None:
+        with self._admissions.one(role):
+            async with exchange.websocket(MAX_FRAME_SIZE) as connection:
+                peer = Peer(f"a console page ({role})", connection, SLOW_SECONDS)
+                is_operator = role == "operator"
+                with self._audience.including(peer, is_operator=is_operator):
+                    self._feed.greet(peer, is_operator=is_operator)
+                    await Visit(peer, is_operator, self._runtime, self._feed, self._chat).run()
+
+
+def _json(status: int, document: object) -> Response:
+    return Response(status, json.dumps(document).encode() + b"\n", "application/json")
+
+
+def _static_files() -> dict[str, Response]:
+    """Read once, by name, so that no request's path ever reaches the file system."""
+    files = {
+        f"/{file.name}": Response(200, file.read_bytes(), f"{media_type}; charset=utf-8")
+        for file in (resources.files(__package__) / "static").iterdir()
+        if (media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix))
+    }
+    return files | {"/": files["/index.html"]}

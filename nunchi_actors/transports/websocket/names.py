@@ -1,0 +1,72 @@
+"""Under whose name a client may speak. A client's word is all that says who wrote a message."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from attrs import evolve
+
+from nunchi_actors.capabilities.policy_file import read_policy
+from nunchi_actors.contract import Actor, Event, Membership, author_of
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import LOCAL_OPERATOR, Agent
+from nunchi_actors.transports.lines import BadLine
+
+# Letters and marks that draw nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+
+
+class ReservedNames:
+    """Nobody speaks as an agent, and only an operator speaks as an operator or an approver."""
+
+    def __init__(self, agents: Sequence[Agent], operators: Collection[str] = ()) -> None:
+        self._authorizations = [agent.authorization for agent in agents if agent.authorization]
+        self._agents = {
+            _folded(name)
+            for agent in agents
+            for name in (agent.id, agent.actor_id or agent.id, *agent.names)
+        }
+        self._operators = {_folded(name) for name in (LOCAL_OPERATOR, *operators)}
+        self._approvers: dict[int, set[str]] = {}
+
+    def vet(
+        self, event: Event, actors: Mapping[str, Actor], *, is_operator: bool
+    ) -> dict[str, Actor]:
+        """The actors as they may be shown. Raises `BadLine` if the event is in a reserved name."""
+        operators = set() if is_operator else self._current_operators()
+        subjects = [event.subject_actor_id] if isinstance(event, Membership) else []
+        for actor_id in (author_of(event), *subjects):
+            if _folded(actor_id) in self._agents:
+                raise BadLine(f"{actor_id!r} is an agent, and only it speaks under that name")
+            if _folded(actor_id) in operators:
+                raise BadLine(f"{actor_id!r} is an operator, and that name needs their token")
+        reserved = self._agents | operators
+        return {
+            actor_id: _told_apart(actor_id, actor, reserved)
+            for actor_id, actor in actors.items()
+            if _folded(actor_id) not in reserved
+        }
+
+    def _current_operators(self) -> set[str]:
+        for index, authorization in enumerate(self._authorizations):
+            # While a policy is broken it grants nothing, and its last approvers stay reserved.
+            with suppress(ConfigError):
+                policy = read_policy(authorization.policy_path, authorization.policy_sha256)
+                self._approvers[index] = set(map(_folded, policy.approver_ids))
+        return self._operators.union(*self._approvers.values())
+
+
+def _told_apart(actor_id: str, actor: Actor, reserved: Collection[str]) -> Actor:
+    """A person who merely shares a display name is heard, under their id."""
+    is_borrowed = actor.display_name and _folded(actor.display_name) in reserved
+    return evolve(actor, display_name=actor_id) if is_borrowed else actor
+
+
+def _folded(name: str) -> str:
+    """Without the differences that a reader would not see: case, width, spaces, hidden marks."""
+    return "".join(filter(_is_seen, unicodedata.normalize("NFKC", name).casefold()))
+
+
+def _is_seen(character: str) -> bool:
+    return unicodedata.category(character)[0] not in "CZ" and not _BLANK.match(character)

@@ -1,0 +1,150 @@
+"""A connected client. Whoever sends to it only ever queues, so it can hold up nobody."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+import trio
+from attrs import Factory, define
+from trio_websocket import ConnectionClosed, WebSocketConnection
+from wsproto.utilities import LocalProtocolError
+
+from .access import Refused
+
+logger = logging.getLogger(__name__)
+
+MAX_QUEUED_FRAMES = 1024
+MAX_QUEUED_CHARACTERS = 8 * 1024 * 1024
+SLOW_SECONDS = 5.0  # A client that has not taken a frame this long after it was queued is dropped.
+HEARTBEAT_SECONDS = 25.0  # Keeps proxies from hanging up, and lets TCP find a vanished client.
+FAREWELL_SECONDS = 0.25
+
+_CLOSED = (ConnectionClosed, LocalProtocolError)
+
+
+@define(eq=False)
+class Parcel:
+    """One frame on its way to one client."""
+
+    text: str
+    deadline: float
+    confirm: bool  # Count it as taken only once the client has answered a ping sent after it.
+    was_begun: bool = False
+    was_taken: bool = False
+    settled: trio.Event = Factory(trio.Event)
+
+
+class Peer:
+    def __init__(
+        self, name: str, connection: WebSocketConnection, slow_seconds: float = SLOW_SECONDS
+    ) -> None:
+        self.name = name
+        self._connection = connection
+        self._slow_seconds = slow_seconds
+        self._queue: deque[Parcel] = deque()
+        self._queued_characters = 0
+        self._writer_waiting = trio.lowlevel.ParkingLot()
+        self._is_writable = True
+        self._welcome = trio.CancelScope()  # Cancelled to drop the client.
+
+    def offer(self, text: str, *, confirm: bool = False) -> Parcel:
+        """Queue a frame. The parcel is settled within `slow_seconds`, one way or the other."""
+        parcel = Parcel(text, trio.current_time() + self._slow_seconds, confirm)
+        if len(self._queue) >= MAX_QUEUED_FRAMES or self._queued_characters > MAX_QUEUED_CHARACTERS:
+            self._welcome.cancel()
+        if self._is_writable and not self._welcome.cancel_called:
+            self._queue.append(parcel)
+            self._queued_characters += len(text)
+            self._writer_waiting.unpark()
+        else:
+            parcel.settled.set()
+        return parcel
+
+    async def run(self, take: Callable[[str | bytes], Awaitable[None]]) -> None:
+        """Pass each frame to `take`, until the client leaves or is dropped."""
+        farewell = (1001, "the server is stopping")
+        try:
+            with self._welcome:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write)
+                    with suppress(ConnectionClosed):
+                        while True:
+                            await take(await self._connection.get_message())
+                    nursery.cancel_scope.cancel()
+            if self._welcome.cancel_called:
+                farewell = (1008, "too slow")
+                logger.warning("%s was dropped: it does not read fast enough", self.name)
+            elif (closed := self._connection.closed) and closed.code == 1009:
+                logger.warning("%s was dropped: it sent a frame over the size limit", self.name)
+        finally:
+            self._give_up()
+            with trio.move_on_after(FAREWELL_SECONDS, shield=True), suppress(*_CLOSED):
+                await self._connection.aclose(*farewell)
+
+    async def _write(self) -> None:
+        # A failure here leaves the reading alone: what a client sent before it left still counts.
+        with suppress(*_CLOSED):
+            while True:
+                if not self._queue:
+                    with trio.move_on_after(HEARTBEAT_SECONDS):
+                        await self._writer_waiting.park()
+                await (self._write_next() if self._queue else self._beat())
+        self._give_up()
+
+    async def _write_next(self) -> None:
+        parcel = self._queue[0]
+        self._queued_characters -= len(parcel.text)
+        self._welcome.deadline = parcel.deadline
+        parcel.was_begun = not self._connection.closed
+        await self._connection.send_message(parcel.text)
+        if parcel.confirm:
+            await self._connection.ping()
+        self._welcome.deadline = math.inf
+        parcel.was_taken = True
+        self._queue.popleft().settled.set()
+
+    async def _beat(self) -> None:
+        self._welcome.deadline = trio.current_time() + self._slow_seconds
+        await self._connection.pong()  # Unlike a ping, it asks nothing of the client.
+        self._welcome.deadline = math.inf
+
+    def _give_up(self) -> None:
+        self._is_writable = False
+        self._welcome.deadline = math.inf
+        self._queued_characters = 0
+        while self._queue:
+            self._queue.popleft().settled.set()
+
+
+async def first_taken(parcels: Collection[Parcel]) -> bool:
+    """Wait until one client has taken its parcel, or none can."""
+
+    async def watch(parcel: Parcel) -> None:
+        await parcel.settled.wait()
+        if parcel.was_taken:
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for parcel in parcels:
+            nursery.start_soon(watch, parcel)
+    return any(parcel.was_taken for parcel in parcels)
+
+
+class Admissions:
+    """Counts each role apart, so that chat clients cannot crowd out an operator."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._present: dict[str, int] = {}
+
+    @contextmanager
+    def one(self, role: str) -> Iterator[None]:
+        if self._present.setdefault(role, 0) >= self._limit:
+            raise Refused(503, f"{self._limit} clients are connected, which is the limit")
+        self._present[role] += 1
+        try:
+            yield
+        finally:
+            self._present[role] -= 1

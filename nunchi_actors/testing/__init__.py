@@ -4,6 +4,7 @@ It needs no test framework. The Discord stand-in is in `nunchi_actors.testing.di
 """
 
 from .authority import ScriptedCapability, permit
+from .conformance import TRANSPORT_CHECKS, Platform, check_transport
 from .faults import FAULTS, Fault
 from .gates import Gate, Stage
 from .memory import MemoryStore
@@ -23,9 +24,11 @@ from .world import World
 
 __all__ = [
     "FAULTS",
+    "TRANSPORT_CHECKS",
     "Fault",
     "Gate",
     "MemoryStore",
+    "Platform",
     "Report",
     "Run",
     "Scenario",
@@ -37,6 +40,7 @@ __all__ = [
     "Stage",
     "Violation",
     "World",
+    "check_transport",
     "message",
     "open_world",
     "permit",

@@ -19,16 +19,20 @@ PROBE_ID = "is-anybody-there"  # The event that asks a room for its next turn.
 _ROUNDING_SECONDS = 0.001
 
 
-def violations(world: World) -> list[str]:
-    """Call it once the runtime has closed."""
+def check_invariants(world: World) -> None:
+    """Call it once the runtime has closed. It adds to the history's problems."""
     history = world.history
-    problems = list(history.problems)
-    for check in (cancels_hold, intents_come_first, effects_happen_once, nothing_leaks):
-        problems += check(history)
-    problems += cancels_have_causes(history)
+    problems = [
+        *cancels_hold(history),
+        *cancels_have_causes(history),
+        *intents_come_first(history),
+        *effects_happen_once(history),
+        *sessions_follow_commits(history),
+        *nothing_leaks(history),
+    ]
     with opened(world.store.image) as database:
-        for stored_check in (results_are_true, events_are_kept, sessions_follow_commits):
-            problems += stored_check(history, database)
+        problems += results_are_true(history, database)
+        problems += events_are_kept(history, database)
         problems += journal_verifies(database)
     for moment, image in world.power_cuts:
         problems += (f"after a power cut: {p}" for p in recovery_works(history, moment, image))
@@ -37,7 +41,7 @@ def violations(world: World) -> list[str]:
             invariant()
         except Exception as error:
             problems.append(f"{getattr(invariant, '__name__', 'invariant')}: {describe(error)}")
-    return problems
+    history.problems += problems
 
 
 def cancels_hold(history: History) -> Problems:
@@ -152,22 +156,26 @@ def events_are_kept(history: History, database: sqlite3.Connection) -> Problems:
             yield f"lost event: {event_id} of {key} was accepted and not stored"
 
 
-def sessions_follow_commits(history: History, database: sqlite3.Connection) -> Problems:
-    """A session is pinned only by a turn that committed. `cancels_hold` checks when."""
-    had_effect = {effect.request_id for effect in history.effects}
-    query = "SELECT json_extract(session, '$[0]') FROM pins WHERE session IS NOT NULL"
-    for (session_id,) in database.execute(query):
+def sessions_follow_commits(history: History) -> Problems:
+    """A fork is pinned only once its turn has committed: after its effect, or in place of one."""
+    for session_id, moment in history.pins.items():
         turn = history.turns.get(history.forks.get(session_id, ""))
-        if turn and turn.request_id not in had_effect and not _accepted(turn):
-            yield f"session without commit: {session_id} is pinned, and its turn {turn.outcome}"
+        if turn is None or any(
+            effect.request_id == turn.request_id and effect.began < moment
+            for effect in history.effects
+        ):
+            continue
+        is_late = history.trace[moment - 1].seconds > turn.deadline + _ROUNDING_SECONDS
+        if is_late or _stop_before(history, turn, moment) or not _needs_no_effect(turn):
+            yield f"session without commit: {session_id} was pinned by {turn.request_id}"
 
 
-def _accepted(turn: SeenTurn) -> bool:
+def _needs_no_effect(turn: SeenTurn) -> bool:
     first = turn.endings[0].record if turn.endings else None
     if first and first.outcome in ("cancelled", "timed-out", "error"):
-        # A proposal commits by pinning its session, and can be cancelled the moment after.
+        # A proposal that is to wait commits by pinning, and can be cancelled the moment after.
         return first.action_kind == "privileged" and not turn.has_intent
-    return first is not None
+    return first is not None and first.outcome in ("silent", "denied", "awaiting-approval")
 
 
 def journal_verifies(database: sqlite3.Connection) -> Problems:

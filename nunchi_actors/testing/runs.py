@@ -15,11 +15,12 @@ from attrs import field, frozen
 
 from nunchi_actors.errors import JournalError, RoomUnavailable, describe
 from nunchi_actors.journal import TurnRecord
+from nunchi_actors.kernel import plain_exceptions
 
 from . import aftermath
 from .faults import Fault
 from .history import Line
-from .invariants import violations
+from .invariants import check_invariants
 from .leftovers import no_leftovers
 from .scheduling import seeded
 from .stepper import Stepper
@@ -45,7 +46,9 @@ class Run:
     digest: str  # Equal for runs in which the same tasks did the same things in the same order.
     stopped_before_commit: bool  # It struck a turn, which then never committed.
     struck_after_commit: bool  # It struck between a turn's commit point and its end.
+    # For a sweep to plan with: see `Stepper`.
     occasions: Mapping[str, Sequence[int]] = field(repr=False)
+    sides: Mapping[bool, set[int]] = field(repr=False)
 
     def __str__(self) -> str:
         fault = f", fault={self.fault!r}, step={self.step}" if self.fault else ""
@@ -81,16 +84,15 @@ class Setting:
         clock = trio.testing.MockClock(
             rate=1 if self.real_time else 0, autojump_threshold=math.inf if self.real_time else 0
         )
-        with world.cleanup, seeded(seed), _unlogged():
+        with world.cleanup, seeded(seed), _unlogged(), plain_exceptions():
             trio.run(self._guard, world, stepper, fault, clock, clock=clock, instruments=[stepper])
-            problems = violations(world)
         happened = [line.text for line in world.history.trace if not line.text.startswith("FAULT")]
         run = Run(
             scenario=getattr(self.scenario, "__name__", "scenario"),
             seed=seed,
             fault=world.fault,
             step=step,
-            problems=tuple(problems),
+            problems=tuple(world.history.problems),
             trace=tuple(world.history.trace),
             turns=tuple(world.turns()),
             digest=hashlib.sha256("\n".join(stepper.schedule + happened).encode()).hexdigest(),
@@ -99,8 +101,9 @@ class Setting:
             ),
             struck_after_commit=bool(stepper.committed),
             occasions={name: tuple(steps.values()) for name, steps in stepper.occasions.items()},
+            sides=stepper.sides,
         )
-        if problems:
+        if run.problems:
             raise Violation(run)
         return run
 
@@ -123,6 +126,7 @@ class Setting:
             with no_leftovers(world.history, processes=self.real_time):
                 async with self.around() if self.around else nullcontext() as world.fixture:
                     await self._serve(world, stepper, fault)
+                    check_invariants(world)
             nursery.cancel_scope.cancel()
 
     async def _serve(self, world: World, stepper: Stepper, fault: Fault | None) -> None:

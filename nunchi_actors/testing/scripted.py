@@ -86,7 +86,7 @@ class ScriptedParticipant:
 
 
 class ScriptedSessions(ScriptedParticipant):
-    """A `SessionStore` too: each look forks the room's session. `sessions` holds those that exist."""
+    """A `SessionStore` too: each look forks the room's session. `sessions` are all that exist."""
 
     def __init__(
         self, script: Mapping[str, Any] | None = None, *, default: Any = _HELLO, steps: int = 1
@@ -112,7 +112,7 @@ class ScriptedSessions(ScriptedParticipant):
 
 def scripted_agent(participant: Participant | None = None, **settings: Any) -> Agent:
     """An `Agent` named vigil, with scripted back ends, no manners and ten seconds for a turn."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "id": "vigil",
         "attention": ScriptedAttention(),
         "manners": None,

@@ -26,6 +26,8 @@ class Stepper(trio.abc.Instrument):
         self.has_hung = False
         self.schedule: list[str] = []  # The name of the task that took each step.
         self.occasions: dict[str, dict[Hashable, int]] = {each.name: {} for each in survey}
+        # The steps after which a turn was open, by whether it had committed.
+        self.sides: dict[bool, set[int]] = {False: set(), True: set()}
         self.uncommitted: list[SeenTurn] = []  # The turns that were open when it struck.
         self.committed: list[SeenTurn] = []
         self._world = world
@@ -65,6 +67,9 @@ class Stepper(trio.abc.Instrument):
         for each in self._survey:
             if (occasion := each.occasion(world)) is not None:
                 self.occasions[each.name].setdefault(occasion, step)
+        for turn in world.history.turns.values() if self._survey else ():
+            if turn.is_open:
+                self.sides[bool(turn.committed)].add(step)
         if self._aftershocks and world.is_open:
             next(self._aftershocks, None)
         # With real threads or sockets, the step may come a little later than the survey said.

@@ -2,15 +2,15 @@
 
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 import trio
-from attrs import field, frozen
+from attrs import define, field
 
 from .aftermath import check_expectations
 from .faults import FAULTS, Fault
-from .invariants import violations
+from .invariants import check_invariants
 from .runs import Around, Run, Scenario, Setting
 from .stepper import Stepper
 from .world import World
@@ -18,16 +18,23 @@ from .world import World
 _LONGEST_REAL_RECOVERY_SECONDS = 1
 
 
-@frozen(kw_only=True)
+@define
 class Report:
-    runs: Mapping[str, int]  # By fault.
-    schedules: frozenset[str] = field(repr=False)  # The distinct `Run.digest`s among them.
-    before_commit: int  # Runs in which the fault stopped a turn short of the commit point.
-    after_commit: int  # Runs in which it struck a turn that had passed it.
+    runs: Counter[str] = field(factory=Counter)  # By fault.
+    schedules: set[str] = field(factory=set, repr=False)  # The distinct `Run.digest`s among them.
+    before_commit: int = 0  # Runs in which the fault stopped a turn short of the commit point.
+    after_commit: int = 0  # Runs in which it struck a turn that had passed it.
+
+    def add(self, run: Run) -> None:
+        if run.fault:
+            self.runs[run.fault] += 1
+            self.schedules.add(run.digest)
+            self.before_commit += run.stopped_before_commit
+            self.after_commit += run.struck_after_commit
 
     def __str__(self) -> str:
         return (
-            f"{sum(self.runs.values())} runs, {len(self.schedules)} distinct schedules; "
+            f"{self.runs.total()} runs, {len(self.schedules)} distinct schedules; "
             f"{self.before_commit} stopped a turn before its commit point, "
             f"{self.after_commit} struck one after it"
         )
@@ -53,25 +60,23 @@ def sweep(
         raise ValueError(f"every must be 1 or more, not {every!r}")
     setting = Setting(scenario=scenario, around=around, real_time=real_time)
     chosen = _choose(faults, real_time)
-    runs: Counter[str] = Counter()
-    schedules: set[str] = set()
-    before = after = 0
+    report = Report()
     for seed in range(seeds) if isinstance(seeds, int) else seeds:
-        occasions = setting.run(seed, survey=chosen).occasions
+        survey = setting.run(seed, survey=chosen)
+        left_out = []
         for fault in chosen:
-            steps = occasions[fault.name]
             first = random.Random(f"{seed} {fault.name}").randrange(every)
-            for step in steps[first::every]:
-                run = setting.run(seed, fault, step)
-                if run.fault:
-                    runs[run.fault] += 1
-                    schedules.add(run.digest)
-                    before += run.stopped_before_commit
-                    after += run.struck_after_commit
-    report = Report(
-        runs=dict(runs), schedules=frozenset(schedules), before_commit=before, after_commit=after
-    )
-    if not (before and after):
+            for index, step in enumerate(survey.occasions[fault.name]):
+                if index % every == first:
+                    report.add(setting.run(seed, fault, step))
+                else:
+                    left_out.append((fault, step))
+        for fault, step in left_out:  # A thin sample can miss a side by chance.
+            if (not report.before_commit and step in survey.sides[False]) or (
+                not report.after_commit and step in survey.sides[True]
+            ):
+                report.add(setting.run(seed, fault, step))
+    if not (report.before_commit and report.after_commit):
         raise AssertionError(f"the sweep did not reach both sides of the commit point: {report}")
     return report
 
@@ -91,9 +96,12 @@ def replay(
 
 
 @asynccontextmanager
-async def open_world() -> AsyncIterator[World]:
-    """A world for an ordinary async test. Leaving the block checks the invariants."""
-    world = World()
+async def open_world(image: bytes | None = None) -> AsyncIterator[World]:
+    """A world for an ordinary async test. Leaving the block checks the invariants.
+
+    An earlier world's `store.image` makes it a restart, from what was durable then.
+    """
+    world = World(image)
     stepper = Stepper(world)
     trio.lowlevel.add_instrument(stepper)
     with world.cleanup:
@@ -103,7 +111,8 @@ async def open_world() -> AsyncIterator[World]:
         finally:
             trio.lowlevel.remove_instrument(stepper)
         check_expectations(world)
-        if problems := violations(world):
+        check_invariants(world)
+        if problems := world.history.problems:
             raise AssertionError("\n".join((*problems, *map(str, world.history.trace))))
 
 

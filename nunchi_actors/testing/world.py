@@ -27,6 +27,11 @@ from .witness import Witness
 
 Invariant = Callable[[], object]
 
+_LAST_ID = """
+    SELECT coalesce(max(CAST(substr(id, 2) AS INTEGER)), 0)
+    FROM (SELECT request_id AS id FROM turns UNION ALL SELECT id FROM audits)
+"""
+
 
 class World:
     """What a scenario is given. Drive `runtime` exactly as a program would."""
@@ -34,8 +39,7 @@ class World:
     runtime: WatchedRuntime
     saboteur: Saboteur
 
-    def __init__(self, image: bytes | None = None, *, lifetime: int = 0) -> None:
-        """`image` and a new `lifetime` restart an earlier world: see `MemoryStore.image`."""
+    def __init__(self, image: bytes | None = None) -> None:
         self.history = History()
         self.store = MemoryStore(image)
         self.journal = Witness(self.store, self.history)
@@ -51,7 +55,7 @@ class World:
         self.watchdog = trio.CancelScope()
         self.cleanup = ExitStack()
         self.cleanup.callback(self.store.close)
-        self._ids = itertools.count(1 + lifetime * 10_000)
+        self._ids = itertools.count(1 + self.store.database.execute(_LAST_ID).fetchone()[0])
         self._nursery: trio.Nursery | None = None
 
     @property

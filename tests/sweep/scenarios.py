@@ -179,14 +179,14 @@ async def denied(world):
     seats = await booking(world, needs_approval=True)
     if approval := await world.approval():
         await world.runtime.deny(approval.id)
-    world.invariant(lambda: nothing_booked(seats))
+    nothing_may_be_booked(world, seats)
     world.expect("ops", "denied")
 
 
 @scenario
 async def expired(world):
     seats = await booking(world, needs_approval=True, approval_seconds=20)
-    world.invariant(lambda: nothing_booked(seats))
+    nothing_may_be_booked(world, seats)
     if approval := await world.approval():
         await trio.sleep(20)
         await world.runtime.approve(approval.id)
@@ -198,15 +198,17 @@ async def revoked(world):
     """The policy is withdrawn between the intent and the commit point."""
     gate = world.hold("intent", "ops")
     seats = await booking(world, needs_approval=False)
-    world.invariant(lambda: nothing_booked(seats))
+    nothing_may_be_booked(world, seats)
     await gate.reached()
     permit(world.directory)
     gate.release()
     world.expect("ops", "denied")
 
 
-def nothing_booked(seats):
-    assert not seats.booked
+def nothing_may_be_booked(world, seats):
+    @world.invariant
+    def nothing_booked():
+        assert not seats.booked
 
 
 @scenario

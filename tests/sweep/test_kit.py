@@ -1,0 +1,226 @@
+"""The kit as somebody else's tests would use it."""
+
+import runpy
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from nunchi_actors import Delivery, Say
+from nunchi_actors.testing import (
+    Fault,
+    ScriptedParticipant,
+    ScriptedTransport,
+    Violation,
+    message,
+    open_world,
+    replay,
+    scripted_agent,
+    spin,
+    sweep,
+)
+from nunchi_actors.testing.memory import opened
+from tests.support.needs import ROOT
+
+from .scenarios import post
+from .sizes import IS_FULL
+
+
+async def say_to(world, participant=None, **settings):
+    chat = ScriptedTransport(scripted_agent(participant, **settings))
+    await world.runtime.attach(chat)
+    await chat.say("ops", "m1")
+    return chat
+
+
+def test_importing_it_needs_no_test_framework_and_no_discord():
+    program = (
+        "import sys; sys.modules.update(discord=None, pytest=None, hypothesis=None); "
+        "import nunchi_actors.testing"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_documented_example():
+    path = ROOT / "docs/examples/sweep_a_transport.py"
+    example = runpy.run_path(str(path))
+    if IS_FULL:
+        example["test_every_fault_at_every_step"]()
+    else:
+        sweep(example["one_question"], seeds=1, every=40)
+    assert path.read_text() in (ROOT / "docs/cancellation.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("stage", "outcome", "effect"),
+    [
+        ("attention", "cancelled", None),
+        ("participant", "cancelled", None),
+        ("ready", "cancelled", None),
+        ("intent", "cancelled", "aborted"),
+        ("effect", "sent", "sent"),
+    ],
+)
+async def test_a_gate_holds_a_turn_at_its_stage(autojump_clock, stage, outcome, effect):
+    async with open_world() as world:
+        gate = world.hold(stage)
+        chat = await say_to(world)
+        assert await gate.reached()
+        world.runtime.cancel()
+        gate.release()
+        await world.quiet()
+        await world.runtime.flush()
+        with world.store.durable() as journal:
+            [story] = journal.explain("m1").turns
+    assert (story.turn.outcome, story.effect_status) == (outcome, effect)
+    assert len(chat.posts) == (outcome == "sent")
+
+
+async def test_a_gate_says_when_no_turn_came(autojump_clock):
+    async with open_world() as world:
+        gate = world.hold("effect")
+        await say_to(world, ScriptedParticipant(default=None))
+        assert not await gate.reached()
+
+
+@pytest.mark.parametrize("operation", ["write", "commit", "uncertain-commit"])
+async def test_nothing_is_posted_if_the_intent_fails(autojump_clock, operation):
+    async with open_world() as world:
+        gate = world.hold("ready")
+        chat = await say_to(world)
+        await gate.reached()
+        await world.runtime.flush()
+        world.store.fail(operation)
+        gate.release()
+        await world.quiet()
+        with opened(world.store.image) as disk:
+            intents = disk.execute("SELECT status FROM effects").fetchall()
+        assert intents == ([(None,)] if operation == "uncertain-commit" else [])
+        world.expect("ops", "error")
+    assert not chat.posts
+
+
+async def test_leaving_a_world_checks_the_invariants():
+    with pytest.raises(AssertionError, match="leak: a lease outlived the runtime"):
+        async with open_world() as world:
+            lease = world.resource("a lease")
+            lease.__enter__()
+    lease.__exit__(None, None, None)
+
+
+async def test_a_run_can_be_started_from_an_async_test():
+    assert [turn.outcome for turn in replay(post).turns] == ["sent"] * 4
+
+
+def test_a_participant_that_keeps_its_lock_is_caught_and_replayed():
+    async def forgetful(world):
+        slot = trio.Semaphore(1)
+
+        async def speak(turn):
+            await slot.acquire()
+            await spin(2)
+            slot.release()  # Not in a `finally`.
+            return Say("hello")
+
+        await say_to(world, speak)
+
+    with pytest.raises(Violation, match="no next turn") as raised:
+        sweep(forgetful, faults=["cancel"], every=3)
+    call = next(line for line in str(raised.value).splitlines() if line.startswith("replay("))
+    with pytest.raises(Violation) as again:
+        eval(call)
+    assert again.value.run.trace == raised.value.run.trace
+    assert "FAULT cancel" in str(again.value)
+
+
+def test_a_sweep_that_never_passes_the_commit_point_fails():
+    async def mute(world):
+        await say_to(world, ScriptedParticipant(default=None))
+
+    with pytest.raises(AssertionError, match="did not reach both sides"):
+        sweep(mute, faults=["cancel"], seeds=1, every=20)
+
+
+def test_a_wrong_expectation_fails():
+    async def hopeful(world):
+        await say_to(world, ScriptedParticipant(default=ValueError("oops")))
+        world.expect("ops", "sent")
+
+    with pytest.raises(Violation, match=r"ops had \('error',\)"):
+        replay(hopeful)
+
+
+def test_a_task_that_outlives_the_runtime_is_caught():
+    async def speak(turn):
+        trio.lowlevel.spawn_system_task(trio.sleep_forever, name="stray")
+
+    with pytest.raises(Violation, match="the task stray outlived"):
+        replay(lambda world: say_to(world, speak))
+
+
+def test_a_process_that_outlives_the_runtime_is_caught():
+    processes = []
+
+    async def speak(turn):
+        processes.append(await trio.lowlevel.open_process(["sleep", "600"]))
+
+    try:
+        with pytest.raises(Violation, match=r"the process \d+ outlived"):
+            replay(lambda world: say_to(world, speak), real_time=True)
+    finally:
+        for process in processes:
+            process.kill()
+            trio.run(process.wait)
+
+
+def test_a_hang_under_a_shield_is_reported():
+    async def speak(turn):
+        with trio.CancelScope(shield=True):
+            await trio.sleep_forever()
+
+    with pytest.raises(Violation, match="hang: the run did not end"):
+        replay(lambda world: say_to(world, speak))
+
+
+def test_virtual_time_waits_for_a_thread():
+    async def threaded(world):
+        async def send(action):
+            await trio.to_thread.run_sync(time.sleep, 0.02)
+            return Delivery(status="sent")
+
+        room = await world.runtime.join(scripted_agent(), room="ops", send=send)
+        await room.observe(message("m1"))
+
+    assert [turn.outcome for turn in replay(threaded).turns] == ["sent", "sent"]
+
+
+def test_what_is_around_outlives_the_runtime():
+    @asynccontextmanager
+    async def server():
+        state = {"is_up": True}
+        yield state
+        state["is_up"] = False
+
+    async def shut_down_under_a_send(world):
+        async def send(action):
+            world.service.cancel()
+            await trio.sleep(1)
+            return Delivery(status="sent" if world.fixture["is_up"] else "failed")
+
+        room = await world.runtime.join(scripted_agent(), room="ops", send=send)
+        await room.observe(message("m1"))
+
+    assert [t.outcome for t in replay(shut_down_under_a_send, around=server).turns] == ["sent"]
+
+
+def test_a_fault_that_raises_fails_the_run():
+    with pytest.raises(Violation, match="the fault itself raised ZeroDivisionError"):
+        replay(post, fault=Fault(name="mine", strike=lambda world: 1 / 0))
+
+
+def test_an_unknown_fault_is_refused_by_name():
+    with pytest.raises(ValueError, match="no fault 'cancle'; the faults are cancel, "):
+        sweep(post, faults=["cancle"])

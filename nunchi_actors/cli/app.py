@@ -12,6 +12,7 @@ from . import (
     approvals,
     doctor,
     init,
+    mcp,
     probe,
     receipts,
     replay,
@@ -45,6 +46,7 @@ COMMANDS = (
     approvals.approvals,
     approvals.approve,
     approvals.deny,
+    mcp.mcp,
     replay.replay,
     scenes.scenes,
 )

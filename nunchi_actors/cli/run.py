@@ -62,7 +62,6 @@ def run(
 def _quick(quick: Quick, path: Path | None, pin: str | None) -> "Config":
     from attrs import evolve
 
-
     if path is not None or pin is not None:
         raise typer.BadParameter(
             "options such as --model take the place of a file; put their values in it instead",

@@ -14,6 +14,7 @@ from nunchi_actors.config import Assembly, Config, assemble
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.journal import TurnRecord
 from nunchi_actors.operator.control import ControlSocket
+from nunchi_actors.transports.terminal import USAGE
 
 from .diagnostics import logging_to_stderr
 from .output import exit_code
@@ -24,7 +25,6 @@ from .wording import decision_line, scope
 logger = logging.getLogger(__name__)
 
 _TROUBLE = frozenset({"failed", "unavailable", "unknown", "timed-out", "error"})
-_HOW_TO_TALK = ': type a message. "sam: hello" speaks as sam, /stop cancels a turn, Ctrl-D leaves'
 
 
 def serve(config: Config, web: Web, *, verbose: bool = False, json_logs: bool = False) -> None:
@@ -53,6 +53,11 @@ async def _run(config: Config, assembly: Assembly, web: Web) -> None:
         agent_ids = [agent.id for agent in config.agents]
         control = ControlSocket(runtime, config.state_directory, agent_ids)
         await runtime.start_service("control", control)
+        if any(agent.participant.kind == "mcp" for agent in config.agents):
+            from nunchi_actors.operator.mcp.seats import McpSeats
+
+            seats = McpSeats(runtime, config.state_directory, assembly.agents)
+            await runtime.start_service("mcp", seats)
         for order in runtime.statistics().pauses:
             if order.paused:
                 paused = scope(order.agent, order.room)
@@ -61,7 +66,7 @@ async def _run(config: Config, assembly: Assembly, web: Web) -> None:
             await web.start(runtime, assembly)
         for transport in assembly.transports:
             await runtime.attach(transport)
-        logger.info("ready%s", _HOW_TO_TALK if _has_terminal(assembly) else "")
+        logger.info("ready%s", f". {USAGE}" if _has_terminal(assembly) else "")
         if web:
             await trio.sleep_forever()
         await runtime.wait_finished()

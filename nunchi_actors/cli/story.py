@@ -1,10 +1,11 @@
 """The words of `why`: a heading for each turn or event, and its stages as labelled lines."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from nunchi_actors.journal import Audit, Explanation, StoredEvent, TurnStory
+from nunchi_actors.journal import Audit, Explanation, Reader, StoredEvent, TurnStory
 from nunchi_actors.rules.text import shorten
 
 from .output import labelled
@@ -43,7 +44,7 @@ _AUDITS = {
 }
 
 
-def tell(id: str, found: Explanation) -> Iterator[str]:
+def tell(id: str, found: Explanation, reader: Reader) -> Iterator[str]:
     seats = [(item.agent, item.room) for item in found.events]
     seats += [(item.agent, item.room) for item in found.audits]
     seats += [(story.turn.agent, story.turn.room) for story in found.turns]
@@ -52,7 +53,10 @@ def tell(id: str, found: Explanation) -> Iterator[str]:
         event = next((e for e in found.events if (e.agent, e.room) == seat), None)
         audits = [a for a in found.audits if (a.agent, a.room) == seat]
         stories = [s for s in found.turns if (s.turn.agent, s.turn.room) == seat]
-        if facts := list(_event_facts(id, event, audits, stories)):
+        facts = list(_event_facts(id, event, audits, stories))
+        if event and not stories and all(audit.kind in ("duplicate", "edit") for audit in audits):
+            facts.append(("no turn", _why_unjudged(event, reader)))
+        if facts:
             blocks.append(labelled(f"Event {id}, as {seat[0]} in {seat[1]} saw it", facts))
         for story in stories:
             heading = f"Turn of {seat[0]} in {seat[1]}: {story.turn.outcome}"
@@ -75,9 +79,23 @@ def _event_facts(
     if event and stories and not is_trigger:
         trigger = stories[0].turn.trigger_event_id
         yield "coalesced", f"it had no turn of its own, and was judged together with {trigger}"
-    elif event and not stories and all(audit.kind in ("duplicate", "edit") for audit in audits):
-        causes = "its turn has not ended yet, or a stop or a restart came first"
-        yield "no turn", f"it is kept as context; {causes}"
+
+
+def _why_unjudged(event: StoredEvent, reader: Reader) -> str:
+    for turn in reader.turns(agent=event.agent, room=event.room):
+        if turn.started_at < event.received_at:
+            continue
+        [story] = reader.explain(turn.request_id).turns
+        if story.trigger and story.trigger.received_at < event.received_at:
+            continue
+        next_turn = f"the next turn, on {turn.trigger_event_id},"
+        if event.id in story.receipts[0]["body"]["included_event_ids"]:
+            return f"a stop or a restart came first, and {next_turn} saw it as context"
+        return f"{next_turn} had no room for it in its snapshot (see snapshot_events)"
+    return (
+        "none has ended since. One may be running, or waiting for quiet or out a back-off;"
+        " otherwise a stop or a restart came first"
+    )
 
 
 def _turn_facts(story: TurnStory) -> Iterator[Fact]:
@@ -101,7 +119,8 @@ def _turn_facts(story: TurnStory) -> Iterator[Fact]:
         tokens = turn.participant_input_tokens + turn.participant_output_tokens
         yield "agent", _agent_phrase(story, bodies) + cost(turn.participant_ms, tokens)
     yield from (("policy", record_phrase(record)) for record in story.authorization)
-    yield from ((note.kind, note.detail) for note in story.notes)
+    for (kind, detail), times in Counter((n.kind, n.detail) for n in story.notes).items():
+        yield kind, detail + (f" ({times} times)" if times > 1 else "")
     if story.effect_status == "aborted":
         yield "commit", "never reached: the intent was written, then aborted"
     elif turn.committed_at_ms is not None and story.effect_status:
@@ -180,4 +199,7 @@ def _action_phrase(story: TurnStory) -> str:
     if story.turn.outcome == "silent":
         return "chose silence"
     kind = story.turn.action_kind
-    return f"answered with a {kind} action" if kind else "gave no usable answer"
+    if kind:
+        return f"answered with a {kind} action"
+    is_cut_short = story.turn.outcome in ("cancelled", "timed-out")
+    return "was still working when the turn ended" if is_cut_short else "gave no usable answer"

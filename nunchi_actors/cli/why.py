@@ -42,20 +42,20 @@ def why(
         if id is None:
             raise NunchiError("no turn has ended yet")
         found = reader.explain(storable(id))
-    found = evolve(
-        found,
-        turns=tuple(story for story in found.turns if is_wanted(story.turn)),
-        events=tuple(filter(is_wanted, found.events)),
-        audits=tuple(filter(is_wanted, found.audits)),
-    )
-    if not (found.turns or found.events or found.audits):
-        raise NunchiError(
-            f"the journal has no finished turn and no event with the id {id}; `turns` lists them"
+        found = evolve(
+            found,
+            turns=tuple(story for story in found.turns if is_wanted(story.turn)),
+            events=tuple(filter(is_wanted, found.events)),
+            audits=tuple(filter(is_wanted, found.audits)),
         )
-    if as_json:
-        say_json([_document(id, found)])
-    else:
-        say(tell(id, found))
+        if not (found.turns or found.events or found.audits):
+            raise NunchiError(
+                f"there is no finished turn and no event with the id {id}; `turns` lists them"
+            )
+        if as_json:
+            say_json([_document(id, found)])
+        else:
+            say(tell(id, found, reader))
 
 
 def _document(id: str, found: "Explanation") -> dict[str, Any]:

@@ -46,6 +46,8 @@ def attention_phrase(turn: "TurnRecord") -> str:
 def explanation(turn: "TurnRecord") -> str:
     """Why a turn ended as it did, in one phrase."""
     is_repeat = turn.detail in ("; ".join(turn.reasons), *turn.reasons)
+    if turn.reasons and not is_repeat and "; ".join(turn.reasons) in turn.detail:
+        return shorten(turn.detail, 400)
     parts = ("" if is_repeat else shorten(turn.detail, 400), attention_phrase(turn))
     return "; ".join(part for part in parts if part)
 

@@ -1,13 +1,17 @@
 """Reading one `[[agents]]` table."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
 from attrs import field, frozen
 from attrs.validators import optional
 
+from nunchi_actors.capabilities.policy_file import forbidden_approver, read_policy
 from nunchi_actors.capabilities.settings import AuthorizationSettings
+from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
 from nunchi_actors.ports.validators import at_least, name, positive
 
@@ -56,6 +60,8 @@ def read_agent(table: Table) -> AgentConfig | None:
     limits = _limits(table.table("limits"))
     manners = _manners(table)
     authorization = _authorization(table)
+    if authorization and participant:
+        _check_approvers(table, authorization.settings, participant)
     read_attachments = table.take("read_attachments", Literal[False, "text", True], False)
     table.finish()
     is_whole = len(table.problems) == problems_before
@@ -68,6 +74,7 @@ def read_agent(table: Table) -> AgentConfig | None:
         role=who.role,
         description=who.description,
         actor_id=actor_id,
+        profile_path=table.table("profile").take("path", Path),
         transport=transport,
         attention=attention,
         local_gate=local_gate,
@@ -143,6 +150,14 @@ def _authorization(agent: Table) -> Choice | None:
         return None
     settings = agent.section("authorization", AuthorizationSettings)
     return Choice("policy", settings, agent.path_of("authorization")) if settings else None
+
+
+def _check_approvers(agent: Table, settings: AuthorizationSettings, participant: Choice) -> None:
+    with suppress(ConfigError):  # An unusable policy is reported later, and allows nothing.
+        if forbidden := participant.forbidden_approvers:
+            policy = read_policy(settings.policy_path, settings.policy_sha256)
+            if problem := forbidden_approver(policy, forbidden):
+                agent.problem("authorization", f"names a policy that {problem}")
 
 
 def _manners(agent: Table) -> Manners | None:

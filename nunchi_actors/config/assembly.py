@@ -34,6 +34,7 @@ def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
         environ=environ,
         transport_secrets=transport_secrets | config.other_transport_secrets,
         model_secrets=variables(choice for agent in config.agents for choice in agent.backends),
+        private_files=config.files,
         process_slots=trio.CapacityLimiter(config.max_agent_processes),
     )
 
@@ -95,6 +96,8 @@ def _agent(agent: AgentConfig, setup: Setup, fetcher: Fetcher, problems: list[st
     if agent.authorization:
         with _noting(agent.authorization, problems):
             authorization = agent.authorization.settings.build(setup, agent.id, fetcher)
+            forbidden = agent.participant.forbidden_approvers
+            authorization = attrs.evolve(authorization, forbidden_approvers=forbidden)
     return Agent(
         id=agent.id,
         names=agent.names,

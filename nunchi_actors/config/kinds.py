@@ -30,6 +30,7 @@ PARTICIPANTS: Mapping[str, str] = {
     "command": "nunchi_actors.participants.command:CommandParticipantSettings",
     "claude-code": "nunchi_actors.participants.claude_code:ClaudeCodeSettings",
     "codex": "nunchi_actors.participants.codex:CodexSettings",
+    "mcp": "nunchi_actors.participants.mcp:McpSettings",
 }
 
 # Transports whose platform gives an agent its actor id. On the others it is the agent's `id`.

@@ -28,6 +28,11 @@ class Choice:
         model = getattr(self.settings, "model", None)
         return f"{self.kind}:{model}" if model else self.kind
 
+    @property
+    def forbidden_approvers(self) -> Mapping[str, str]:
+        """Approvers whom this participant could pass for, each with the reason."""
+        return getattr(self.settings, "forbidden_approvers", {})
+
     def secret_variables(self, environ: Mapping[str, str]) -> frozenset[str]:
         """Those named in keys that end in `_env`, and a provider's usual one if it is in use."""
         keys = asdict(self.settings, recurse=False)
@@ -45,6 +50,7 @@ class AgentConfig:
     role: str | None
     description: str | None
     actor_id: str | None
+    profile_path: Path | None = None
     transport: Choice
     attention: Choice | None  # None is the V2 bypass.
     local_gate: Any = None  # The settings of the gate that stands before the attention model.
@@ -77,3 +83,10 @@ class Config:
     agents: tuple[AgentConfig, ...]
     other_transport_secrets: frozenset[str] = frozenset()  # Variables to keep from programs.
     notices: tuple[str, ...] = ()  # What a run should tell the operator once.
+
+    @property
+    def files(self) -> frozenset[Path]:
+        """The file itself, and the profiles and policies that it names."""
+        policies = (a.authorization.settings.policy_path for a in self.agents if a.authorization)
+        profiles = (agent.profile_path for agent in self.agents)
+        return frozenset(filter(None, (self.path, *profiles, *policies)))

@@ -24,7 +24,8 @@ _MODEL_DEFAULTS = {
 }
 _MODEL_KEYS = ("model", *_MODEL_DEFAULTS, "name", "provider", "reasoning_effort")
 _POLICY_KEYS = ("preattention_enabled", *(key.name for key in fields(AttentionPolicy)))
-_OUR_CLAUDE_KEYS = ("executable", "base_url", "api_key_env", "env")
+_OUR_CLAUDE_KEYS: tuple[str, ...] = ("executable", "base_url", "api_key_env", "env")
+_OUR_CLAUDE_KEYS += ("network", "egress_allowlist", "readable", "writable")
 _CLAUDE_KEYS = ("model", "effort", "timeout_seconds", "session_mode", *_OUR_CLAUDE_KEYS)
 
 # From our key paths back to the file's, for messages. The first match wins.

@@ -19,9 +19,9 @@ class _HasOptions(Protocol):
 
 
 @contextmanager
-def socket_address(state_directory: Path) -> Iterator[str]:
+def socket_address(state_directory: Path, name: str = SOCKET_NAME) -> Iterator[str]:
     """A name for the socket that is short enough to bind or connect to."""
-    path = state_directory.absolute() / SOCKET_NAME
+    path = state_directory.absolute() / name
     if len(os.fsencode(path)) <= _MAX_PATH_BYTES:
         yield str(path)
         return
@@ -29,7 +29,7 @@ def socket_address(state_directory: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as private:
         link = Path(private, "state")
         link.symlink_to(path.parent)
-        yield str(link / SOCKET_NAME)
+        yield str(link / name)
 
 
 def peer_uid(connection: _HasOptions) -> int:

@@ -1,7 +1,9 @@
 """The `terminal` transport: one room, with plain lines in and readable lines out."""
 
+import logging
 import os
 import re
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +15,15 @@ from nunchi_actors.ports import Agent, Effect, React, Setup
 from nunchi_actors.ports.validators import name
 from nunchi_actors.rules.text import storable, visible
 
-from .lines import DEFAULT_ROOM, Incoming, Observe, Seat, Stop
+from .lines import DEFAULT_ROOM, BadLine, Incoming, Observe, Seat, Stop
 from .lines.hub import display_name
 from .stdio import StdioTransport
 
+logger = logging.getLogger(__name__)
+
+USAGE = 'Type a message; "sam: hello" speaks as sam, /stop cancels a turn, and Ctrl-D leaves'
+
+_COMMAND = re.compile(r"/[A-Za-z?]{1,16}")
 _SPEAKER = re.compile(r"([^\W\d][\w.-]{0,31}):\s+(.+)", re.DOTALL)
 
 
@@ -43,16 +50,22 @@ class TerminalTransport(StdioTransport):
         }
         # An agent skips its own events, so it would never answer a namesake.
         self._user = f"{user} (person)" if user.casefold() in self._taken else user
+        self._speakers: deque[str] = deque(maxlen=100)
         self._room = room
         self._colour = colour
 
     def parse(self, text: str) -> Incoming:
         if text == "/stop":
             return Stop(self._room)
+        if _COMMAND.fullmatch(text):
+            raise BadLine(f"{text} is not a command. {USAGE}")
         author = self._user
         # "Vigil: hello" addresses Vigil, as it would in any chat.
         if (spoken := _SPEAKER.fullmatch(text)) and spoken[1].casefold() not in self._taken:
             author, text = spoken[1], spoken[2]
+            if author not in self._speakers:  # It may have been a pasted "error: ...".
+                self._speakers.append(author)
+                logger.info("speaking as %s, because the line starts with that name", author)
         message = Message(
             id=self._hub.new_id(),
             author_id=author,

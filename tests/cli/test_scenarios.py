@@ -103,6 +103,11 @@ def test_why_gives_the_reason(played, room, phrases):
     assert [phrase for phrase in phrases if phrase not in story] == []
 
 
+def test_a_decision_gives_its_cause_once(played):
+    [decision] = (row for row in played.done.stderr.splitlines() if "on in-no-wake" in row)
+    assert decision.count("the judge is on fire") == 1
+
+
 def test_the_listings_for_people_have_a_line_for_each_record(played):
     assert len(played.run("turns").stdout.splitlines()) == 1 + len(SCENARIOS)
     assert len(played.run("receipts").stdout.splitlines()) == len(played.documents)

@@ -74,6 +74,12 @@ def test_it_amounts_to_claude_code_on_discord(tmp_path):
     assert "NUNCHI_DISCORD_TOKEN" in config.notices[0]
 
 
+def test_its_own_files_are_private(tmp_path):
+    config = load(*write(tmp_path, {"authorization": {"policy_path": "policy.json"}}))
+    names = ("config.json", "profile.json", "policy.json")
+    assert setup_for(config, {}).private_files == {tmp_path / name for name in names}
+
+
 def test_without_preattention_no_model_is_needed(tmp_path):
     changes = {"attention.policy.preattention_enabled": False, "attention.model": None}
     assert load(*write(tmp_path, changes)).agents[0].attention is None

@@ -130,11 +130,14 @@ async def test_edits_and_deletes_reach_the_window(tmp_path):
     assert [(e.id, e.text) for e in table.wakes["a"][-1].events] == [("m1", "better"), ("m3", "hi")]
 
 
-async def test_who_speaks_at_a_terminal(tmp_path):
+async def test_who_speaks_at_a_terminal(tmp_path, caplog):
+    caplog.set_level("INFO")
     table = Table()
     agents = [table.agent("vigil", names=["Vee"])]
     async with table.running(tmp_path, TerminalTransport, agents, user="zoe"):
-        table.write("hello", "sam: hi all", "vee: are you up?", "https://example.org is down")
+        table.write(
+            "hello", "/help", "sam: hi all", "vee: are you up?", "https://example.org is down"
+        )
     assert [
         (event.author_id, event.text, event.mentioned_actor_ids)
         for event in table.wakes["vigil"][-1].events
@@ -144,6 +147,8 @@ async def test_who_speaks_at_a_terminal(tmp_path):
         ("zoe", "vee: are you up?", ("vigil",)),
         ("zoe", "https://example.org is down", ()),
     ]
+    assert "/help is not a command" in caplog.text
+    assert "speaking as sam" in caplog.text
 
 
 async def test_a_post_cannot_drive_the_terminal_or_speak_for_another(tmp_path):

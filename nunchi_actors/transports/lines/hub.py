@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 # How long a committed post waits for space in another agent's queue before it is a gap there.
 SHARE_SECONDS = 5.0
+QUIET_DRAIN_SECONDS = 3.0
 
 
 @frozen
@@ -100,7 +101,10 @@ class Hub:
     async def drain(self) -> None:
         """Let active and pending turns finish. From now on a post starts no turn."""
         self._input_has_ended = True
-        await self._venue.wait_idle()
+        with trio.move_on_after(QUIET_DRAIN_SECONDS):
+            return await self._venue.wait_idle()
+        logger.info("the input has ended; waiting for the last turns (Ctrl-C cancels them)")
+        return await self._venue.wait_idle()
 
     def _room(self, seat: Seat, room_id: str) -> Room:
         scope = f"{self._platform}:room:{room_id}"

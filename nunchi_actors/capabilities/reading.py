@@ -1,4 +1,4 @@
-"""Letting a woken agent read small attachments. It is a look, not an effect, so no policy applies."""
+"""Letting a woken agent read small attachments. A look is no effect, so no policy applies."""
 
 import codecs
 import logging

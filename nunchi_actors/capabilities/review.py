@@ -22,20 +22,27 @@ def review_policy(
         return
     yield Finding("ok", "policy", f"{name}; rules for {agent_id}: {len(own)}")
     for index, rule in own.items():
-        if not rule.revoked and (doubt := _doubt(rule, policy, capabilities)):
+        if doubt := _mismatch(rule, capabilities) or _surprise(rule, policy):
             yield Finding("warning", "policy", f"rules[{index}] {doubt[0]}", doubt[1])
 
 
-def _doubt(rule: Rule, policy: Policy, capabilities: Collection[str]) -> tuple[str, str] | None:
+def _mismatch(rule: Rule, capabilities: Collection[str]) -> tuple[str, str] | None:
+    """Why the rule can never match. For a revoked rule, that means that it forbids nothing."""
     if rule.capability not in capabilities:
         remedy = f"use {' or '.join(capabilities)}" if capabilities else "set workspace_root"
         return f"names {rule.capability}, which the agent does not have", remedy
     if rule.resource_kind != RESOURCE_KIND:
         return f"has the resource_kind {rule.resource_kind}", f"use {RESOURCE_KIND}"
-    path = rule.resource_id or (rule.resource_prefix or "").removesuffix("/")
-    if path and not _is_plain(path):
+    path = rule.resource_id or rule.resource_prefix
+    if path and not _is_plain(path if rule.resource_id else path.removesuffix("/")):
         remedy = "write it relative to the workspace, like notes/a.md; resource_prefix covers many"
         return f"names the path {path}, which is not a plain path in the workspace", remedy
+    return None
+
+
+def _surprise(rule: Rule, policy: Policy) -> tuple[str, str] | None:
+    if rule.revoked:
+        return None
     if (expiry := seconds_of(rule.expires_at)) is not None and expiry <= time.time():
         return f"expired at {rule.expires_at}", "remove it, or move expires_at"
     if not rule.needs_no_approval and not policy.approver_ids:

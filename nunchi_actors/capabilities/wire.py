@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 
 import httpx2
+import trio
 
 from nunchi_actors.rules.text import shorten, visible
 
@@ -77,19 +78,25 @@ async def _body(response: httpx2.Response, reservation: Reservation, limit: int)
     if announced is not None and announced > limit:
         raise FetchError(f"it has {announced:,} bytes, and the limit is {limit:,}")
     reservation.resize(limit if announced is None else announced)
-    body = io.BytesIO()  # Hands over its buffer without a copy, which a join would make.
+    body = await _at_most(response, reservation.size_bytes)
+    if announced not in (None, len(body)):
+        raise FetchError(f"{len(body):,} bytes arrived, and the media host said {announced:,}")
+    return body
+
+
+async def _at_most(response: httpx2.Response, reserved_bytes: int) -> bytes:
     assert isinstance(response.stream, httpx2.AsyncByteStream)
-    chunks = aiter(response.stream)
-    try:
-        async for chunk in chunks:
-            if body.tell() + len(chunk) > reservation.size_bytes:
-                raise FetchError(f"it outgrew the {reservation.size_bytes:,} bytes reserved for it")
-            body.write(chunk)
-    finally:
-        if close := getattr(chunks, "aclose", None):
-            await close()
-    if announced not in (None, body.tell()):
-        raise FetchError(f"{body.tell():,} bytes arrived, and the media host said {announced:,}")
+    body = io.BytesIO()  # Hands over its buffer without a copy, which a join would make.
+    size_bytes = 0
+    with trio.CancelScope() as reading:
+        async for chunk in response.stream:
+            size_bytes += len(chunk)
+            if size_bytes > reserved_bytes:
+                reading.cancel()  # Leaving the loop would strand the stream's inner generators.
+            else:
+                body.write(chunk)
+    if size_bytes > reserved_bytes:
+        raise FetchError(f"it outgrew the {reserved_bytes:,} bytes reserved for it")
     return body.getvalue()
 
 

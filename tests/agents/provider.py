@@ -154,9 +154,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def open_provider():
+def open_provider(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.provider = provider = Provider(f"http://127.0.0.1:{server.server_port}")
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        server.provider = provider = Provider(url)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield provider

@@ -104,3 +104,8 @@ async def test_attention_judges_with_a_small_model_and_keeps_no_session(bench):
     assert "haiku" in bench.request.body["model"]
     assert bench.request.tools == ["StructuredOutput"]
     assert holding(bench.directory, "are you there") == []
+
+    bench.provider.will(Prose("Hm."), Prose("Hm."))
+    with pytest.raises(BackendError) as caught:
+        await settings.build(bench.setup(), "vigil")(sample_request("vigil"))
+    assert caught.value.tokens == (2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS)

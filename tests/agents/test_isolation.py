@@ -164,11 +164,7 @@ async def test_codex_leaks_only_past_a_removed_barrier(bench, remove, barriers, 
 async def test_codex_reads_its_homes_instructions_if_that_is_the_login_directory(
     bench, monkeypatch
 ):
-    async def run(self, arguments, home, stdin=""):
-        env = {"CODEX_HOME": str(self.confinement.login_directory)}
-        return await self.confinement.run(arguments, home.parent, env, stdin)
-
-    monkeypatch.setattr(Codex, "_run", run)
+    monkeypatch.setattr(Codex, "_make_home", lambda self, _: self.confinement.login_directory)
     assert "user" in await codex_leaks(bench)
 
 

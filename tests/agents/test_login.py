@@ -62,8 +62,7 @@ async def test_the_credential_is_that_of_the_private_directory(bench, kind):
 @pytest.mark.heavy
 async def test_a_login_that_codex_renews_during_a_run_is_kept(bench):
     driver = bench.participant("codex").driver
-    with driver.confinement.scratch() as scratch:
-        await driver._run(["login", "--with-api-key"], driver._make_home(scratch), "dummy-renewed")
+    await driver._command("login", "--with-api-key", stdin="dummy-renewed")
     assert "dummy-renewed" in (bench.state / "codex-participant-config/auth.json").read_text()
 
 

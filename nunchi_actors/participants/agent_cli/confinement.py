@@ -5,12 +5,12 @@ import logging
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.ports import Setup
@@ -23,6 +23,7 @@ from nunchi_actors.processes import (
     secret_values,
     without_secrets,
 )
+from nunchi_actors.processes.sandbox import Address, Ledger, NetworkKeys, Sandbox
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, visible
 
@@ -50,6 +51,10 @@ class Product:
     key_variable: str
     base_url_variable: str
     passed_variables: tuple[str, ...]  # Names or patterns, beyond the basics and the proxies.
+    # Under `llm_only`: its provider, from the environment and the login directory, and the files
+    # outside its installation that it reads, as absolute paths or as variables that hold one.
+    provider_urls: Callable[[Mapping[str, str], Path], Sequence[str]]
+    system_files: tuple[str, ...]
 
 
 @frozen(kw_only=True)
@@ -62,6 +67,7 @@ class Confinement:
     withheld: tuple[str, ...]  # On the allowlist, but the key of another back end.
     state_directory: Path
     launcher: Launcher
+    sandbox: Sandbox | None
 
     @property
     def agent_key(self) -> str:
@@ -104,10 +110,34 @@ class Confinement:
     def _runs(self) -> Path:
         return self.directory / f"{self.role}-runs"
 
+    def provider(self) -> set[Address]:
+        try:
+            urls = self.product.provider_urls(self.environment, self.login_directory)
+            return set(map(Address.of_url, urls))
+        except ValueError:
+            raise ConfigError(f"the provider's URL for {self.product.title} is not valid") from None
+
     async def run(
-        self, arguments: Sequence[str], scratch: Path, env: Mapping[str, str], stdin: str = ""
+        self,
+        arguments: Sequence[str],
+        scratch: Path,
+        env: Mapping[str, str],
+        stdin: str = "",
+        *,
+        ledger: Ledger | None = None,
+        writable: Sequence[Path] = (),
     ) -> Completed:
         """Run the program to its end. No argument may hold text from the room."""
+        launcher = self.launcher
+        if self.sandbox:
+            files = (self.environment.get(name, name) for name in self.product.system_files)
+            wrapper = self.sandbox.wrapper(
+                ledger,
+                provider=self.provider(),
+                readable=[Path(file) for file in files if file.startswith("/")],
+                own=(self.login_directory, scratch, *writable),
+            )
+            launcher = evolve(launcher, wrapper=wrapper)
         return await run_program(
             [self.executable, *arguments],
             stdin=stdin.encode(),
@@ -115,7 +145,7 @@ class Confinement:
             cwd=self.working_directory,
             label=self.product.title,
             check=False,
-            launcher=self.launcher,
+            launcher=launcher,
             max_output_bytes=_MAX_OUTPUT_BYTES,
             stderr_level=logging.DEBUG,
         )
@@ -137,7 +167,11 @@ class Confinement:
 
 
 def confine(
-    product: Product, settings: "ProgramSettings", setup: Setup, agent_id: str, role: Role
+    product: Product,
+    settings: "ProgramSettings",
+    setup: Setup,
+    agent_id: str,
+    role: Role,
 ) -> Confinement:
     names = (*product.passed_variables, *PROXY_NAMES, *settings.env)
     _refuse_transport_secrets(product, names, settings.api_key_env, setup)
@@ -162,6 +196,7 @@ def confine(
         withheld=withheld,
         state_directory=setup.state_directory.absolute(),
         launcher=Launcher(setup.process_slots),
+        sandbox=settings.sandbox(setup) if isinstance(settings, NetworkKeys) else None,
     )
 
 

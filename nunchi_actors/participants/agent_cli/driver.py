@@ -12,6 +12,7 @@ from nunchi_actors.models.extraction import Answer
 from nunchi_actors.models.prompts import user_message
 from nunchi_actors.models.refusals import Refusal
 from nunchi_actors.ports import File, Usage
+from nunchi_actors.processes.sandbox import Ledger
 
 from .confinement import Confinement
 
@@ -37,6 +38,7 @@ class Question:
     images: tuple[File, ...] = ()
     session_id: str | None = None  # The session to create. With None, nothing is stored.
     parent_id: str | None = None  # The session that it continues, which must stay as it is.
+    ledger: Ledger | None = None  # For the proxy's verdicts, if the program is confined.
 
     def prompt(self) -> str:
         """The data as JSON. It starts with `{`, so it is no command, and it names no file."""

@@ -24,6 +24,17 @@ def entries(directory: Path) -> list[Path]:
         return []
 
 
+def own_entries(directory: Path) -> list[Path]:
+    """For a directory that the program can write. A link there could lead a cleanup anywhere."""
+    return [] if directory.is_symlink() else entries(directory)
+
+
+def read_regular(path: Path, limit: int = 1024 * 1024) -> bytes:
+    """For a file that the program can write, and so could make endless, or a pipe."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return file.read(limit) or b""
+
+
 def remove(path: Path) -> None:
     """Remove a file or a tree. It runs in cleanups, so a failure is logged and not raised."""
     try:

@@ -5,7 +5,7 @@ import logging
 import trio
 from attrs import frozen
 
-from nunchi_actors.errors import BackendError
+from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.ports import Finding
 from nunchi_actors.rules.text import visible
 
@@ -30,6 +30,8 @@ async def ask_login(driver: Driver) -> Login:
         raise BackendError("timed-out", f"it gave no answer in {_ANSWER_SECONDS} s")
     except BackendError as problem:
         return Login("unknown", problem)
+    except ConfigError as problem:
+        return Login("unknown", BackendError("not-confined", str(problem)))
 
 
 def login_finding(driver: Driver, login: Login) -> Finding:
@@ -54,8 +56,10 @@ def login_finding(driver: Driver, login: Login) -> Finding:
 
 
 async def watch_over(driver: Driver, task_status: trio.TaskStatus[None]) -> None:
-    """A back end's `serve`. It warns and carries on, as a login can come at any time."""
+    """A back end's `serve`. Without a login it warns and carries on, as one can come later."""
     driver.confinement.clear_scratch()
+    if sandbox := driver.confinement.sandbox:
+        await sandbox.try_out()
     async with trio.open_nursery() as nursery:
         with trio.move_on_after(_START_SECONDS):
             asked = trio.Event()

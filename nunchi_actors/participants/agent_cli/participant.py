@@ -11,6 +11,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import trio
 from attrs import define, evolve, field
@@ -20,6 +21,7 @@ from nunchi_actors.models.dialogue import Round, take_turn
 from nunchi_actors.models.extraction import Answer
 from nunchi_actors.models.prompts import participant_prompt
 from nunchi_actors.ports import Action, Session, Turn
+from nunchi_actors.processes.sandbox import Ledger, open_ledger
 from nunchi_actors.rules.text import visible
 
 from .driver import Driver, SessionLost
@@ -43,11 +45,13 @@ class ProgramParticipant:
 
     async def __call__(self, turn: Turn) -> Action | None:
         system = system_prompt(participant_prompt(turn.instructions), persistent=self.persistent)
-        if self.persistent:
-            return await self._take_turn_in_fork(turn, system)
-        return await take_turn(
-            turn, lambda rounds: self.driver.ask(turn_question(turn, system, rounds), turn.spend)
-        )
+        with open_ledger(turn) as ledger:
+            if self.persistent:
+                return await self._take_turn_in_fork(turn, system, ledger)
+            question = partial(turn_question, turn, system, ledger)
+            return await take_turn(
+                turn, lambda rounds: self.driver.ask(question(rounds), turn.spend)
+            )
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         await watch_over(self.driver, task_status)
@@ -59,7 +63,7 @@ class ProgramParticipant:
     def keep_only(self, session_ids: Collection[str]) -> None:
         self.driver.sessions.keep_only(session_ids if self.persistent else ())
 
-    async def _take_turn_in_fork(self, turn: Turn, system: str) -> Action | None:
+    async def _take_turn_in_fork(self, turn: Turn, system: str, ledger: Ledger) -> Action | None:
         identity = turn.wake.self
         profile = _digest(system, identity.participant_id, identity.actor_id)
         fingerprint = f"{profile}/{_digest(self.driver.model_choice())}"
@@ -72,7 +76,8 @@ class ProgramParticipant:
             nonlocal parent, fork_id
             fork_id = self.driver.sessions.new_id()
             turn.fork(fork_id, fingerprint, resumed=parent is not None)
-            question = turn_question(turn, system, rounds, parent.shown_event_ids if parent else ())
+            shown = parent.shown_event_ids if parent else ()
+            question = turn_question(turn, system, ledger, rounds, shown)
             question = evolve(question, session_id=fork_id, parent_id=parent.id if parent else None)
             try:
                 answer = await self.driver.ask(question, turn.spend)

@@ -9,6 +9,7 @@ from nunchi_actors.models.dialogue import Round
 from nunchi_actors.models.prompts import participant_data
 from nunchi_actors.models.schemas import action_schema
 from nunchi_actors.ports import Turn
+from nunchi_actors.processes.sandbox import Ledger
 
 from .driver import IMAGE_TYPES, Question
 
@@ -40,7 +41,7 @@ def with_rounds(data: Mapping[str, Any], rounds: Sequence[Round]) -> dict[str, A
 
 
 def turn_question(
-    turn: Turn, system: str, rounds: Sequence[Round], shown: Collection[str] = ()
+    turn: Turn, system: str, ledger: Ledger, rounds: Sequence[Round], shown: Collection[str] = ()
 ) -> Question:
     """Leaves out the events that a session was `shown`, but for the trigger."""
     wake = turn.wake
@@ -56,5 +57,6 @@ def turn_question(
         system=system,
         data=with_rounds(data, rounds),
         schema=action_schema,
+        ledger=ledger,
         images=tuple(file for file in news.files if file.content_type in IMAGE_TYPES),
     )

@@ -9,6 +9,7 @@ from attrs.validators import optional
 from nunchi_actors.models.checking import check_participant
 from nunchi_actors.ports import Finding, Setup
 from nunchi_actors.ports.validators import at_least, must_be, name, one_of
+from nunchi_actors.processes.sandbox import NetworkKeys
 
 from .driver import Driver
 from .login import ask_login, login_finding
@@ -35,10 +36,15 @@ class ProgramSettings:
         driver = self.driver(setup, agent_id)
         if self.api_key_env:
             setup.secret(self.api_key_env)
+        if sandbox := driver.confinement.sandbox:
+            sandbox.bubblewrap()
+            driver.confinement.provider()
         return driver
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         driver = self.ready_driver(setup, agent_id)
+        if sandbox := driver.confinement.sandbox:
+            await sandbox.try_out()
         login = login_finding(driver, await ask_login(driver))
         if login.status == "failed":
             return [login]
@@ -51,7 +57,7 @@ class ProgramSettings:
 
 
 @frozen(kw_only=True)
-class ParticipantSettings(ProgramSettings):
+class ParticipantSettings(ProgramSettings, NetworkKeys):
     session_mode: Literal["persistent", "fresh"] = field(
         default="persistent", validator=one_of("persistent", "fresh")
     )
@@ -63,12 +69,16 @@ class ParticipantSettings(ProgramSettings):
     async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
         driver = self.driver(setup, agent_id)
         persistent = self._participant(driver).persistent
+        hosts = None
+        if sandbox := driver.confinement.sandbox:
+            hosts = sorted(map(str, sandbox.allowed | driver.confinement.provider()))
         return {
             "session_mode": "persistent" if persistent else "fresh",
             "persistent_session": persistent,
             "participant_tools_enabled": driver.offers_tools(),
             "participant_credential": (await ask_login(driver)).credential,
             "participant_login_directory": str(driver.confinement.login_directory),
+            "participant_allowed_hosts": hosts,
         }
 
     async def try_out(self, driver: Driver, subject: str, remedy: str) -> Sequence[Finding]:

@@ -6,6 +6,7 @@ import trio
 from attrs import evolve, frozen
 
 from nunchi_actors.contract import AttentionRequest, Classifier
+from nunchi_actors.errors import BackendError
 from nunchi_actors.models.dialogue import Round, judge
 from nunchi_actors.models.extraction import Answer
 from nunchi_actors.models.prompts import attention_data, attention_prompt
@@ -30,7 +31,12 @@ class ClaudeCodeAttention:
             question = Question(system=system, data=data, schema=judgment_schema)
             return await self.driver.ask(question, spent.append)
 
-        judgment = await judge(ask)
+        try:
+            judgment = await judge(ask)
+        except BackendError as error:
+            usage = sum(spent, Usage())
+            error.tokens = (usage.input_tokens, usage.output_tokens)
+            raise
         classifier = Classifier(name="claude-code", provider="anthropic", model=self.model)
         return evolve(judgment, classifier=classifier, usage=sum(spent, Usage()))
 

@@ -14,6 +14,7 @@ from nunchi_actors.participants.agent_cli.driver import Credential, Question, Sp
 from nunchi_actors.participants.agent_cli.files import entries, remove
 from nunchi_actors.participants.agent_cli.output import objects
 from nunchi_actors.processes import Completed
+from nunchi_actors.processes.sandbox import Ledger
 from nunchi_actors.rules.text import storable
 
 from . import isolation
@@ -46,7 +47,7 @@ class ClaudeCode:
     async def ask(self, question: Question, spend: Spend) -> Answer:
         with self.confinement.scratch() as scratch:
             arguments = self._arguments(question, scratch)
-            completed = await self._run(arguments, scratch, _input(question))
+            completed = await self._run(arguments, scratch, _input(question), question.ledger)
         return read_result(completed, question, self.confinement, spend)
 
     async def credential(self) -> Credential:
@@ -87,7 +88,9 @@ class ClaudeCode:
             arguments += ["--resume", question.parent_id, "--fork-session"]
         return [*arguments, "--session-id", question.session_id]
 
-    async def _run(self, arguments: Sequence[str], scratch: Path, stdin: str = "") -> Completed:
+    async def _run(
+        self, arguments: Sequence[str], scratch: Path, stdin: str = "", ledger: Ledger | None = None
+    ) -> Completed:
         home = self.confinement.login_directory
         env = {
             **isolation.VARIABLES,
@@ -95,7 +98,7 @@ class ClaudeCode:
             "CLAUDE_CODE_PLUGIN_CACHE_DIR": str(scratch / "plugins"),  # It strews files there.
         }
         try:
-            return await self.confinement.run(arguments, scratch, env, stdin)
+            return await self.confinement.run(arguments, scratch, env, stdin, ledger=ledger)
         finally:
             remove_dead_registrations(home)
 

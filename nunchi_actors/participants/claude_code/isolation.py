@@ -4,6 +4,7 @@ Where two barriers stop the same leak, both stay: the program changes every week
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from nunchi_actors.participants.agent_cli.confinement import Product
 from nunchi_actors.participants.agent_cli.driver import RETRIES
@@ -30,6 +31,11 @@ VARIABLES: Mapping[str, str] = {
 }
 
 MODEL_VARIABLES = ("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_*_MODEL")
+
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+# Where credentials are renewed.
+_LOGIN_TOKENS = "https://platform.claude.com"
+_GOOGLE_TOKENS = "https://oauth2.googleapis.com"
 
 _ANTHROPIC = (
     "ANTHROPIC_API_KEY",
@@ -72,7 +78,7 @@ _CLOUDS = {
 def product(environ: Mapping[str, str]) -> Product:
     passed = list(_ANTHROPIC)
     for switch, names in _CLOUDS.items():
-        if environ.get(switch, "").lower() not in ("", "0", "false"):
+        if _is_on(environ, switch):
             passed += (switch, *names)
     return Product(
         kind="claude-code",
@@ -83,4 +89,28 @@ def product(environ: Mapping[str, str]) -> Product:
         key_variable="ANTHROPIC_API_KEY",
         base_url_variable="ANTHROPIC_BASE_URL",
         passed_variables=tuple(passed),
+        provider_urls=_provider_urls,
+        system_files=(
+            "/etc/claude-code",  # The administrator's policy.
+            *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+            "GOOGLE_APPLICATION_CREDENTIALS",
+        ),
     )
+
+
+def _provider_urls(env: Mapping[str, str], _login_directory: Path) -> list[str]:
+    if _is_on(env, "CLAUDE_CODE_USE_BEDROCK"):
+        region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1"
+        default = f"https://bedrock-runtime.{region}.amazonaws.com"
+        return [env.get("ANTHROPIC_BEDROCK_BASE_URL") or default]
+    if _is_on(env, "CLAUDE_CODE_USE_VERTEX"):
+        region = env.get("CLOUD_ML_REGION") or "us-east5"
+        default = f"https://{region}-aiplatform.googleapis.com".replace("//global-", "//")
+        tokens = [] if _is_on(env, "CLAUDE_CODE_SKIP_VERTEX_AUTH") else [_GOOGLE_TOKENS]
+        return [env.get("ANTHROPIC_VERTEX_BASE_URL") or default, *tokens]
+    api = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+    return [api] if any(map(env.get, _KEYS)) else [api, _LOGIN_TOKENS]
+
+
+def _is_on(env: Mapping[str, str], switch: str) -> bool:
+    return env.get(switch, "").lower() not in ("", "0", "false")

@@ -14,7 +14,7 @@ from pathlib import Path
 from attrs import frozen
 
 from nunchi_actors.participants.agent_cli.confinement import Confinement
-from nunchi_actors.participants.agent_cli.files import entries, remove
+from nunchi_actors.participants.agent_cli.files import own_entries, remove
 
 
 @frozen
@@ -38,18 +38,19 @@ class Transcripts:
     def keep_only(self, session_ids: Collection[str]) -> None:
         key, kept = self._confinement.agent_key, set(session_ids)
         for folder in self._folders():
-            for path in entries(folder):
+            for path in own_entries(folder):
                 ours = path.name.replace("-", "").startswith(key) or f"-{key}-" in folder.name
                 if ours and path.name.partition(".")[0] not in kept:
                     remove(path)
 
     def _folders(self) -> list[Path]:
-        return entries(self._confinement.login_directory / "projects")
+        folders = own_entries(self._confinement.login_directory / "projects")
+        return [folder for folder in folders if not folder.is_symlink()]
 
 
 def remove_dead_registrations(login_directory: Path) -> None:
     """The program lists itself in `sessions/<pid>.json`, and stays listed if it is killed."""
-    for path in entries(login_directory / "sessions"):
+    for path in own_entries(login_directory / "sessions"):
         if (found := re.match(r"(\d{1,9})\.", path.name)) and not _is_running(int(found[1])):
             remove(path)
 

@@ -5,7 +5,7 @@ databases there, and would read an AGENTS.md there. Only the login and the sessi
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,6 @@ from nunchi_actors.rules.text import storable
 from . import isolation
 from .events import read_events
 from .threads import Threads
-
-_OPENAI_URL = "https://api.openai.com/v1"
 
 
 @define(eq=False)
@@ -45,33 +43,35 @@ class Codex:
         return any(features) or config.get("web_search") != "disabled"
 
     async def ask(self, question: Question, spend: Spend) -> Answer:
-        session_id = question.session_id
+        session_id, entry = question.session_id, await self._entry()
         with self.confinement.scratch() as scratch:
             home = self._make_home(scratch)
-            if self._catalog_entry is None:
-                catalog = await self._run(["debug", "models", "--bundled"], home)
-                self._catalog_entry = isolation.catalog_entry(catalog, self.model)
-            parent, command = None, ["exec", "--ephemeral"]
+            parent, command, writable = None, ["exec", "--ephemeral"], []
             if session_id is not None:
                 parent = self.sessions.create(session_id, question.parent_id)
-                (home / "sessions").symlink_to(self.sessions.rollouts(session_id))
+                writable = [self.sessions.rollouts(session_id)]
+                (home / "sessions").symlink_to(writable[0])
                 command = ["exec", "resume", parent.id] if parent else ["exec"]
-            arguments = [*command, *self._arguments(question, scratch), "-"]
-            completed = await self._run(arguments, home, question.prompt())
+            completed = await self.confinement.run(
+                [*command, *self._arguments(question, entry, scratch), "-"],
+                scratch,
+                {"CODEX_HOME": str(home)},
+                question.prompt(),
+                ledger=question.ledger,
+                writable=writable,
+            )
             thread, answer = read_events(completed, parent, self.confinement, spend)
             if session_id is not None:
                 self.sessions.finish(session_id, thread)
         return answer
 
     async def credential(self) -> Credential:
-        with self.confinement.scratch() as scratch:
-            completed = await self._run(["login", "status"], self._make_home(scratch))
-            untouched = not entries(self.confinement.login_directory)
+        completed = await self._command("login", "status")
         if completed.returncode and "Not logged in" not in completed.stderr_tail:
             raise completed.failure("`codex login status`")
         if completed.returncode == 0 or self._key_variable():  # The status ignores a key.
             return "authenticated"
-        return "absent" if untouched else "logged-out"
+        return "logged-out" if entries(self.confinement.login_directory) else "absent"
 
     def _key_variable(self) -> str | None:
         return next(filter(self.confinement.environment.get, isolation.KEY_VARIABLES), None)
@@ -84,7 +84,7 @@ class Codex:
         if key or url:
             provider = {
                 "name": "nunchi",
-                "base_url": url or _OPENAI_URL,
+                "base_url": url or isolation.OPENAI_URL,
                 "wire_api": "responses",
                 "request_max_retries": RETRIES,
                 "stream_max_retries": 0,
@@ -94,16 +94,15 @@ class Codex:
             config |= {f"model_providers.nunchi.{name}": value for name, value in provider.items()}
         return config
 
-    def _arguments(self, question: Question, scratch: Path) -> list[str]:
+    def _arguments(self, question: Question, entry: Mapping[str, Any], scratch: Path) -> list[str]:
         def written(name: str, content: str | bytes) -> str:
             data = content if isinstance(content, bytes) else storable(content).encode()
             (scratch / name).write_bytes(data)
             return str(scratch / name)
 
-        assert self._catalog_entry is not None
-        catalog = json.dumps({"models": [self._catalog_entry]})
+        catalog = json.dumps({"models": [entry]})
         config = self._config() | {
-            "model": self.model or self._catalog_entry.get("slug"),
+            "model": self.model or entry.get("slug"),
             "model_catalog_json": written("catalog.json", catalog),
             "model_instructions_file": written("instructions.md", question.system),
         }
@@ -123,5 +122,13 @@ class Codex:
         (home / "auth.json").symlink_to(self.confinement.login_directory / "auth.json")
         return home
 
-    async def _run(self, arguments: Sequence[str], home: Path, stdin: str = "") -> Completed:
-        return await self.confinement.run(arguments, home.parent, {"CODEX_HOME": str(home)}, stdin)
+    async def _entry(self) -> Mapping[str, Any]:
+        if self._catalog_entry is None:
+            catalog = await self._command("debug", "models", "--bundled")
+            self._catalog_entry = isolation.catalog_entry(catalog, self.model)
+        return self._catalog_entry
+
+    async def _command(self, *arguments: str, stdin: str = "") -> Completed:
+        with self.confinement.scratch() as scratch:
+            env = {"CODEX_HOME": str(self._make_home(scratch))}
+            return await self.confinement.run(arguments, scratch, env, stdin)

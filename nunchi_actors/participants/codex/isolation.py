@@ -1,14 +1,29 @@
 """The settings that leave Codex with nothing but its prompt."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nunchi_actors.errors import BackendError
 from nunchi_actors.participants.agent_cli.confinement import Product
+from nunchi_actors.participants.agent_cli.files import read_regular
 from nunchi_actors.participants.agent_cli.output import count, objects
 from nunchi_actors.processes import Completed
 
 KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
+OPENAI_URL = "https://api.openai.com/v1"
+
+
+def _provider_urls(env: Mapping[str, str], login_directory: Path) -> list[str]:
+    login: dict[str, Any] = {}
+    if not any(map(env.get, KEY_VARIABLES)):
+        with suppress(OSError, IndexError):
+            login = objects(read_regular(login_directory / "auth.json"))[0]
+    if login.get("tokens"):  # A ChatGPT account, and where its tokens are renewed.
+        return [env.get("OPENAI_BASE_URL") or "https://chatgpt.com", "https://auth.openai.com"]
+    return [env.get("OPENAI_BASE_URL") or OPENAI_URL]
+
 
 PRODUCT = Product(
     kind="codex",
@@ -19,6 +34,8 @@ PRODUCT = Product(
     key_variable="CODEX_API_KEY",
     base_url_variable="OPENAI_BASE_URL",
     passed_variables=(*KEY_VARIABLES, "OPENAI_BASE_URL", "CODEX_CA_CERTIFICATE"),
+    provider_urls=_provider_urls,
+    system_files=("/etc/codex", "CODEX_CA_CERTIFICATE"),
 )
 
 FLAGS = ("--json", "--skip-git-repo-check", "--ignore-user-config", "--ignore-rules")

@@ -57,7 +57,9 @@ class Threads:
         try:
             record = json.loads(self._record(parent_id).read_bytes())
             thread = Thread(record["id"], Usage(int(record["input"]), int(record["output"])))
-            shutil.copytree(self.rollouts(parent_id), self.rollouts(session_id), dirs_exist_ok=True)
+            # Links stay links: followed here, one could carry any file into the sandbox.
+            source, copy = self.rollouts(parent_id), self.rollouts(session_id)
+            shutil.copytree(source, copy, symlinks=True, dirs_exist_ok=True)
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             raise SessionLost(LOST) from None
         return thread

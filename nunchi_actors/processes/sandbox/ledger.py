@@ -1,0 +1,69 @@
+"""The proxy's verdicts, as notes of a turn.
+
+A turn keeps 256 notes and may take two looks, and the program decides how often it asks. So each
+class of verdict has an allowance of its own: no flood of allowed or repeated requests can push out
+a denial. What exceeds an allowance is counted.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from nunchi_actors.errors import BackendError
+from nunchi_actors.ports import Turn
+from nunchi_actors.rules.text import shorten, visible
+
+log = logging.getLogger(__name__)
+
+Verdict = Literal["allow", "deny", "fail"]
+
+_ALLOWANCES = {"deny": 64, "allow": 12, "fail": 12, "repeat": 32}
+_NAMED_CHARACTERS = 200
+
+
+class Ledger:
+    def __init__(self, note: Callable[[str, str], None]) -> None:
+        self._note = note
+        self._left = dict(_ALLOWANCES)
+        self._noted: dict[tuple[Verdict, str], None] = {}
+        self._unlisted: Counter[Verdict] = Counter()
+
+    def record(self, verdict: Verdict, detail: str) -> None:
+        allowance = "repeat" if (verdict, detail) in self._noted else verdict
+        if self._left[allowance]:
+            self._left[allowance] -= 1
+            self._noted[verdict, detail] = None
+            self._note(f"egress-{verdict}", detail)
+        else:
+            self._unlisted[verdict] += 1
+
+    def named(self, verdict: Verdict) -> str:
+        details = (detail for each, detail in self._noted if each == verdict)
+        return shorten(", ".join(details), _NAMED_CHARACTERS)
+
+    def close(self) -> None:
+        for verdict, count in self._unlisted.items():
+            self._note(f"egress-{verdict}", f"{count} more, not listed")
+
+
+@contextmanager
+def open_ledger(turn: Turn) -> Iterator[Ledger]:
+    """For one look. A failure then names the hosts that it may be due to."""
+    ledger = Ledger(turn.note)
+    try:
+        yield ledger
+    except BackendError as error:
+        causes = {"the network denied": ledger.named("deny"), "no route to": ledger.named("fail")}
+        if not any(causes.values()):
+            raise
+        detail = "; ".join(
+            [error.detail, *(f"{k} {hosts}" for k, hosts in causes.items() if hosts)]
+        )
+        wait = error.retry_after_seconds
+        raise BackendError(error.code, detail, retry_after_seconds=wait) from None
+    finally:
+        ledger.close()
+        if denied := ledger.named("deny"):
+            log.warning("%s was denied %s", visible(turn.wake.self.participant_id), denied)

@@ -1,0 +1,152 @@
+"""Starting a program under bubblewrap, with a proxy for as long as it runs."""
+
+import os
+import shutil
+import socket
+import sys
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import trio
+from attrs import field, frozen
+
+from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.kernel import plain_exceptions
+from nunchi_actors.processes.environment import PROXY_NAMES
+from nunchi_actors.processes.launching import Launcher, Program, Wrapper
+from nunchi_actors.processes.running import run_program
+from nunchi_actors.rules.text import visible
+
+from .addresses import Address
+from .dialling import Dialler
+from .installation import files_of, locate, script_of
+from .ledger import Ledger
+from .mounts import SYSTEM, Mounts, real
+from .proxy import Proxy
+
+PROXY_PORT = 3128  # Inside the namespace, where it is always free.
+
+_NAMESPACES = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--as-pid-1")
+_INIT = "/run/nunchi-trio/init.py"
+_TRIAL_SECONDS = 60
+_CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+)
+_PROXY_VARIABLES = {
+    **{n: f"http://127.0.0.1:{PROXY_PORT}" for n in PROXY_NAMES if n.lower() != "no_proxy"},
+    "NODE_USE_ENV_PROXY": "1",
+}
+
+
+@frozen(kw_only=True)
+class Sandbox:
+    search_path: str  # Where bubblewrap is looked for.
+    allowed: frozenset[Address]
+    readable: tuple[Path, ...]
+    writable: tuple[Path, ...]
+    homes: tuple[Path, ...]  # Hidden, but for the parts that are shown.
+    private: tuple[Path, ...]  # Hidden, but for the back end's own directories.
+    dialler: Dialler = field(repr=False)
+
+    def bubblewrap(self) -> str:
+        if sys.platform != "linux":
+            raise ConfigError('network = "llm_only" needs Linux')
+        if not (found := shutil.which("bwrap", path=self.search_path)):
+            raise ConfigError(
+                'network = "llm_only" needs bwrap on PATH; install the package bubblewrap'
+            )
+        return os.path.abspath(found)
+
+    async def try_out(self) -> None:
+        """Raises `ConfigError` unless a sandbox can be made here."""
+        launcher = Launcher(wrapper=self.wrapper())
+        try:
+            with trio.fail_after(_TRIAL_SECONDS):
+                argv = [str(_python()), "-ISc", ""]
+                await run_program(argv, env={}, cwd=Path("/"), label="bwrap", launcher=launcher)
+        except (BackendError, trio.TooSlowError) as error:
+            cause = error.detail if isinstance(error, BackendError) else "bwrap did not finish"
+            raise ConfigError(
+                f'network = "llm_only" cannot be set up here: {cause}. '
+                "bubblewrap needs unprivileged user namespaces"
+            ) from None
+
+    def wrapper(
+        self,
+        ledger: Ledger | None = None,
+        *,
+        provider: Collection[Address] = (),
+        readable: Iterable[Path] = (),
+        own: Iterable[Path] = (),
+    ) -> Wrapper:
+        """Without a ledger nothing would be recorded, so nothing is allowed.
+
+        `own` are the back end's directories, writable although they are in the state directory.
+        """
+        if ledger is None:
+            proxy = Proxy((), lambda *_: None, self.dialler)
+        else:
+            proxy = Proxy(self.allowed.union(provider), ledger.record, self.dialler)
+        return partial(self._confine, proxy, tuple(readable), tuple(own))
+
+    @asynccontextmanager
+    async def _confine(
+        self, proxy: Proxy, readable: Iterable[Path], own: Iterable[Path], program: Program
+    ) -> AsyncIterator[Program]:
+        """All that it holds is closed without waiting, so no cancel can interrupt the cleanup."""
+        cwd = (program.cwd or Path.cwd()).absolute()
+        command = [self.bubblewrap(), *_NAMESPACES, *self._mounts(program, cwd, readable, own)]
+        command += ["--proc", "/proc", "--dev", "/dev", "--chdir", str(cwd)]
+        command += ["--ro-bind", str(Path(__file__).with_name("init.py")), _INIT]
+        env = {name: value for name, value in program.env.items() if name not in PROXY_NAMES}
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            command += ["--", str(_python()), "-IS", _INIT, str(theirs.fileno()), str(PROXY_PORT)]
+            argv = (*command, *program.argv)
+            with plain_exceptions():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(_serve_when_handed_over, proxy, ours)
+                    yield Program(argv, env | _PROXY_VARIABLES, None, (theirs.fileno(),))
+                    nursery.cancel_scope.cancel()
+
+    def _mounts(
+        self, program: Program, cwd: Path, readable: Iterable[Path], own: Iterable[Path]
+    ) -> list[str]:
+        name, env = program.argv[0], program.env
+        if not (executable := locate(name, env, cwd)):
+            where = "" if os.sep in name else " on PATH"
+            raise BackendError("program-not-found", f"{visible(name)} was not found{where}")
+        found = [*files_of(executable, env), *files_of(_python(), {}), *readable]
+        found += filter(None, [script_of(executable, program.argv[1:], cwd)])
+        found += _named_paths(env, _CERTIFICATE_VARIABLES)
+        mounts = Mounts(self.writable)
+        mounts.add("readable", (*SYSTEM, *filter(self._is_public, found), *self.readable))
+        mounts.add("writable", self.writable)
+        mounts.add("hidden", (*self.homes, *self.private))
+        mounts.add("readable", [executable])
+        mounts.add("writable", own)
+        mounts.add("empty", (cwd, "/tmp", *_named_paths(env, ("HOME", "TMPDIR"))))
+        return mounts.arguments()
+
+    def _is_public(self, path: Path) -> bool:
+        return not any(real(path).is_relative_to(private) for private in self.private)
+
+
+def _python() -> Path:
+    """Not a virtual environment's copy, which would not lead to the standard library."""
+    return real(getattr(sys, "_base_executable", sys.executable))
+
+
+def _named_paths(env: Mapping[str, str], names: Iterable[str]) -> list[Path]:
+    return [Path(env[name]) for name in names if os.path.isabs(env.get(name, ""))]
+
+
+async def _serve_when_handed_over(proxy: Proxy, lifeline: socket.socket) -> None:
+    await trio.lowlevel.wait_readable(lifeline)
+    # With CLOEXEC from the start, as another thread may be starting a program just now.
+    _, [(_, _, data)], _, _ = lifeline.recvmsg(1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
+    with trio.socket.socket(fileno=int.from_bytes(data[:4], sys.byteorder)) as listening:
+        await proxy.serve(trio.SocketListener(listening))

@@ -57,6 +57,10 @@ class _Entry(NamedTuple):
     def move_to(self, other: "_Entry") -> None:
         os.rename(self.name, other.name, src_dir_fd=self.folder, dst_dir_fd=other.folder)
 
+    def link_as(self, other: "_Entry") -> None:
+        folders = {"src_dir_fd": self.folder, "dst_dir_fd": other.folder}
+        os.link(self.name, other.name, follow_symlinks=False, **folders)
+
     def unlink(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.name, dir_fd=self.folder)
@@ -148,22 +152,19 @@ class _Write:
     def _replacing(self, target: _Entry, ours: os.stat_result) -> Iterator[None]:
         """Keep the old file under a second name, so that undoing the write does not lose it."""
         spare, old = target.beside(), None
-        with suppress(OSError):  # There is no old file, or this file system has no hard links.
-            beside = {"src_dir_fd": target.folder, "dst_dir_fd": spare.folder}
-            os.link(target.name, spare.name, follow_symlinks=False, **beside)
-            self._undoing.append(spare.unlink)
-            old = spare.status()
 
         def restore() -> None:
-            found = target.status() if self.was_published else None
-            # A link there was swapped in for the staged file. Another file is another writer's.
-            if found and (os.path.samestat(found, ours) or stat.S_ISLNK(found.st_mode)):
+            if self.was_published and not _is_another_writers(target.status(), ours):
                 if old and spare.is_(old):
                     spare.move_to(target)
                 else:
                     target.unlink()
+            spare.unlink()  # Not reached if the old file could not be put back.
 
         self._undoing.append(restore)
+        with suppress(OSError):  # There is no old file, or this file system has no hard links.
+            target.link_as(spare)
+        old = spare.status()
         yield
         if old:
             with suppress(OSError):
@@ -185,6 +186,11 @@ class _Write:
     def _hold(self, descriptor: int) -> int:
         self._descriptors.callback(_close, descriptor)
         return descriptor
+
+
+def _is_another_writers(found: os.stat_result | None, ours: os.stat_result) -> bool:
+    """A link is not: it was swapped in for the staged file, and our rename put it there."""
+    return bool(found and not (os.path.samestat(found, ours) or stat.S_ISLNK(found.st_mode)))
 
 
 def _close(descriptor: int) -> None:

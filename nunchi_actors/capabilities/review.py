@@ -10,6 +10,8 @@ from nunchi_actors.rules.policy import Policy, Rule
 
 from .operations import RESOURCE_KIND, leaves_the_root, plain_path
 
+_DISCORD_USER = "discord:actor:"
+
 
 def review_policy(
     policy: Policy, agent_id: str, capabilities: Collection[str]
@@ -28,6 +30,11 @@ def review_policy(
 
 def _mismatch(rule: Rule, capabilities: Collection[str]) -> tuple[str, str] | None:
     """Why the rule can never match. For a revoked rule, that means that it forbids nothing."""
+    for name in (rule.requester_actor_id, rule.platform, rule.room_id):
+        if name != name.strip() or name == "*":
+            return f"names {name!r}, which is compared exactly", "write one id, with no spaces"
+    if rule.platform == "discord" and not rule.requester_actor_id.startswith(_DISCORD_USER):
+        return f"names the requester {rule.requester_actor_id}", f"write {_DISCORD_USER}USER_ID"
     if rule.capability not in capabilities:
         remedy = f"use {' or '.join(capabilities)}" if capabilities else "set workspace_root"
         return f"names {rule.capability}, which the agent does not have", remedy
@@ -47,6 +54,8 @@ def _surprise(rule: Rule, policy: Policy) -> tuple[str, str] | None:
         return f"expired at {rule.expires_at}", "remove it, or move expires_at"
     if not rule.needs_no_approval and not policy.approver_ids:
         return "needs approval, and nobody can give it", f"add {LOCAL_OPERATOR} to approver_ids"
+    if rule.platform == "discord" and (bare := [*filter(str.isdecimal, policy.approver_ids)]):
+        return f"cannot be approved by {bare[0]}", f"list {_DISCORD_USER}{bare[0]} in approver_ids"
     if rule.direct_allow and not rule.needs_no_approval:
         remedy = 'to skip approval, add "impact": "low" or "preauthorized_high_impact": true'
         return "has direct_allow, but its impact is high, so it still needs approval", remedy

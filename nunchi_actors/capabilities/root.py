@@ -53,9 +53,9 @@ class Root:
         if not stat.S_ISDIR(status.st_mode):
             raise Unfit(f"{subject} is not a folder", "give workspace_root a folder of its own")
         if status.st_uid != os.geteuid():
-            raise Unfit(f"{subject} belongs to another user", f"run: chown {os.geteuid()} {path}")
+            raise Unfit(f"{subject} belongs to another user", f"chown {os.geteuid()} {path}")
         if (mode := status.st_mode & 0o777) != FOLDER_MODE:
-            raise Unfit(f"{subject} has the mode {mode:04o}, not 0700", f"run: chmod 700 {path}")
+            raise Unfit(f"{subject} has the mode {mode:04o}, not 0700", f"chmod 700 {path}")
 
     def _is(self, path: Path) -> bool:
         with suppress(OSError):

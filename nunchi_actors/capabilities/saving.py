@@ -33,7 +33,7 @@ def attachment_save(workspace: Workspace, fetcher: Fetcher) -> Capability:
             "sha256": hashlib.sha256(data).hexdigest(),
             "event_id": event_id,
         }
-        return Staged(data, details)
+        return Staged(data, details, (event_id,))
 
     async def perform(grant: Grant) -> Delivery:
         return await workspace.write(

@@ -13,6 +13,7 @@ from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import dump
 from nunchi_actors.errors import BackendError
 from nunchi_actors.journal import TurnLog
+from nunchi_actors.journal.upkeep import UNANSWERED
 from nunchi_actors.kernel import ActorDown, Mailbox, Ticket, Work, attempt, commit_point
 from nunchi_actors.ports import Approval, Ruling
 from nunchi_actors.rules.guard import GRANT_SECONDS
@@ -53,7 +54,7 @@ class Approvals:
         approval = waiting.approval
         log.settle("awaiting-approval", f"{approval.capability} waits as {approval.id}")
         ticket = self._work.issue(background=True)
-        ticket.event_ids = (approval.origin.id,)
+        ticket.event_ids = (approval.origin.id, *waiting.staged.event_ids)
         ticket.scope.deadline = (
             trio.current_time() + self._seat.agent.authorization.approval_seconds
         )
@@ -109,8 +110,10 @@ class Approvals:
                 "status": log.outcome,
                 "detail": log.detail,
             }
-            revisit = Revisit(approval.origin.id, result=result)
-            self._schedule(Anchor(self._work.issue(), revisit=revisit))
+            report = self._work.issue()
+            report.event_ids = (approval.origin.id,)
+            revisit = Revisit(approval.origin.id, waiting.case.origin, result=result)
+            self._schedule(Anchor(report, revisit=revisit))
         return refusal
 
     def _end(self, posting: Posting, ticket: Ticket, log: TurnLog, refusal: Ruling | None) -> None:
@@ -120,9 +123,12 @@ class Approvals:
             if trio.current_time() >= ticket.scope.deadline:
                 log.settle("timed-out", "the proposal expired")
             elif was_waiting and not ticket.scope.cancelled_caught:
-                log.settle("awaiting-approval", "the room stopped with the proposal unanswered")
+                log.settle("awaiting-approval", UNANSWERED)
             else:
                 log.settle("cancelled", "the proposal was cancelled")
+            if was_waiting and posting.answered.is_set():  # The answer came a moment too late.
+                log.note("approval-refused", f"{posting.approver_id}: {log.detail}")
+                refusal = Ruling("refused", log.detail)
         assert log.outcome is not None
         posting.ruling = refusal or Ruling(log.outcome, log.detail)
         if record := log.close():

@@ -51,6 +51,10 @@ class Attention:
         backend = seat.agent.attention
         if backend is None or call.bypass:
             return Attended(Bypassed(request_id=log.request_id))
+        if refusal := call.refusal:
+            detail = detail_of(f"not asked again yet, after: {refusal.detail}")
+            fault = Fault(code=detail_of(refusal.code), detail=detail)
+            return Attended(Errored(request_id=log.request_id, error=fault), refusal)
         request = AttentionRequest(
             **shared_fields(call.view, log.request_id, seat.identity, seat.place),
             instructions=seat.agent.instructions,

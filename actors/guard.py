@@ -1,6 +1,7 @@
 """The executor's privileged side: decide, record, and perform behind the same commit point."""
 
 import copy
+import json
 from functools import partial
 
 from attrs import evolve
@@ -9,11 +10,11 @@ from nunchi_actors.actors.continuation import Continuation
 from nunchi_actors.actors.ledgers import EffectLedger, Result
 from nunchi_actors.actors.messages import Authorize, Complete, Waiting
 from nunchi_actors.actors.seat import Seat
-from nunchi_actors.capabilities.policy_file import read_policy
-from nunchi_actors.contract import Message, seconds_of
+from nunchi_actors.capabilities.policy_file import current_policy
+from nunchi_actors.contract import Message, seconds_of, to_json
 from nunchi_actors.errors import BackendError, ConfigError, NunchiError
 from nunchi_actors.journal import TurnLog
-from nunchi_actors.kernel import attempt, commit, commit_point, perform
+from nunchi_actors.kernel import attempt, commit, commit_point, lend_stack, perform
 from nunchi_actors.ports import PART_SECONDS, Approval, Grant, Ruling, Staged, Staging
 from nunchi_actors.rules.authorization import approved_records, challenge_for, direct_records
 from nunchi_actors.rules.guard import NO_POLICY, Case, Check, Consumed, bind, decide
@@ -84,7 +85,7 @@ class Guard:
         policy: Policy | ConfigError = NO_POLICY
         if authorization := self._authorization:
             try:
-                policy = read_policy(authorization.policy_path, authorization.policy_sha256)
+                policy = current_policy(authorization)
             except ConfigError as error:
                 policy = error
         check = decide(case, policy, earlier, max(self._seat.log.clock.now(), not_before))
@@ -99,10 +100,12 @@ class Guard:
             operation=copy.deepcopy(case.proposal.operation),
             attachments=call.attachments,
             media_hosts=self._media_hosts,
-            held=call.held,
+            held=lend_stack(call.held),
         )
         staged = await case.capability.stage(staging)
-        return Staged(staged.value, dict(staged.details))
+        return Staged(
+            staged.value, json.loads(to_json(dict(staged.details))), tuple(staged.event_ids)
+        )
 
     async def _deny(self, call: Authorize, case: Case, check: Check) -> None:
         call.log.authorize(*direct_records(call.log.request_id, case.binding, check))

@@ -13,6 +13,8 @@ from attrs import frozen
 
 from nunchi_actors.actors.approvals import Approvals, AskApprovers
 from nunchi_actors.actors.messages import (
+    DELETED,
+    STOPPED,
     Anchor,
     Authorize,
     Compose,
@@ -23,7 +25,6 @@ from nunchi_actors.actors.messages import (
     Perform,
     Recheck,
     Refresh,
-    Retraction,
     Review,
     ReviewSession,
     Revisit,
@@ -50,6 +51,8 @@ from nunchi_actors.rules.vetting import cited_ids, vet
 
 T = TypeVar("T")
 
+_UNFINISHED = ("cancelled", "timed-out", "error", "limited")
+
 
 @frozen
 class Mailboxes:
@@ -75,7 +78,9 @@ class Host:
         self._pacing = Pacing(seat)
         self._schedule = Schedule(work)
         self._approvals = Approvals(seat, work, boxes.executor, ask_approvers, self._schedule.add)
-        self._seen = 0  # The position up to which news has been judged, or shown to the agent.
+        self._seen: int | None = None  # The position up to which news has been dealt with.
+        self._opened = 0  # The position up to which news has had its turn.
+        self._last_outcome: str | None = None
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._pacing.restore()
@@ -87,28 +92,30 @@ class Host:
     async def _on_notes(self, notes: Sequence[HostNote]) -> None:
         for note in notes:
             if isinstance(note, Anchor):
-                self._pacing.heard_news()
+                self._pacing.heard_news(note.mention)
             self._schedule.add(note)
 
     async def _take_turns(self) -> None:
         while True:
             due = await self._schedule.next()
             with due.ticket.redeemed():
-                if isinstance(due, Retraction):
-                    await self._review_session()
-                elif due.revisit or due.position > self._seen:
-                    await self._pacing.wait_for_the_moment()
-                    await self._take_turn(due)
+                if anchor := await self._reason_to_look(due):
+                    await self._pacing.wait_for_the_moment(self._opened)
+                    await self._take_turn(anchor)
 
-    async def _review_session(self) -> None:
+    async def _reason_to_look(self, due: HostNote) -> Anchor | None:
+        if isinstance(due, Anchor):
+            return due if due.revisit or due.position > self._opened else None
         if self._seat.sessions:
             with suppress(ActorDown):  # The next turn checks again.
                 await self._boxes.participant.ask(ReviewSession())
+        # One person's delete must not cost the others in that turn their answer.
+        return Anchor(due.ticket) if self._last_outcome == "cancelled" else None
 
     async def _take_turn(self, anchor: Anchor) -> None:
         sitting = Sitting(self._seat, self._boxes.observation)
         log, seconds = sitting.log, self._seat.agent.turn_seconds
-        deadline = trio.current_time() + seconds
+        deadline, view = trio.current_time() + seconds, None
         try:
             # Outside the deadline, so that even a turn that is late from the start is recorded.
             view = await self._boxes.observation.ask(Open(log, self._seen, anchor.revisit))
@@ -122,8 +129,14 @@ class Host:
             log.settle("error", f"rejected: {error}")
         except (ActorDown, JournalError) as error:
             log.settle("error", str(error))
+        except trio.Cancelled as cancel:
+            log.settle("cancelled", DELETED if cancel.reason == DELETED else STOPPED)
+            raise
         finally:
-            log.settle("cancelled", "stopped before the commit point")
+            log.settle("cancelled", STOPPED)
+            self._last_outcome = log.outcome if view else None
+            if view and not anchor.revisit and log.outcome in _UNFINISHED:
+                self._seen = view.since  # Its news is still news for the next turn.
             if record := log.close(sitting.take_receipt()):
                 self._pacing.record(record)
                 self._seat.report(record)
@@ -133,14 +146,15 @@ class Host:
         log, journal = sitting.log, self._seat.log.journal
         anchor.ticket.event_ids = (view.trigger_event_id,)
         if anchor.revisit is None:
-            self._seen = view.through
+            self._seen = self._opened = view.through
         if journal.failure:
             await journal.flush()  # Spend nothing on a turn that could not act.
         if not anchor.result and (limit := self._pacing.limit(view)):
             log.settle("limited", limit)
             return None
         facts = self._pacing.facts(view, asked_again=anchor.has_waited)
-        attended = await self._boxes.attention.ask(Judge(log, view, facts, bool(anchor.result)))
+        call = Judge(log, view, facts, bool(anchor.result), self._pacing.standing_refusal())
+        attended = await self._boxes.attention.ask(call)
         self._pacing.answered("attention", attended.failure)
         if wakes(attended.decision, self._seat.agent.attention_policy):
             return attended.decision
@@ -155,19 +169,22 @@ class Host:
         self, sitting: Sitting, anchor: Anchor, view: View, decision: Decision
     ) -> None:
         observation, looks_again = self._boxes.observation, self._seat.manners.look_again
-        first = view = await observation.ask(Refresh(view))
+        about = (*getattr(decision, "evidence_event_ids", ()), *view.new_event_ids[::-1])
+        began = trio.current_time()
+        first = view = await observation.ask(Refresh(view, about))
         action = await self._compose(sitting, anchor, view, decision, draft=None)
         review = await self._review(anchor.ticket, view, action)
-        if looks_again and review and review.others_spoke:
+        if looks_again and review and review.others_spoke and _has_time_to_repeat(began):
             sitting.log.measures["looked_again"] = True
-            view = await observation.ask(Refresh(view, second_look=True))
+            keep = (*cited_ids(action), *about)
+            view = await observation.ask(Refresh(view, keep, second_look=True))
             action = await self._compose(sitting, anchor, view, decision, draft=action)
             review = await self._review(anchor.ticket, view, action)
         if review and not all(review.cited.values()):
-            sitting.log.settle("cancelled", "a message that the action cites has been deleted")
+            sitting.log.settle("cancelled", DELETED)
             return
         if looks_again and not anchor.result:
-            self._seen = view.through  # The agent has seen this news, so it starts no second turn.
+            self._seen = self._opened = view.through  # So this news starts no second turn.
             sitting.count_as_judged(first.new_event_ids + view.new_event_ids)
         await self._act(sitting, action, review)
         if isinstance(action, Wait) and anchor.revisit is None:
@@ -217,9 +234,10 @@ class Host:
     async def _review(self, ticket: Ticket, view: View, action: Action | None) -> Review | None:
         if not (cited := cited_ids(action)):
             return None
+        # First, so that no delete can slip between observation's answer and the ticket.
+        ticket.event_ids = (view.trigger_event_id, *cited)
         review = await self._boxes.observation.ask(Recheck(view, cited))
-        if all(review.cited.values()):
-            ticket.event_ids = (view.trigger_event_id, *cited)
+        ticket.event_ids = (view.trigger_event_id, *(id for id in cited if review.cited[id]))
         return review
 
     async def _act(self, sitting: Sitting, action: Action | None, review: Review | None) -> None:
@@ -249,3 +267,9 @@ class Host:
             )
             if waiting := await executor.ask(call):
                 self._approvals.adopt(self._nursery, waiting, log, staged)
+
+
+def _has_time_to_repeat(began: float) -> bool:
+    """A second look that runs out of time would lose an answer that is ready."""
+    now = trio.current_time()
+    return trio.current_effective_deadline() - now > now - began

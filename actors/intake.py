@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from nunchi_actors.actors.messages import (
+    DELETED,
     Anchor,
     Deleted,
     Dropped,
@@ -47,7 +48,7 @@ class Intake:
         last = next(window.newest_first(), None)
         if last and last.entry.received_at < self._seat.runtime_started_at:
             self._mark_gap("restart")
-        window.judged = window.newest
+        window.draw_line()
         window.has_forgotten |= not history.is_all
         self._holds_every_id = all(entry for entry, _ in history.entries)
 
@@ -61,7 +62,7 @@ class Intake:
             if self._take(note, known, stored) and isinstance(note, Observed):
                 if anchor:
                     anchor.ticket.release()
-                anchor = Anchor(note.ticket, self._window.newest)
+                anchor = Anchor(note.ticket, self._window.newest, mention=self._window.last_mention)
             elif isinstance(note, Observed):
                 note.ticket.release()
         if anchor:
@@ -93,7 +94,7 @@ class Intake:
             case Deleted():
                 self._delete(note, known, stored)
             case Stopped():
-                self._window.judged = self._window.newest
+                self._window.draw_line()
                 if note.gap is not None:
                     self._mark_gap("gap", note.gap)
             case Dropped():
@@ -171,7 +172,7 @@ class Intake:
         for event_id in (note.event_id, _derived(note.event_id)):
             before = self._current(event_id, stored)
             if before or event_id == note.event_id:
-                self._work.cancel(event_id=event_id)
+                self._work.cancel(DELETED, event_id=event_id)
                 self._window.remove(event_id)
                 self._log.delete_event(event_id, before.received_at if before else None)
                 known.add(event_id)
@@ -208,7 +209,7 @@ def _derived(event_id: str) -> str:
 
 def _echoes(entry: Entry, post: Message) -> bool:
     event = entry.event
-    return isinstance(event, Message) and (event.author_id, event.text) == (
+    return isinstance(event, Message) and (event.author_id, event.text.strip()) == (
         post.author_id,
-        post.text,
+        post.text.strip(),
     )

@@ -26,6 +26,10 @@ from nunchi_actors.rules.guard import Case
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import View
 
+# Why a scope was cancelled, for the record.
+STOPPED = "stopped before the commit point"
+DELETED = "a message that the turn depended on was deleted"
+
 # Notes to observation.
 
 
@@ -80,16 +84,17 @@ class Revisit:
     """A look that no new event calls for: after a `wait`, or to report an approved action."""
 
     trigger_event_id: str
+    origin: Entry | None = None  # Of an approved action. It may have left the window by now.
     waited_on: tuple[int, int] | None = None  # The positions since and through which it looked.
     result: Mapping[str, Any] | None = None
 
 
 @frozen
 class Open(Call[View | None]):
-    """Begin a turn on the news after position `seen`, if there is any."""
+    """Begin a turn on the news after position `seen`, if any. A new host knows no position."""
 
     log: TurnLog
-    seen: int
+    seen: int | None
     revisit: Revisit | None
 
 
@@ -98,6 +103,7 @@ class Refresh(Call[View]):
     """The room as it is now. On a second look, what is new is what came after `view`."""
 
     view: View
+    keep: tuple[str, ...]  # What the agent must not lose sight of, most important first.
     second_look: bool = False
 
 
@@ -132,6 +138,7 @@ class Anchor:
 
     ticket: Ticket
     position: int = 0
+    mention: int = 0  # The position of the last event that addressed the agent.
     revisit: Revisit | None = None
 
     @property
@@ -167,6 +174,7 @@ class Judge(Call[Attended]):
     view: View
     facts: Mapping[str, Any]
     bypass: bool
+    refusal: BackendError | None  # While this stands, the provider is not asked again.
 
 
 @frozen(kw_only=True)

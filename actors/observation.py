@@ -21,7 +21,7 @@ from nunchi_actors.contract import Message, ObservationBody, ObservationReceipt
 from nunchi_actors.kernel import Mailbox, Work
 from nunchi_actors.rules.facts import room_facts
 from nunchi_actors.rules.packing import Packet
-from nunchi_actors.rules.snapshot import View, newest_news, take_page, take_view
+from nunchi_actors.rules.snapshot import View, newest_news, retake_view, take_page, take_view
 from nunchi_actors.rules.window import Slot, Window
 
 
@@ -63,19 +63,23 @@ class Observation:
 
     def _open(self, call: Open) -> View | None:
         window, revisit = self._window, call.revisit
-        since = window.judged = max(window.judged, call.seen)
+        if call.seen is not None:
+            window.judged = max(window.settled, call.seen)
+        since = window.judged
         if revisit is None:
             trigger = newest_news(window)
             window.judged = window.newest
-        elif revisit.waited_on is None:
-            trigger, since = window.get(revisit.trigger_event_id), window.newest
+        elif revisit.origin:
+            trigger = window.get(revisit.trigger_event_id) or Slot(0, revisit.origin, False)
+            since = window.newest
         else:
+            assert revisit.waited_on
             since, through = revisit.waited_on
             trigger = window.get(revisit.trigger_event_id) if window.newest == through else None
         if trigger is None:
             return None
         self._trigger = trigger
-        view = self._latest = self._view(trigger, since)
+        view = self._latest = self._with_facts(take_view(window, trigger, since))
         body = ObservationBody(
             trigger_event_id=view.trigger_event_id,
             continuity_scope_id=self._seat.place.continuity_scope_id,
@@ -89,13 +93,13 @@ class Observation:
         return view
 
     def _refresh(self, call: Refresh) -> View:
-        view, trigger = call.view, self._slot(call.view.trigger_event_id)
-        if call.second_look:
-            return self._view(trigger, view.through, second_look=True)
-        return view if view is self._latest else self._view(trigger, view.since)
+        view, window = call.view, self._window
+        if view is self._latest and not call.second_look:
+            return view
+        trigger = self._slot(view.trigger_event_id)
+        return self._with_facts(retake_view(window, trigger, view, call.keep, call.second_look))
 
-    def _view(self, trigger: Slot, since: int, *, second_look: bool = False) -> View:
-        view = take_view(self._window, trigger, since, second_look=second_look)
+    def _with_facts(self, view: View) -> View:
         if not self._seat.manners.facts:
             return view
         return evolve(view, facts=room_facts(self._window, view, self._seat.log.clock.now()))

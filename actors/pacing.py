@@ -25,6 +25,8 @@ class Pacing:
         self._activity = Activity()
         self._failures: dict[str, BackOff] = {}
         self._last_news_at = -math.inf
+        self._last_mention = 0
+        self._pause = trio.CancelScope()
 
     async def restore(self) -> None:
         """Ceilings hold across dormancy and restarts."""
@@ -33,19 +35,33 @@ class Pacing:
             for record in await log.turns_since(log.clock.now() - HOUR_SECONDS):
                 self.record(record)
 
-    def heard_news(self) -> None:
+    def heard_news(self, last_mention: int) -> None:
         self._last_news_at = trio.current_time()
+        if last_mention != self._last_mention:
+            self._last_mention = last_mention
+            self._pause.cancel()
 
-    async def wait_for_the_moment(self) -> None:
-        """Until the room has settled and no back end is being left alone."""
+    async def wait_for_the_moment(self, opened: int) -> None:
+        """Until the room has settled, and no back end is being left alone.
+
+        Someone who addresses the agent does not wait for attention: the fall-back answers them.
+        """
         began = trio.current_time()
+        falls_back = self._seat.agent.attention_policy.error_action == "WAKE"
         while True:
-            back_offs = (*self._failures.values(), *self._seat.refusals.values())
+            excused = "attention" if falls_back and self._last_mention > opened else None
+            back_offs = (*self._failures.items(), *self._seat.refusals.items())
             settled = settled_at(self._manners, began, self._last_news_at)
-            moment = max([settled, *(back_off.until for back_off in back_offs)])
+            moment = max([settled, *(b.until for stage, b in back_offs if stage != excused)])
             if trio.current_time() >= moment:
                 return
-            await trio.sleep_until(moment)
+            with trio.CancelScope(deadline=moment) as self._pause:
+                await trio.sleep_forever()
+
+    def standing_refusal(self) -> BackendError | None:
+        """Why attention's provider must not be asked now, if it has said so."""
+        back_off = self._seat.refusals.get("attention")
+        return back_off.cause if back_off and trio.current_time() < back_off.until else None
 
     def limit(self, view: View) -> str | None:
         return self._activity.limit(self._manners, view.bot_turns, self._seat.log.clock.now())
@@ -75,7 +91,7 @@ class Pacing:
             table = self._failures if failure.retry_after_seconds is None else self._seat.refusals
             back_off, now = table.setdefault(stage, BackOff()), trio.current_time()
             if now < back_off.until:
-                return  # Another room has just been refused too: one outage, not two.
+                return  # It is the same outage, seen from another turn.
             back_off.failed(failure, now)
             if now < back_off.until:
                 agent, seconds = self._seat.agent.id, back_off.until - now

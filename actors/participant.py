@@ -8,7 +8,7 @@ from nunchi_actors.actors.continuation import Continuation
 from nunchi_actors.actors.messages import Compose, ReviewSession
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.errors import BackendError
-from nunchi_actors.kernel import Mailbox, attempt
+from nunchi_actors.kernel import Mailbox, attempt, lend_stack
 from nunchi_actors.ports import Action, File, Turn
 
 
@@ -55,7 +55,7 @@ class Participant:
         read, attachments = self._agent.read_attachments, call.view.packet.attachments
         if read is None or not attachments:
             return ()
-        files = await attempt(lambda: read(attachments, self._media_hosts, call.held))
+        files = await attempt(lambda: read(attachments, self._media_hosts, lend_stack(call.held)))
         if isinstance(files, BackendError):
             call.log.note("attachments-unread", files.detail)
             return ()

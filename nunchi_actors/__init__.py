@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from . import contract
+    from .capabilities.budget import AttachmentLimits
+    from .capabilities.builtin import workspace_authorization
+    from .capabilities.fetching import Fetcher
+    from .capabilities.reading import ReadAttachments
     from .contract import (
         Actor,
         Advice,
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
         Capability,
         Delivery,
         Effect,
+        File,
         Grant,
         Judgment,
         Limits,
@@ -60,7 +65,7 @@ if TYPE_CHECKING:
         Venue,
         Wait,
     )
-    from .runtime import Runtime, open_runtime
+    from .runtime import Runtime, Watcher, open_attention, open_runtime
 
 __all__ = [
     "Action",
@@ -69,6 +74,7 @@ __all__ = [
     "Agent",
     "Approval",
     "Attachment",
+    "AttachmentLimits",
     "AttentionPolicy",
     "AttentionRequest",
     "Authorization",
@@ -80,6 +86,8 @@ __all__ = [
     "Delivery",
     "Effect",
     "Event",
+    "Fetcher",
+    "File",
     "Grant",
     "JournalError",
     "Judgment",
@@ -95,6 +103,7 @@ __all__ = [
     "Propose",
     "React",
     "Reaction",
+    "ReadAttachments",
     "Reply",
     "Resource",
     "Room",
@@ -113,9 +122,12 @@ __all__ = [
     "Venue",
     "Wait",
     "Wake",
+    "Watcher",
     "contract",
+    "open_attention",
     "open_reader",
     "open_runtime",
+    "workspace_authorization",
 ]
 
 if not TYPE_CHECKING:
@@ -124,7 +136,8 @@ if not TYPE_CHECKING:
         """Names load on first use, so that `nunchi-trio --help` does not pay for the runtime."""
         if name == "contract":
             return import_module(".contract", __name__)
-        for module in ("errors", "contract", "ports", "journal", "runtime"):
+        extras = (f"capabilities.{part}" for part in ("budget", "fetching", "reading", "builtin"))
+        for module in ("errors", "contract", "ports", "journal", "runtime", *extras):
             if name in __all__ and hasattr(home := import_module(f".{module}", __name__), name):
                 globals()[name] = getattr(home, name)
                 return globals()[name]

@@ -8,24 +8,31 @@ import trio
 from nunchi_actors.actors.attention import Attention
 from nunchi_actors.actors.executor import Executor
 from nunchi_actors.actors.host import Host, Mailboxes
-from nunchi_actors.actors.messages import Stopped
+from nunchi_actors.actors.messages import STOPPED, Stopped
 from nunchi_actors.actors.observation import Observation
 from nunchi_actors.actors.participant import Participant
 from nunchi_actors.actors.seat import Seat
+from nunchi_actors.contract import Place
 from nunchi_actors.errors import describe
 from nunchi_actors.kernel import Mailbox, Work
-from nunchi_actors.ports import Outlet
+from nunchi_actors.ports import Agent, Outlet
 from nunchi_actors.supervisors.supervisor import Child, Supervisor
 
 logger = logging.getLogger(__name__)
 
 QUEUED_EVENTS = 1024
 
+Key = tuple[str, str, str]
+
+
+def key_of(agent: Agent, place: Place) -> Key:
+    return agent.id, place.id, place.continuity_scope_id
+
 
 class RoomTree:
     def __init__(self, seat: Seat, outlet: Outlet, on_idle: Callable[["RoomTree"], None]) -> None:
         self.seat = seat
-        self.key = (seat.agent.id, seat.place.id)
+        self.key = key_of(seat.agent, seat.place)
         self.work = Work(lambda: on_idle(self))
         self.scope = trio.CancelScope()
         self.stopped = trio.Event()
@@ -52,7 +59,7 @@ class RoomTree:
 
     def cancel(self, *, gap: str | None = None) -> None:
         """The scopes stop the work. The note only tells observation that it is no longer news."""
-        self.work.cancel()
+        self.work.cancel(STOPPED if gap is None else f"events may have been missed: {gap}")
         inbox = self.boxes.observation
         last = inbox.last_note
         if not (isinstance(last, Stopped) and (gap is None or last.gap is not None)):

@@ -10,12 +10,10 @@ import trio
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.ports import Outlet
-from nunchi_actors.supervisors.room import RoomTree
+from nunchi_actors.supervisors.room import Key, RoomTree
 from nunchi_actors.supervisors.supervisor import GaveUp
 
 logger = logging.getLogger(__name__)
-
-Key = tuple[str, str]  # Agent id, room id.
 
 MAX_LIVE_ROOMS = 20_000
 MAX_IDLE_ROOMS = 1000  # Beyond it, the room that has been idle longest goes dormant early.
@@ -49,9 +47,8 @@ class Rooms:
         return self._live.get(key)
 
     def matching(self, agent: str | None = None, room: str | None = None) -> list[RoomTree]:
-        if agent is not None and room is not None:
-            return [tree] if (tree := self._live.get((agent, room))) else []
-        return [t for (a, r), t in self._live.items() if agent in (None, a) and room in (None, r)]
+        live = self._live.items()
+        return [tree for (a, r, _), tree in live if agent in (None, a) and room in (None, r)]
 
     def stopping(self) -> list[RoomTree]:
         return list(self._stopping.values())

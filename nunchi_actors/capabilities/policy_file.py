@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Authorization
 from nunchi_actors.rules.policy import Policy, parse_policy
 
 MAX_POLICY_BYTES = 1024 * 1024
@@ -20,8 +22,26 @@ def read_policy(path: Path, sha256: str | None = None) -> Policy:
         return parse_policy(json.loads(content, object_pairs_hook=_without_repeats))
     except OSError as error:
         raise ConfigError(f"the policy {path} cannot be read: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        hint = "JSON has no comments, code fences or trailing commas"
+        cause = f"{place}; {hint}" if error.doc.strip() else "it is empty"
+        raise ConfigError(f"the policy {path} cannot be used: {cause}") from None
     except (ConfigError, ValueError, RecursionError) as error:
         raise ConfigError(f"the policy {path} cannot be used: {error}") from None
+
+
+def current_policy(authorization: Authorization) -> Policy:
+    """As `read_policy`."""
+    policy = read_policy(authorization.policy_path, authorization.policy_sha256)
+    if problem := forbidden_approver(policy, authorization.forbidden_approvers):
+        raise ConfigError(f"the policy {authorization.policy_path} {problem}")
+    return policy
+
+
+def forbidden_approver(policy: Policy, forbidden: Mapping[str, str]) -> str | None:
+    listed = (f"lists {id}: {why}" for id, why in forbidden.items() if id in policy.approver_ids)
+    return next(listed, None)
 
 
 def _trusted_bytes(path: Path, sha256: str | None) -> bytes:

@@ -181,7 +181,9 @@ def structure(document: object, shape: Any) -> Any:
 
 def dump(document: object) -> dict[str, Any]:
     """The JSON object for a V2 document, or for any part of one."""
-    result: dict[str, Any] = converter.unstructure(document)
+    result = converter.unstructure(document)
+    if not isinstance(result, dict):
+        raise ContractError(f"{type(document).__name__} is not a V2 document")
     return result
 
 

@@ -33,6 +33,7 @@ def load(schema: str, document: object) -> Any:
 
 def check(documents: Iterable[Mapping[str, Any]]) -> None:
     """Check `{"schema", "document"}` items, each alone and all of one request together."""
+    require(isinstance(documents, Iterable), "check takes a list of items")
     by_request: dict[str | None, list[Any]] = defaultdict(list)
     for item in documents:
         labelled = isinstance(item, Mapping) and {"schema", "document"} <= item.keys()

@@ -21,11 +21,10 @@ from .records import (
     Verification,
     turn_record,
 )
-from .upkeep import INTERRUPTED_EFFECT, INTERRUPTED_TURN
+from .upkeep import INTERRUPTED_EFFECT, INTERRUPTED_TURN, UNANSWERED
 from .verify import verify
 
 _ALL = "1"
-_SEAT = "(:agent IS NULL OR agent = :agent) AND (:room IS NULL OR room = :room)"
 
 
 class NoJournal(JournalError):
@@ -56,10 +55,7 @@ class Reader:
         self, *, agent: str | None = None, room: str | None = None, last: int | None = None
     ) -> Iterator[TurnRecord]:
         """The turns that have ended, oldest first."""
-        where = _SEAT
-        if last is not None:
-            where = f"rowid IN (SELECT rowid FROM turns WHERE {where} ORDER BY 1 DESC LIMIT :last)"
-        return self._turns(where, {"agent": agent, "room": room, "last": last})
+        return self._turns(*_selection("turns", agent, room, last))
 
     def receipts(self, request_id: str | None = None) -> Iterator[dict[str, Any]]:
         return self._documents("receipts", request_id)
@@ -67,8 +63,10 @@ class Reader:
     def authorization(self, request_id: str | None = None) -> Iterator[dict[str, Any]]:
         return self._documents("authorizations", request_id)
 
-    def events(self, *, agent: str | None = None, room: str | None = None) -> Iterator[StoredEvent]:
-        return self._events(_SEAT, {"agent": agent, "room": room})
+    def events(
+        self, *, agent: str | None = None, room: str | None = None, last: int | None = None
+    ) -> Iterator[StoredEvent]:
+        return self._events(*_selection("events", agent, room, last))
 
     def audits(self) -> Iterator[Audit]:
         return self._audits(_ALL, {})
@@ -102,6 +100,8 @@ class Reader:
                 status = self._effect(row[0])[1]
                 fate = ("unknown", INTERRUPTED_EFFECT) if status == "open" else None
                 row = (*row[:5], *(fate or ("cancelled", INTERRUPTED_TURN)), row[7])
+            elif row[5] == "awaiting-approval" and not self._is_running:
+                row = (*row[:6], UNANSWERED, row[7])
             yield turn_record(row)
 
     def _effect(self, request_id: str) -> tuple[Any, str | None]:
@@ -146,3 +146,13 @@ class Reader:
         query = f"SELECT {', '.join(columns)} FROM audits WHERE {where} ORDER BY rowid"
         for row in self._database.execute(query, named):
             yield Audit(**dict(zip(columns, row, strict=True)))
+
+
+def _selection(
+    table: str, agent: str | None, room: str | None, last: int | None
+) -> tuple[str, dict[str, Any]]:
+    named = {"agent": agent, "room": room}
+    where = " AND ".join(f"{key} = :{key}" for key in named if named[key] is not None) or _ALL
+    if last is not None:
+        where = f"rowid IN (SELECT rowid FROM {table} WHERE {where} ORDER BY 1 DESC LIMIT :last)"
+    return where, {**named, "last": last}

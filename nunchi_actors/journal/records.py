@@ -43,6 +43,7 @@ class TurnRecord:
     wake_source: str | None = None  # Set if the agent was invoked.
     action_kind: str | None = None
     looked_again: bool = False
+    handed_over: bool = False  # By `open_attention`.
     attention_ms: float | None = None
     participant_ms: float | None = None
     committed_at_ms: float | None = None  # From the start of the turn to the commit point.

@@ -21,8 +21,9 @@ from .statements import Row, Write
 from .writer import Journal
 
 MAX_DETAIL_CHARACTERS = 2000
-_SEAT = "agent = ? AND room = ?"
-_LISTED = "IN (SELECT value FROM json_each(?))"
+_SEAT = "agent = ?1 AND room = ?2 AND scope = ?3"
+_ROOM = "agent = ?1 AND room = ?2"  # In any scope.
+_LISTED = "IN (SELECT value FROM json_each(?4))"
 
 
 @frozen
@@ -52,6 +53,7 @@ class RoomLog:
     clock: Clock
     agent: str
     room: str
+    scope: str = ""
 
     def add_event(self, entry: Entry, document: str) -> None:
         row = self._row(entry.event.id, entry.received_at, document, _extras(entry))
@@ -64,7 +66,8 @@ class RoomLog:
     def delete_event(self, event_id: str, received_at: float | None) -> None:
         self.journal.write((Write.DELETE, self._row(event_id, self.clock.now())))
         if received_at is not None:
-            row = self._row(event_id, received_at - 3600)  # A turn starts before its post or news.
+            # A turn starts before its own post, and before what only its second look saw.
+            row = (self.agent, self.room, event_id, received_at - 3600)
             self.journal.write((Write.SCRUB_REASONS, row), (Write.SCRUB_POST, row))
 
     def withdraw_event(self, event_id: str) -> None:
@@ -88,11 +91,11 @@ class RoomLog:
         self.journal.write((Write.AUDIT, (*row, detail_of(kind), detail_of(detail))))
 
     def pin(self, pin: Pin | None) -> None:
-        row = self._row(self.clock.now(), None)
+        pinned_at, stored = self.clock.now(), None
         if pin:
             session = (pin.session.id, pin.session.fingerprint, sorted(pin.session.shown_event_ids))
-            row = self._row(pin.pinned_at, storable(to_json(session)))
-        self.journal.write((Write.PIN, row))
+            pinned_at, stored = pin.pinned_at, storable(to_json(session))
+        self.journal.write((Write.PIN, (self.agent, self.room, pinned_at, stored, self.scope)))
 
     async def history(self, count: int, max_bytes: int) -> History:
         def query(database: sqlite3.Connection) -> tuple[list[Any], bool]:
@@ -127,14 +130,14 @@ class RoomLog:
     async def newest_message_id(self, not_ending_in: str) -> str | None:
         query = (
             f"SELECT id FROM events WHERE {_SEAT} AND json_extract(document, '$.type') = 'message'"
-            " AND id NOT LIKE '%' || ? ORDER BY rowid DESC LIMIT 1"
+            " AND id NOT LIKE '%' || ?4 ORDER BY rowid DESC LIMIT 1"
         )
         rows = await self._rows(query, not_ending_in)
         return rows[0][0] if rows else None
 
     async def turns_since(self, seconds: float) -> list[TurnRecord]:
         query = (
-            f"SELECT {TURN_COLUMNS} FROM turns WHERE {_SEAT} AND started_at >= ?"
+            f"SELECT {TURN_COLUMNS} FROM turns WHERE {_ROOM} AND started_at >= ?4"
             " AND outcome IS NOT NULL AND outcome != 'limited' ORDER BY started_at DESC LIMIT 10000"
         )
         return [turn_record(row) for row in reversed(await self._rows(query, seconds))]
@@ -145,7 +148,8 @@ class RoomLog:
             SELECT session, pinned_at, (
                 SELECT json_group_object(events.id, document IS NULL)
                 FROM json_each(session, '$[2]') AS shown CROSS JOIN events
-                WHERE (events.agent, events.room, events.id) = (pins.agent, pins.room, shown.value)
+                WHERE (events.agent, events.room, events.scope) = (?1, ?2, ?3)
+                    AND events.id = shown.value
                     AND changed_at IS NOT NULL AND (changed_at >= pinned_at OR document IS NULL)
             ) FROM pins WHERE {_SEAT} AND session IS NOT NULL
         """
@@ -158,8 +162,8 @@ class RoomLog:
     async def grants(self, operation_key: str) -> list[Consumed]:
         """The earlier uses of exactly this operation, newest first."""
         query = (
-            f"SELECT origin_event_id, status, idempotency_key FROM grants WHERE {_SEAT}"
-            " AND operation_key = ? ORDER BY rowid DESC"
+            f"SELECT origin_event_id, status, idempotency_key FROM grants WHERE {_ROOM}"
+            " AND operation_key = ?4 ORDER BY rowid DESC"
         )
         return [Consumed(*row) for row in await self._rows(query, operation_key)]
 
@@ -168,7 +172,7 @@ class RoomLog:
         return await self.journal.read(lambda database: database.execute(query, row).fetchall())
 
     def _row(self, *values: str | float | None) -> Row:
-        return (self.agent, self.room, *values)
+        return (self.agent, self.room, self.scope, *values)
 
 
 def detail_of(text: object) -> str:

@@ -6,15 +6,17 @@ APPLICATION_ID = 0x4E554E43  # "NUNC"
 MIGRATIONS = (
     """
     CREATE TABLE events (
-        agent TEXT NOT NULL, room TEXT NOT NULL, id TEXT NOT NULL,
-        received_at REAL NOT NULL,
+        agent TEXT NOT NULL, room TEXT NOT NULL,
+        scope TEXT NOT NULL,  -- The continuity scope: two platforms may both have a "general".
+        id TEXT NOT NULL, received_at REAL NOT NULL,
         document TEXT,  -- NULL once deleted. The row stays, so that a redelivery is a duplicate.
         extras TEXT,
         changed_at REAL,
         gap_after TEXT,
-        UNIQUE (agent, room, id)
+        UNIQUE (agent, room, id, scope)
     );
-    CREATE INDEX events_by_room ON events (agent, room);
+    CREATE INDEX events_by_room ON events (agent, room, scope);
+    CREATE INDEX deletions ON events (agent, room, changed_at) WHERE document IS NULL;
 
     CREATE TABLE audits (
         id TEXT NOT NULL UNIQUE, at REAL NOT NULL, agent TEXT NOT NULL, room TEXT NOT NULL,
@@ -29,12 +31,13 @@ MIGRATIONS = (
     );
     CREATE INDEX turns_by_room ON turns (agent, room, started_at);
     CREATE INDEX open_turns ON turns (request_id) WHERE outcome IS NULL;
+    CREATE INDEX proposing_turns ON turns (request_id) WHERE outcome = 'awaiting-approval';
 
-    -- Attention's reasons may quote a message, so they go when a message that it judged has gone.
+    -- Attention's reasons may quote any message that it saw, so they go if one has gone since.
     CREATE TRIGGER forget_reasons AFTER UPDATE OF outcome ON turns
     WHEN json_array_length(new.measures, '$.reasons') AND EXISTS (
-        SELECT 1 FROM json_each(new.measures, '$.new_event_ids') AS judged CROSS JOIN events
-        WHERE (events.agent, events.room, events.id) = (new.agent, new.room, judged.value)
+        SELECT 1 FROM events
+        WHERE (agent, room) = (new.agent, new.room) AND changed_at >= new.started_at
             AND document IS NULL
     ) BEGIN
         UPDATE turns SET measures = json_remove(measures, '$.reasons'),
@@ -69,7 +72,8 @@ MIGRATIONS = (
     CREATE TABLE pins (
         agent TEXT NOT NULL, room TEXT NOT NULL, pinned_at REAL NOT NULL,
         session TEXT,  -- NULL once the session has ended.
-        UNIQUE (agent, room)
+        scope TEXT NOT NULL,
+        UNIQUE (agent, room, scope)
     );
 
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);

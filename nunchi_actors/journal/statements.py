@@ -6,24 +6,27 @@ Each is idempotent, because a batch whose commit was uncertain is written again.
 
 from enum import Enum
 
+_THE_EVENT = "agent = ?1 AND room = ?2 AND scope = ?3 AND id = ?4"
+
 
 class Write(Enum):
     """`{rows}` stands for a list of value tuples."""
 
     EVENT = """
-        INSERT OR IGNORE INTO events (agent, room, id, received_at, document, extras) VALUES {rows}
+        INSERT OR IGNORE INTO events (agent, room, scope, id, received_at, document, extras)
+        VALUES {rows}
     """
-    EDIT = """
-        UPDATE events SET document = ?5, extras = ?6, changed_at = ?4
-        WHERE agent = ?1 AND room = ?2 AND id = ?3 AND document IS NOT NULL
+    EDIT = f"""
+        UPDATE events SET changed_at = ?5, document = ?6, extras = ?7
+        WHERE {_THE_EVENT} AND document IS NOT NULL
     """
     DELETE = """
-        INSERT INTO events (agent, room, id, received_at) VALUES {rows}
-        ON CONFLICT (agent, room, id)
+        INSERT INTO events (agent, room, scope, id, received_at) VALUES {rows}
+        ON CONFLICT (agent, room, id, scope)
         DO UPDATE SET document = NULL, extras = NULL, changed_at = excluded.received_at
     """
-    WITHDRAW = "UPDATE events SET document = NULL WHERE agent = ? AND room = ? AND id = ?"
-    GAP = "UPDATE events SET gap_after = ?4 WHERE agent = ?1 AND room = ?2 AND id = ?3"
+    WITHDRAW = f"UPDATE events SET document = NULL WHERE {_THE_EVENT}"
+    GAP = f"UPDATE events SET gap_after = ?5 WHERE {_THE_EVENT}"
     AUDIT = "INSERT OR IGNORE INTO audits VALUES {rows}"
     TURN = """
         INSERT INTO turns VALUES {rows} ON CONFLICT (request_id) DO UPDATE
@@ -38,7 +41,10 @@ class Write(Enum):
     SCRUB_REASONS = """
         UPDATE turns SET outcome = outcome
         WHERE agent = ?1 AND room = ?2 AND started_at >= ?4
-            AND EXISTS (SELECT 1 FROM json_each(measures, '$.new_event_ids') WHERE value = ?3)
+            AND EXISTS (
+                SELECT 1 FROM receipts, json_each(document, '$.body.included_event_ids')
+                WHERE receipts.request_id = turns.request_id AND value = ?3
+            )
     """
     SCRUB_POST = """
         UPDATE effects SET action = json_remove(action, '$.text')
@@ -52,7 +58,7 @@ class Write(Enum):
         DO UPDATE SET status = excluded.status
     """
     PIN = """
-        INSERT INTO pins VALUES {rows} ON CONFLICT (agent, room)
+        INSERT INTO pins VALUES {rows} ON CONFLICT (agent, room, scope)
         DO UPDATE SET pinned_at = excluded.pinned_at, session = excluded.session
     """
     SETTING = "INSERT OR REPLACE INTO settings VALUES {rows}"

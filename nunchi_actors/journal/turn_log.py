@@ -71,6 +71,11 @@ class TurnLog:
         if self.outcome is None:
             self.outcome, self.detail = outcome, detail_of(detail)
 
+    def hand_over(self) -> None:
+        """The wake has gone to a program that does its own sending, so no receipt can follow."""
+        self.measures["handed_over"] = True
+        self.settle("unknown", "the wake was handed to the program, which does its own sending")
+
     def reopen(self) -> None:
         """A proposal has stopped waiting, so its turn gets a second and final outcome."""
         self.outcome, self.detail = None, ""

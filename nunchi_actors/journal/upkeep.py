@@ -6,6 +6,7 @@ from nunchi_actors.contract import TransportBody, TransportReceipt, dump, to_jso
 
 INTERRUPTED_EFFECT = "the process ended between the intent and its result; it was not tried again"
 INTERRUPTED_TURN = "the process ended before the commit point"
+UNANSWERED = "the room stopped with the proposal unanswered"
 _PRUNED_AT_ONCE = 1000
 
 
@@ -27,6 +28,10 @@ def recover(database: sqlite3.Connection) -> None:
     database.execute(
         "UPDATE turns SET outcome = 'cancelled', detail = ? WHERE outcome IS NULL",
         (INTERRUPTED_TURN,),
+    )
+    database.execute(
+        "UPDATE turns SET detail = ?1 WHERE outcome = 'awaiting-approval' AND detail != ?1",
+        (UNANSWERED,),
     )
     database.execute("COMMIT")
 

@@ -13,6 +13,7 @@ from .records import TURN_COLUMNS, Verification, turn_record
 _MAX_PROBLEMS = 100
 _TABLES = ("events", "turns", "receipts", "effects", "authorizations")
 _DELIVERIES = ("sent", "failed", "unavailable", "unknown")
+_HANDED_OVER = "handed over"
 # How many receipts a turn with each outcome may have.
 _STAGES: dict[str | None, tuple[int, ...]] = {
     None: (1, 2, 3),
@@ -20,6 +21,7 @@ _STAGES: dict[str | None, tuple[int, ...]] = {
     "limited": (1, 2),
     "silent": (3,),
     "denied": (3,),
+    _HANDED_OVER: (3,),
     "awaiting-approval": (3,),
     "cancelled": (1, 2, 3),
     "timed-out": (1, 2, 3),
@@ -44,8 +46,8 @@ def _problems(database: sqlite3.Connection) -> Iterator[str]:
             yield f"request {request_id}: it has {table} but no turn"
     for row in database.execute(f"SELECT {TURN_COLUMNS} FROM turns ORDER BY rowid"):
         try:
-            turn_record(row)
-            yield from (f"request {row[0]}: {p}" for p in _turn_problems(database, row[0], row[5]))
+            outcome = _HANDED_OVER if turn_record(row).handed_over else row[5]
+            yield from (f"request {row[0]}: {p}" for p in _turn_problems(database, row[0], outcome))
         except ContractError as error:
             yield str(error) if row[0] in str(error) else f"request {row[0]}: {error}"
         except (ValueError, TypeError) as error:

@@ -2,7 +2,7 @@
 
 from .effects import commit, commit_point, perform
 from .mailbox import ActorDown, Call, Mailbox
-from .outside import attempt, plain_exceptions
+from .outside import attempt, lend_stack, plain_exceptions
 from .work import Ticket, Work
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "attempt",
     "commit",
     "commit_point",
+    "lend_stack",
     "perform",
     "plain_exceptions",
 ]

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
 import trio
@@ -23,12 +23,28 @@ async def attempt(call: Callable[[], Awaitable[T]], seconds: float = math.inf) -
             error = sole(raised)
         if isinstance(error, BackendError):
             return error
+        if isinstance(error, TypeError) and "'await' expression" in str(error):
+            return BackendError("failure", f"{describe(error)}; is the function an `async def`?")
         if not isinstance(error, NunchiError):
             logger.debug("a back end raised", exc_info=error)
         return BackendError(
             "rejected" if isinstance(error, TurnError) else "failure", describe(error)
         )
     return BackendError("timeout", f"no answer within {seconds:g} s")
+
+
+def lend_stack(held: ExitStack) -> ExitStack:
+    """A stack that closes with `held`. Its clean-ups can neither raise nor swallow a cancel."""
+    lent = ExitStack()
+
+    @held.callback
+    def close() -> None:
+        try:
+            lent.close()
+        except Exception as error:
+            logger.warning("a clean-up raised %s", describe(error))
+
+    return lent
 
 
 @contextmanager

@@ -64,11 +64,11 @@ class Work:
             self._foreground.add(ticket)
         return ticket
 
-    def cancel(self, *, event_id: str | None = None) -> None:
+    def cancel(self, reason: str, *, event_id: str | None = None) -> None:
         """Cancel all work, running or not yet begun, or only what depends on one event."""
         for ticket in self._tickets:
             if event_id is None or event_id in ticket.event_ids:
-                ticket.scope.cancel()
+                ticket.scope.cancel(reason)
 
     async def wait_idle(self) -> None:
         await trio.lowlevel.checkpoint()

@@ -22,6 +22,7 @@ _MAX_BROKEN_OBJECTS = 64  # Each one costs a pass over the text.
 _OPENING = re.compile(r'\{\s*"')
 _MARKER = re.compile("\0([0-9]+)\0")
 _FENCE = re.compile("```(?:json)?", re.IGNORECASE)
+_EXACT = ("operation", "resource")
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 
 # A model's text, or the object that a provider has already decoded.
@@ -42,7 +43,7 @@ def _only_object(text: str, key: str) -> dict[str, Any]:
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise Malformed(f"it is longer than {MAX_ANSWER_CHARACTERS:,} characters")
     outline, objects = _outline(text.replace("\0", "").lstrip("\ufeff"))
-    said = strip_reasoning(outline).strip()
+    said = strip_reasoning(outline, spare_code=False).strip()
     if not said:
         raise Malformed("it holds nothing but reasoning" if outline.strip() else "it is empty")
     if _OPENING.search(said):  # Whole objects inside a broken one are not answers.
@@ -88,9 +89,10 @@ def _is_mid_sentence(marker: re.Match[str]) -> bool:
     return all(re.search(r"[^\W\d]", _FENCE.sub("", side)) for side in (before, after))
 
 
-def _cleaned(value: Any, depth: int) -> Any:
+def _cleaned(value: Any, depth: int, *, is_speech: bool = True) -> Any:
+    """An operation and its resource are data for a capability, and keep every character."""
     if isinstance(value, str):
-        return storable(strip_reasoning(value))
+        return storable(strip_reasoning(value) if is_speech else value)
     if isinstance(value, float) and not math.isfinite(value):
         raise Malformed("it holds a number that is not finite")
     if not isinstance(value, Mapping | list):
@@ -98,10 +100,13 @@ def _cleaned(value: Any, depth: int) -> Any:
     if depth > MAX_NESTING:
         raise Malformed(_TOO_DEEP)
     if isinstance(value, list):
-        return [_cleaned(item, depth + 1) for item in value]
+        return [_cleaned(item, depth + 1, is_speech=is_speech) for item in value]
     if depth == 1 and "operation" in value:  # Strict output formats carry this object as text.
         value = {**value, "operation": _decoded(value["operation"])}
-    return {storable(name): _cleaned(item, depth + 1) for name, item in value.items()}
+    return {
+        storable(name): _cleaned(item, depth + 1, is_speech=is_speech and name not in _EXACT)
+        for name, item in value.items()
+    }
 
 
 def _decoded(value: Any) -> Any:

@@ -9,8 +9,11 @@ from nunchi_actors.models.command import Command
 from nunchi_actors.models.dialogue import take_turn
 from nunchi_actors.models.prompts import participant_data
 from nunchi_actors.models.settings import CommandKeys
-from nunchi_actors.ports import Action, Finding, Setup, Turn
+from nunchi_actors.ports import Action, Finding, Participant, Setup, Turn
 from nunchi_actors.processes import Launcher
+from nunchi_actors.processes.sandbox import NetworkKeys
+
+from .confined_command import ConfinedCommand
 
 
 class CommandParticipant:
@@ -24,9 +27,12 @@ class CommandParticipant:
 
 
 @frozen(kw_only=True)
-class CommandParticipantSettings(CommandKeys):
-    def build(self, setup: Setup, agent_id: str) -> CommandParticipant:
-        return CommandParticipant(self.command(setup, Launcher(setup.process_slots)))
+class CommandParticipantSettings(CommandKeys, NetworkKeys):
+    def build(self, setup: Setup, agent_id: str) -> Participant:
+        command = self.command(setup, Launcher(setup.process_slots))
+        if sandbox := self.sandbox(setup):
+            return ConfinedCommand(command, sandbox, CommandParticipant)
+        return CommandParticipant(command)
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         subject = f"participant command {self.argv[0]}"

@@ -32,6 +32,7 @@ class Staging:
 class Staged:
     value: Any = field(default=None, repr=False)  # For `Grant.staged`.
     details: Mapping[str, Any] = field(factory=dict)  # JSON data that the approver is shown.
+    event_ids: tuple[str, ...] = ()  # Deleting one of these messages ends the proposal.
 
 
 @frozen(kw_only=True)
@@ -90,6 +91,8 @@ class Authorization:
     capabilities: tuple[Capability, ...] = field(default=(), converter=_distinct)
     approval_seconds: float = field(default=300, validator=positive)
     max_waiting: int = field(default=8, validator=at_least(1))  # In each room.
+    # A policy that lists one of these approvers cannot be used. Each maps to the reason.
+    forbidden_approvers: Mapping[str, str] = field(factory=dict)
 
 
 @frozen(kw_only=True)

@@ -31,6 +31,8 @@ class Setup:
     # Every variable that the configuration names in a key ending in `_env`, by who owns it.
     transport_secrets: frozenset[str] = frozenset()
     model_secrets: frozenset[str] = frozenset()
+    # The configuration, profiles and policies, which a confined program must not see.
+    private_files: frozenset[Path] = frozenset()
     # Shared by all agent subprocesses, first come first served.
     process_slots: trio.CapacityLimiter = field(factory=lambda: trio.CapacityLimiter(8))
 

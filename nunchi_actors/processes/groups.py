@@ -29,6 +29,7 @@ async def start_group(program: Program, label: str, *, inherit_stderr: bool) -> 
             stderr=None if inherit_stderr else subprocess.PIPE,
             env=program.env,
             cwd=program.cwd,
+            pass_fds=program.pass_fds,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:

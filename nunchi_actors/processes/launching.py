@@ -13,6 +13,7 @@ class Program:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(repr=False)
     cwd: Path | None = None
+    pass_fds: tuple[int, ...] = ()
 
 
 # Gives the program to start instead, and holds whatever that needs until its group is dead.

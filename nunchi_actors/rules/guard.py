@@ -22,7 +22,7 @@ from nunchi_actors.contract import (
 )
 from nunchi_actors.contract.authorization import Revocation
 from nunchi_actors.errors import ConfigError, describe
-from nunchi_actors.ports import Capability, Propose
+from nunchi_actors.ports import EDITED_SUFFIX, Capability, Propose
 
 from .entries import Entry
 from .policy import Policy, Rule
@@ -145,7 +145,8 @@ def _refusal(
     case: Case, policy: Policy, rule: Rule | None, earlier: Sequence[Consumed], *, has_expired: bool
 ) -> tuple[Reason, str] | None:
     binding = case.binding
-    if any(use.origin_event_id == binding.origin_event_id for use in earlier):
+    message_id = binding.origin_event_id.removesuffix(EDITED_SUFFIX)  # An edit renews nothing.
+    if any(use.origin_event_id.removesuffix(EDITED_SUFFIX) == message_id for use in earlier):
         return "replay", "this message has already been granted this exact operation"
     if policy is NO_POLICY:
         return "unauthorized", "the agent has no authorization policy"

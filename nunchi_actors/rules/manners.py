@@ -64,17 +64,19 @@ class Activity:
 
 @define
 class BackOff:
-    """Until when to leave a back end alone. Events wait and coalesce meanwhile: none is dropped."""
+    """Until when to leave a back end alone. Events wait and coalesce meanwhile."""
 
     until: float = -math.inf
+    cause: BackendError | None = None
     _failures: int = 0
 
     def succeeded(self) -> None:
-        self._failures = 0
+        self._failures, self.until = 0, -math.inf
 
     def failed(self, error: BackendError, now: float) -> None:
         """A provider's refusal counts at once, and any other failure from the third in a row."""
         asked = error.retry_after_seconds
+        self.cause = BackendError(error.code, error.detail, retry_after_seconds=asked)
         self._failures += 1
         doublings = self._failures - 1 - (_TOLERATED_FAILURES if asked is None else 0)
         if doublings >= 0:

@@ -1,6 +1,6 @@
 """Choosing what a model sees of the window, and saying truthfully what it does not."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -21,7 +21,7 @@ class View:
     new_event_ids: tuple[str, ...]
     since: int  # Events after this position count as new.
     through: int  # The newest position when it was taken.
-    bot_turns: int
+    bot_turns: int  # Zero while a person's message is among the news.
     facts: Mapping[str, Any] = field(factory=dict)
 
 
@@ -31,16 +31,35 @@ def newest_news(window: Window) -> Slot | None:
     return next(chain(news, window.mentions_after(window.judged)), None)
 
 
-def take_view(window: Window, trigger: Slot, since: int, *, second_look: bool = False) -> View:
-    """The trigger, unseen mentions of the agent, and then the newest events that fit.
+def take_view(window: Window, trigger: Slot, since: int) -> View:
+    """The trigger, unseen mentions of the agent, and then the newest events that fit."""
+    return _view(window, trigger, since, window.mentions_after(since), lambda slot: slot.is_news)
 
-    Context is never new, except on a second look: that is about all that others have said.
+
+def retake_view(
+    window: Window, trigger: Slot, earlier: View, keep: Iterable[str], second_look: bool
+) -> View:
+    """A later view, in which chatter does not push out what the turn is about.
+
+    On a second look, all that others have said since is new, even if it is only context.
     """
+    kept = [*window.mentions_after(earlier.since), *filter(None, map(window.get, keep))]
+    if second_look:
+        return _view(
+            window, trigger, earlier.through, kept, lambda s: not window.is_own(s.entry.event)
+        )
+    return _view(window, trigger, earlier.since, kept, lambda slot: slot.is_news)
+
+
+def _view(
+    window: Window, trigger: Slot, since: int, kept: list[Slot], counts: Callable[[Slot], bool]
+) -> View:
     limits = window.limits
     packer = Packer(window.own, limits.snapshot_events, limits.snapshot_bytes)
     packer.add(trigger, force=True)
-    for mention in window.mentions_after(since)[: limits.snapshot_events // 2]:
-        packer.add(mention)
+    for slot in kept:
+        if len(packer.slots) <= limits.snapshot_events // 2:
+            packer.add(slot)
 
     recent = list(islice(window.newest_first(), limits.snapshot_events + 1))
     too_old = _too_old(recent, trigger, limits.snapshot_age_seconds)
@@ -72,11 +91,11 @@ def take_view(window: Window, trigger: Slot, since: int, *, second_look: bool = 
     new = tuple(
         slot.entry.event.id
         for position, slot in sorted(packer.slots.items())
-        if position > since
-        and (slot.is_news or (second_look and not window.is_own(slot.entry.event)))
+        if position > since and counts(slot)
     )
     packet = packer.pack(coverage)
-    return View(packet, trigger.entry.event.id, new, since, window.newest, window.bot_turns)
+    bot_turns = 0 if window.person_spoke_at > since else window.bot_turns
+    return View(packet, trigger.entry.event.id, new, since, window.newest, bot_turns)
 
 
 def _too_old(newest_first: list[Slot], trigger: Slot, max_age_seconds: float) -> set[int]:

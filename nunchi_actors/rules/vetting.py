@@ -62,13 +62,19 @@ def _vet_text(text: object) -> str | None:
     text = storable(strip_reasoning(text))
     if _BLANK.fullmatch(text):
         raise TurnError("the post has no text")
-    lines = text.strip().splitlines()
-    last_word = _CONTROL_WORD.fullmatch(lines[-1])
-    if last_word and (len(lines) == 1 or "NO_REPLY" in last_word[0]):
+    if _is_control_word(text.strip().splitlines()):
         return None
     if _ENVELOPE.match(text.lstrip()):
         raise TurnError("the post's text is an action envelope, not words for the room")
     return text
+
+
+def _is_control_word(lines: list[str]) -> bool:
+    """Alone, or NO_REPLY as the first or last line of an excuse, unless a colon introduces it."""
+    if len(lines) == 1:
+        return bool(_CONTROL_WORD.fullmatch(lines[0]))
+    edges = lines[:1] if lines[-2].rstrip().endswith(":") else (lines[0], lines[-1])
+    return any("NO_REPLY" in line and _CONTROL_WORD.fullmatch(line) for line in edges)
 
 
 def _vet_proposal(proposal: Propose, shown: Mapping[str, Event]) -> Propose:

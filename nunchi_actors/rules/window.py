@@ -30,14 +30,16 @@ class Window:
         self.own = member(identity.actor_id, Actor(display_name=name, kind="bot"))
         self.limits = limits
         self.newest = 0  # The position of the last arrival.
-        self.judged = 0  # Nothing up to this position is news any more.
+        self.judged = 0  # How far the last turn looked.
+        self.settled = 0  # Up to here is history, or was stopped: never news again.
         self.has_forgotten = False
         self.bot_turns = 0  # Since a person last spoke.
+        self.person_spoke_at = 0
         self.gaps: deque[tuple[int, GapKind]] = deque(maxlen=16)  # By the position before each.
         self._slots: OrderedDict[str, Slot] = OrderedDict()
         self._mentions: dict[str, Slot] = {}  # The newest few. They outlast retention.
         self._bytes = 0
-        self._last_bot: str | None = None
+        self._has_joined_in = False
         names = "|".join(re.escape(name) for name in identity.names or () if name)
         self._name = re.compile(rf"(?<!\w)(?:{names})(?!\w)", re.IGNORECASE) if names else None
 
@@ -60,6 +62,10 @@ class Window:
     def mentions_after(self, position: int) -> list[Slot]:
         """News that addresses the agent, newest first."""
         return [slot for slot in reversed(self._mentions.values()) if slot.position > position]
+
+    @property
+    def last_mention(self) -> int:
+        return next((slot.position for slot in reversed(self._mentions.values())), 0)
 
     def is_own(self, event: Event) -> bool:
         return author_of(event) == self.identity.actor_id
@@ -104,6 +110,9 @@ class Window:
         if slot := self._slots.pop(event_id, None):
             self._bytes -= slot.entry.size
 
+    def draw_line(self) -> None:
+        self.judged = self.settled = self.newest
+
     def mark_gap(self, kind: GapKind) -> None:
         if not self.gaps or self.gaps[-1] != (self.newest, kind):
             self.gaps.append((self.newest, kind))
@@ -129,12 +138,13 @@ class Window:
             self.has_forgotten = True
 
     def _count_bot_turn(self, entry: Entry) -> None:
-        """Another bot's run of posts is one turn: a chatty build bot is not a conversation."""
+        """Until the agent joins in, other bots count once: a chatty build bot is not a chain."""
         event = entry.event
         if isinstance(event, Membership):
             return
         if self.is_own(event) or entry.actor(event.author_id).kind == "bot":
-            self.bot_turns += self.is_own(event) or event.author_id != self._last_bot
-            self._last_bot = event.author_id
+            self._has_joined_in |= self.is_own(event)
+            self.bot_turns = self.bot_turns + 1 if self._has_joined_in else 1
         elif isinstance(event, Message):
-            self.bot_turns, self._last_bot = 0, None
+            self.bot_turns, self._has_joined_in = 0, False
+            self.person_spoke_at = self.newest

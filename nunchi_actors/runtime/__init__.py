@@ -3,12 +3,15 @@
 from .opening import assemble_runtime, open_runtime
 from .runtime import Runtime
 from .statistics import RoomStatistics, Statistics, TransportStatistics
+from .watching import Watcher, open_attention
 
 __all__ = [
     "RoomStatistics",
     "Runtime",
     "Statistics",
     "TransportStatistics",
+    "Watcher",
     "assemble_runtime",
+    "open_attention",
     "open_runtime",
 ]

@@ -86,7 +86,7 @@ class Commons:
             manners=agent.manners or NO_MANNERS,
             identity=identity,
             place=place,
-            log=self.log(agent.id, place.id),
+            log=self.log(agent.id, place.id, place.continuity_scope_id),
             sessions=_sessions(agent),
             runtime_started_at=self.started_at,
             report=self._report,
@@ -94,8 +94,8 @@ class Commons:
             refusals=self._refusals.setdefault(agent.id, {}),
         )
 
-    def log(self, agent_id: str, room_id: str) -> RoomLog:
-        return RoomLog(self.journal, self.clock, agent_id, room_id)
+    def log(self, agent_id: str, room_id: str, scope: str = "") -> RoomLog:
+        return RoomLog(self.journal, self.clock, agent_id, room_id, scope)
 
     def cancel(self, agent: str | None, room: str | None) -> None:
         for tree in self.rooms.matching(agent, room):

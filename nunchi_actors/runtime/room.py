@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import trio
 
-from nunchi_actors.actors.messages import Deleted, Dropped, Edited, Observed
+from nunchi_actors.actors.messages import DELETED, Deleted, Dropped, Edited, Observed
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import Actor, ContractError, Event, Message, Place
 from nunchi_actors.errors import JournalError, RoomUnavailable
@@ -12,7 +12,7 @@ from nunchi_actors.ports import EDITED_SUFFIX, Agent, Attachment, Outlet
 from nunchi_actors.rules.entries import Entry, make_entry
 from nunchi_actors.rules.pauses import is_paused
 from nunchi_actors.rules.text import storable
-from nunchi_actors.supervisors.room import RoomTree
+from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 
 from .commons import Commons
 
@@ -40,7 +40,7 @@ class RoomHandle:
         place: Place,
         outlet: Outlet,
         actor_id: str | None,
-        on_leave: Callable[[tuple[str, str]], None] | None = None,
+        on_leave: Callable[[Key], None] | None = None,
     ) -> None:
         _check_place(place)
         if actor_id and agent.actor_id and actor_id != agent.actor_id:
@@ -50,7 +50,7 @@ class RoomHandle:
         self._place = place
         self._outlet = outlet
         self._actor_id = actor_id or agent.actor_id or agent.id
-        self._key = (agent.id, place.id)
+        self._key = key_of(agent, place)
         self._on_leave = on_leave
         self._has_left = False
         commons.bot_ids.add(self._actor_id)
@@ -109,8 +109,8 @@ class RoomHandle:
         tree.work.issue().release()
 
     def cancel(self) -> None:
-        if not self._has_left:
-            self._commons.cancel(*self._key)
+        if not self._has_left and (tree := self._commons.rooms.get(self._key)):
+            tree.cancel()
 
     async def wait_idle(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -165,13 +165,13 @@ class RoomHandle:
         self, note: type[Observed], entry: Entry, document: str, context_only: bool
     ) -> None:
         tree, orders = self._tree(), self._commons.orders
-        is_news = not context_only and not (orders and is_paused(orders, *self._key))
+        is_news = not context_only and not (orders and is_paused(orders, *self._key[:2]))
         tree.boxes.observation.tell(note(entry, document, tree.work.issue(), is_news))
 
     def _cancel_what_depends_on(self, event_id: str) -> None:
         if tree := self._commons.rooms.get(self._key):
-            tree.work.cancel(event_id=event_id)
-            tree.work.cancel(event_id=event_id + EDITED_SUFFIX)
+            tree.work.cancel(DELETED, event_id=event_id)
+            tree.work.cancel(DELETED, event_id=event_id + EDITED_SUFFIX)
 
     def _tree(self) -> RoomTree:
         if self._has_left:
@@ -180,6 +180,10 @@ class RoomHandle:
 
     def _seat(self) -> Seat:
         return self._commons.seat(self._agent, self._place, self._actor_id)
+
+
+def place_named(room: str) -> Place:
+    return Place(platform="python", id=room, continuity_scope_id=f"python:room:{room}")
 
 
 def _check_place(place: Place) -> None:

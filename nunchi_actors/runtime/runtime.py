@@ -22,10 +22,11 @@ from nunchi_actors.ports import (
     Transport,
 )
 from nunchi_actors.rules.pauses import Order, is_paused
+from nunchi_actors.supervisors.room import Key, key_of
 from nunchi_actors.supervisors.supervisor import Node, Supervisor
 
 from .commons import Commons
-from .room import RoomHandle
+from .room import RoomHandle, place_named
 from .statistics import RoomStatistics, Statistics
 from .venue import TransportVenue
 
@@ -36,7 +37,7 @@ class Runtime:
     def __init__(self, commons: Commons, root: Supervisor) -> None:
         self._commons = commons
         self._root = root
-        self._joined: set[tuple[str, str]] = set()
+        self._joined: set[Key] = set()
         self._venues: list[TransportVenue] = []
 
     async def join(
@@ -45,12 +46,12 @@ class Runtime:
         """Seat an agent. A room given by name is on the platform `python`."""
         await self._commons.prepare(agent)
         if not isinstance(room, Place):
-            room = Place(platform="python", id=room, continuity_scope_id=f"python:room:{room}")
+            room = place_named(room)
         outlet = send if isinstance(send, Outlet) else _FunctionOutlet(send)
         handle = RoomHandle(self._commons, agent, room, outlet, actor_id, self._joined.discard)
-        if (agent.id, room.id) in self._joined:
+        if key_of(agent, room) in self._joined:
             raise RoomUnavailable(f"{agent.id} is already in the room {room.id}; leave it first")
-        self._joined.add((agent.id, room.id))
+        self._joined.add(key_of(agent, room))
         return handle
 
     async def attach(self, transport: Transport) -> None:
@@ -130,13 +131,13 @@ class Runtime:
                     room=tree.seat.place.id,
                     platform=tree.seat.place.platform,
                     busy=not tree.work.is_idle,
-                    paused=is_paused(commons.orders, *tree.key),
+                    paused=is_paused(commons.orders, *tree.key[:2]),
                     tickets=len(tree.work),
                     restarts=node.restarts,
                 )
                 for tree, node in trees
             ),
-            quarantined=tuple((*key, why) for key, why in commons.rooms.quarantined().items()),
+            quarantined=tuple((*key[:2], why) for key, why in commons.rooms.quarantined().items()),
             pauses=commons.orders,
             waiting_approvals=len(commons.desk.waiting()),
             tree=evolve(root, children=children),

@@ -36,7 +36,7 @@ async def converse(runtime, agent, name, rounds, chance, faults):
             faults["cancels" if roll < 0.02 else "crashes"] += 1
             if roll < 0.02:
                 room.cancel()
-            elif tree := runtime._commons.rooms.get((agent.id, name)):
+            elif tree := runtime._commons.rooms.get(room._key):
                 tree.supervisor.kill(chance.choice(ACTORS))
         await room.wait_idle()
 

@@ -146,3 +146,11 @@ def test_a_full_judgment():
 def test_a_confidence_that_is_no_probability_does_not_suppress(confidence):
     with pytest.raises(Malformed):
         parse_judgment(f'{{"disposition": "SUPPRESS", "confidence": {confidence}}}')
+
+
+def test_an_operation_keeps_every_character():
+    operation = {"path": "a.py", "content": " s.split('</think>')[-1]\n"}
+    resource = {"kind": "workspace-file", "id": "a.py"}
+    answer = {"kind": "privileged", "origin_event_id": "m1", "capability": "a.b"}
+    move = parse_move(json.dumps(answer | {"resource": resource, "operation": operation}))
+    assert move.operation == operation

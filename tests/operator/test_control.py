@@ -12,7 +12,7 @@ import trio
 import trio.testing
 
 import nunchi_actors as nunchi
-from nunchi_actors.operator import control
+from nunchi_actors.operator import control, sockets
 from nunchi_actors.operator.address import SOCKET_NAME, peer_uid
 from nunchi_actors.operator.client import ControlError, NotRunning, ask
 
@@ -29,7 +29,7 @@ async def request(directory, command, **arguments):
 
 
 async def connect(directory):
-    with control.socket_address(directory) as address:
+    with sockets.socket_address(directory) as address:
         return await trio.open_unix_socket(address)
 
 
@@ -98,15 +98,15 @@ async def test_a_bad_request_is_answered_and_changes_nothing(tmp_path, data, cau
 
 
 async def test_clients_that_say_nothing_are_bounded_and_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(control, "MAX_CONNECTIONS", 1)
-    monkeypatch.setattr(control, "TALK_SECONDS", 3600)
+    monkeypatch.setattr(sockets, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(sockets, "TALK_SECONDS", 3600)
     async with controlled(tmp_path):
         async with await connect(tmp_path) as idle:
             await trio.testing.wait_all_tasks_blocked()
             with pytest.raises(ControlError, match="already open"):
                 await request(tmp_path, "status")
         await trio.testing.wait_all_tasks_blocked()
-        monkeypatch.setattr(control, "TALK_SECONDS", 0.01)
+        monkeypatch.setattr(sockets, "TALK_SECONDS", 0.01)
         async with await connect(tmp_path) as idle:
             assert await idle.receive_some() == b""
 
@@ -122,7 +122,7 @@ async def test_a_bug_in_one_request_spares_the_runtime(tmp_path, monkeypatch):
 
 async def test_another_user_is_refused(tmp_path, monkeypatch):
     async with controlled(tmp_path) as runtime:
-        monkeypatch.setattr(control, "peer_uid", lambda _: os.geteuid() + 1)
+        monkeypatch.setattr(sockets, "peer_uid", lambda _: os.geteuid() + 1)
         with pytest.raises(ControlError, match="only the user"):
             await request(tmp_path, "pause")
         assert runtime.statistics().pauses == ()

@@ -23,6 +23,7 @@ def proposal(**changes):
         "NO_REPLY",
         " **no_reply**.",
         "[silence]",
+        "NO_REPLY\nnothing to add",
         "Nothing to add.\nNO_REPLY",
         "<think>x</think>NO_REPLY",
     ],
@@ -36,10 +37,19 @@ def test_a_control_word_is_silence(text):
     [
         ("a<think>b</think>c<thinking>d", "ac"),
         ("draft</think>final", "final"),
+        ("<think>a `</think> b`", "b`"),
         ("<think>a<think>b</think>c</think>d", "d"),
         *(
             (text, text)
-            for text in ["Silence.", "Set it to NO_REPLY.", '{"kind": "Pod"}', "  indented"]
+            for text in [
+                "Silence.",
+                "It breaks on `</think>`, so wait.",
+                "```\n<think>\n```\nis the tag",
+                "Use:\nNO_REPLY",
+                "Set it to NO_REPLY.",
+                '{"kind": "Pod"}',
+                "  indented",
+            ]
         ),
     ],
 )

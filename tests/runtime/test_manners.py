@@ -71,7 +71,7 @@ async def test_two_agents_stop_answering_each_other(autojump_clock, tmp_path, se
         for round in (1, 2):
             posts_before = len(posts)
             await ask_all(runtime, rooms, f"m{round}")
-            assert 4 <= len(posts) - posts_before <= 5  # Both may be composing at the limit.
+            assert 4 <= len(posts) - posts_before <= 6  # Both may be composing at the limit.
             assert records[-1].outcome == "limited"
 
 
@@ -81,6 +81,46 @@ async def test_a_chatty_build_bot_is_not_a_chain(autojump_clock, scene, tmp_path
         for n in range(5):
             await scene.turn(f"m{n}", **BOT)
     assert scene.outcomes == ["silent"] * 5
+
+
+async def test_bots_do_not_bury_a_persons_question(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path, **manners(max_bot_turns=2, look_again=False)):
+        reached, release = scene.hold("speak")
+        await scene.say("m1")
+        await reached.wait()
+        await scene.say("question")
+        await scene.say("own", author="vigil")
+        for n in range(5):
+            await scene.say(f"notice{n}", **BOT)
+        release.set()
+        await scene.room.wait_idle()
+        await scene.turn("another notice", **BOT)
+    assert scene.outcomes == ["sent", "sent", "limited"]
+
+
+async def test_a_slow_answer_is_not_lost_to_a_second_look(autojump_clock, scene, tmp_path):
+    async def slow(turn):
+        await trio.sleep(200)
+        if len(scene.turns) == 1:
+            await scene.say("lol")
+        return nunchi.Say(text="done")
+
+    scene.action = slow
+    async with scene.open(tmp_path, **manners()):
+        await scene.turn("m1")
+    assert scene.outcomes[0] == "sent"
+
+
+async def test_a_mention_does_not_wait_for_a_refused_judge(autojump_clock, scene, tmp_path):
+    scene.judgment = nunchi.BackendError("rate-limited", "429", retry_after_seconds=500)
+    async with scene.open(tmp_path):
+        await scene.turn("m1")
+        await scene.say("chatter")
+        await trio.sleep(100)
+        assert scene.outcomes == ["sent"]
+        await scene.turn("m2", mentioned_actor_ids=["vigil"])
+        assert trio.current_time() < 101
+    assert (len(scene.requests), scene.turns[1].wake.attention.source) == (1, "ERROR_FALLBACK")
 
 
 async def test_people_are_answered_without_a_cap(autojump_clock, scene, tmp_path):

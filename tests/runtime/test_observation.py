@@ -121,16 +121,83 @@ async def test_a_deleted_request_gets_no_reply_and_leaves_no_text(
             await scene.say("m2")
         await reached.wait()
         await scene.runtime.flush()
+        scene.judgment = nunchi.Judgment(disposition="WAKE")
         await scene.room.delete("m1")
         release.set()
         await scene.room.wait_idle()
         await scene.runtime.flush()
-        assert (scene.sent, scene.outcomes) == ([], ["cancelled"])
+        assert (scene.sent, scene.outcomes[0]) == ([], "cancelled")
+        assert "deleted" in scene.records[0].detail
         assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
         await scene.turn("m1", "my password is hunter2")
         await scene.turn("m3")
-    assert len(scene.requests) == 2
-    assert "m1" not in ids(scene.requests[-1])
+    assert all("m1" not in ids(request) for request in scene.requests[1:])
+
+
+async def test_a_delete_also_takes_the_reasons_of_later_turns(autojump_clock, scene, tmp_path):
+    scene.judgment = nunchi.Judgment(disposition="SUPPRESS", confidence=1, reasons=["hunter2"])
+    async with scene.open(tmp_path):
+        await scene.turn("m1", "my password is hunter2")
+        await scene.turn("m2")
+        await scene.room.delete("m1")
+    assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("stopped", "outcomes"), [(False, ["cancelled", "sent"]), (True, ["cancelled"])]
+)
+async def test_a_delete_does_not_cost_others_their_answer(
+    autojump_clock, scene, tmp_path, stopped, outcomes
+):
+    async with scene.open(tmp_path, manners=nunchi.Manners()):
+        reached, _ = scene.hold("speak")
+        await scene.say("question")
+        await scene.say("oops", author="sam")
+        await reached.wait()
+        if stopped:
+            scene.room.cancel()
+        await scene.room.delete("oops")
+        await scene.room.wait_idle()
+    assert scene.outcomes == outcomes
+    assert [action.origin_event_id for action in scene.sent] == ["question"] * (not stopped)
+
+
+async def test_a_failed_turns_news_is_new_for_the_next(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        for id, scene.action in [("m1", OSError("down")), ("m2", None), ("m3", None)]:
+            await scene.turn(id)
+    assert [turn.new_event_ids for turn in scene.turns] == [("m1",), ("m1", "m2"), ("m3",)]
+
+
+async def test_chatter_does_not_push_out_what_the_turn_is_about(autojump_clock, scene, tmp_path):
+    async def chatter(label):
+        for n in range(30):
+            await scene.say(f"{label}{n}", author="sam")
+
+    async def judge(request):
+        await chatter("judging")
+        return nunchi.Judgment(disposition="WAKE", evidence_event_ids=["question"])
+
+    async def speak(turn):
+        if not turn.draft:
+            await chatter("composing")
+        return nunchi.Reply(text="yes", target_event_id="question")
+
+    scene.judgment, scene.action = judge, speak
+    async with scene.open(tmp_path, manners=nunchi.Manners()):
+        await scene.say("question")
+        await scene.turn("lol", author="sam")
+    assert ["question" in ids(turn.wake) for turn in scene.turns] == [True, True]
+    assert scene.outcomes == ["sent"]
+
+
+async def test_rooms_of_one_name_on_two_platforms_stay_apart(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        await scene.turn("m1", "private")
+        place = nunchi.Place(platform="irc", id="ops", continuity_scope_id="irc:ops")
+        scene.room = await scene.runtime.join(scene.agent, room=place, send=scene.send)
+        await scene.turn("m1", "public")
+    assert [event.text for event in scene.requests[1].events] == ["public"]
 
 
 @pytest.mark.parametrize(

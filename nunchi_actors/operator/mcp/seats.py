@@ -1,0 +1,163 @@
+"""The running process's end: it lets `nunchi-trio mcp` reach the seats.
+
+A client keeps one `attend` connection open, and is present for as long as that lasts. Each tool
+call is a connection of its own, so hanging up cancels exactly that call.
+"""
+
+import logging
+import os
+import secrets
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import trio
+from attrs import frozen
+
+from nunchi_actors.contract import ContractError, Direction, structure
+from nunchi_actors.contract.scalars import Budget
+from nunchi_actors.errors import TurnError
+from nunchi_actors.journal import open_reader
+from nunchi_actors.operator.client import ControlError
+from nunchi_actors.operator.sockets import RequestSocket, send_document
+from nunchi_actors.participants.mcp import Client, McpSeat
+from nunchi_actors.ports import Agent
+from nunchi_actors.runtime import Runtime
+
+from . import MAX_REQUEST_BYTES, SOCKET_NAME
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_WAIT_SECONDS = 50  # Many harnesses give up on a tool call after a minute.
+MAX_WAIT_SECONDS = 3600
+
+
+@frozen(kw_only=True)
+class _Wait:
+    timeout_seconds: float | None = None
+
+
+@frozen(kw_only=True)
+class _Read:
+    request_id: str | None = None
+    room: str | None = None
+    direction: Direction | None = None
+    anchor_event_id: str | None = None
+    max_events: Budget | None = None
+
+
+class McpSeats:
+    """Start it with `await runtime.start_service("mcp", McpSeats(runtime, directory, agents))`."""
+
+    def __init__(
+        self, runtime: Runtime, state_directory: str | os.PathLike[str], agents: Iterable[Agent]
+    ) -> None:
+        self._runtime = runtime
+        self._directory = Path(state_directory)
+        self.seated = {
+            a.id: (a, a.participant) for a in agents if isinstance(a.participant, McpSeat)
+        }
+        self._clients: dict[str, tuple[Agent, Client]] = {}
+
+    async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        socket = RequestSocket(
+            self._directory / SOCKET_NAME,
+            self._answer,
+            max_request_bytes=MAX_REQUEST_BYTES,
+            serves="`nunchi-trio mcp`",
+        )
+        with ExitStack() as subscriptions:
+            for _, seat in self.seated.values():
+                subscriptions.callback(self._runtime.subscribe(seat.turn_ended))
+            await socket.serve(task_status=task_status)
+
+    async def _answer(self, request: Any, stream: trio.SocketStream) -> Any:
+        async def cancel_on_hang_up() -> None:
+            await stream.receive_some(1)
+            nursery.cancel_scope.cancel()
+
+        result = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(cancel_on_hang_up)
+            match request:
+                case {"attend": str(agent_id)}:
+                    await self._attend(agent_id, stream)
+                case {"client": str(token), "tool": str(tool), "arguments": dict(arguments)}:
+                    given = {key: value for key, value in arguments.items() if value is not None}
+                    result = await self._call(token, tool, given)
+                case _:
+                    raise ControlError("this socket takes only the requests of `nunchi-trio mcp`")
+            nursery.cancel_scope.cancel()
+        return result
+
+    async def _attend(self, agent_id: str, stream: trio.SocketStream) -> None:
+        if agent_id not in self.seated:
+            raise ControlError(f"the running process has no agent {agent_id} of kind mcp")
+        (agent, seat), token = self.seated[agent_id], secrets.token_hex(16)
+        announced: set[str] = set()
+        with seat.client() as client:
+            self._clients[token] = agent, client
+            logger.info("an MCP client has come for %s", agent_id)
+            try:
+                await send_document(stream, {"result": token})
+                while True:
+                    await send_document(stream, await client.next_announcement(announced))
+            finally:
+                del self._clients[token]
+                logger.info("an MCP client of %s has left", agent_id)
+
+    async def _call(self, token: str, tool: str, arguments: dict[str, Any]) -> Any:
+        if token not in self._clients:
+            raise ControlError("the running process has restarted; call again")
+        agent, client = self._clients[token]
+        match tool, arguments:
+            case "wait_for_turn", _:
+                seconds = _read(arguments, _Wait).timeout_seconds
+                seconds = DEFAULT_WAIT_SECONDS if seconds is None else seconds
+                if not seconds >= 0:
+                    raise TurnError("timeout_seconds must be zero or more")
+                return await client.wait_for_turn(min(seconds, MAX_WAIT_SECONDS))
+            case "read_room", _:
+                return await self._read_room(agent, client, _read(arguments, _Read))
+            case "act", {"request_id": str(request_id), "action": dict() | str() as action}:
+                return await client.act(request_id, action)
+            case "act", _:
+                raise TurnError("act needs a request_id and an action object")
+        raise TurnError("the tools are wait_for_turn, read_room and act")
+
+    async def _read_room(self, agent: Agent, client: Client, read: _Read) -> Any:
+        request_id = read.request_id
+        if request_id is None and read.room is None and client.open_request_ids:
+            request_id = client.open_request_ids[-1]
+        if request_id is not None:
+            asks_for_more = read.anchor_event_id or read.max_events
+            direction = read.direction or ("before" if asks_for_more else None)
+            return await client.read_room(
+                request_id, direction, read.anchor_event_id, read.max_events
+            )
+        await self._runtime.flush()
+        return await trio.to_thread.run_sync(self._latest_events, agent, read)
+
+    def _latest_events(self, agent: Agent, read: _Read) -> dict[str, Any]:
+        """Between turns there is no window to page through, so this reads the journal."""
+        limits = agent.limits
+        count = min(read.max_events or limits.snapshot_events, limits.retention_events)
+        with open_reader(self._directory) as reader:
+            room = read.room
+            if room is None:
+                room = next((event.room for event in reader.events(agent=agent.id, last=1)), "")
+            stored = [e for e in reader.events(agent=agent.id, room=room, last=count) if e.document]
+        return {
+            "request_id": None,
+            "room": room or None,
+            "actors": {id: actor for event in stored for id, actor in event.actors.items()},
+            "events": [event.document for event in stored],
+        }
+
+
+def _read(arguments: dict[str, Any], shape: type[Any]) -> Any:
+    try:
+        return structure(arguments, shape)
+    except ContractError as error:
+        raise TurnError(f"wrong arguments: {error}") from None

@@ -1,0 +1,214 @@
+"""A seat for an agent that runs elsewhere, and comes to collect its turns.
+
+The turn is still a scope in the host. A client holds no more than its request id, so an answer
+that comes after the scope has ended finds nothing to give itself to.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+from attrs import Factory, define, frozen
+
+from nunchi_actors.contract import Direction, dump
+from nunchi_actors.errors import BackendError, TurnError
+from nunchi_actors.models.answers import Expand, parse_move
+from nunchi_actors.models.extraction import Answer, Malformed
+from nunchi_actors.models.prompts import participant_data
+from nunchi_actors.ports import LOCAL_OPERATOR, Action, Finding, Setup, Turn
+
+_REMEMBERED = 1024
+_WITHOUT_EFFECT = {
+    "cancelled": "the turn was cancelled",
+    "timed-out": "the turn expired",
+    "error": "the turn failed",
+}
+
+
+@define(eq=False)
+class _Look:
+    """One call of the participant. A turn has two if it looks again."""
+
+    turn: Turn
+    holder: "Client | None"
+    answered: trio.Event = Factory(trio.Event)
+    answer: Action | BackendError | None = None
+
+    def end_with(self, answer: Action | BackendError | None) -> None:
+        self.answer = answer
+        self.answered.set()
+
+    def described(self) -> dict[str, Any]:
+        turn = self.turn
+        head = {"request_id": turn.wake.request_id, "instructions": turn.instructions}
+        return head | participant_data(turn)
+
+
+class McpSeat:
+    """The participant. Pass it each finished turn: `runtime.subscribe(seat.turn_ended)`."""
+
+    def __init__(self) -> None:
+        self._looks: dict[str, _Look] = {}  # Those that wait for an answer, by request id.
+        self._acted: dict[str, Client] = {}  # Answered, and not yet ended.
+        self._ended: OrderedDict[str, tuple[str, str]] = OrderedDict()
+        self._changed = trio.lowlevel.ParkingLot()
+
+    async def __call__(self, turn: Turn) -> Action | None:
+        request_id = turn.wake.request_id
+        look = self._looks[request_id] = _Look(turn, self._acted.pop(request_id, None))
+        if look.holder and not look.holder.is_present:
+            look.end_with(_gone())
+        self._changed.unpark_all()
+        try:
+            await look.answered.wait()
+        finally:
+            del self._looks[request_id]
+        if isinstance(look.answer, BackendError):
+            raise look.answer
+        return look.answer
+
+    def turn_ended(self, record: Any) -> None:
+        """Takes a `TurnRecord`, of any agent."""
+        self._acted.pop(record.request_id, None)
+        if record.wake_source is not None:
+            self._ended[record.request_id] = (record.outcome, record.detail)
+            if len(self._ended) > _REMEMBERED:
+                self._ended.popitem(last=False)
+            self._changed.unpark_all()
+
+    @contextmanager
+    def client(self) -> Iterator["Client"]:
+        """A client's presence. Leaving ends the turns that it has collected and not answered."""
+        client = Client(self)
+        try:
+            yield client
+        finally:
+            client.is_present = False
+            for look in self._open_looks(client):
+                look.end_with(_gone())
+
+    def _open_looks(self, holder: "Client | None") -> list[_Look]:
+        looks = self._looks.values()
+        return [look for look in looks if look.holder is holder and not look.answered.is_set()]
+
+
+class Client:
+    """The three tools, as JSON data. A refusal raises `TurnError`, and has had no effect."""
+
+    def __init__(self, seat: McpSeat) -> None:
+        self.is_present = True
+        self._seat = seat
+        self._waiting = 0
+
+    @property
+    def open_request_ids(self) -> list[str]:
+        return [look.turn.wake.request_id for look in self._seat._open_looks(self)]
+
+    async def wait_for_turn(self, timeout_seconds: float) -> dict[str, Any]:
+        """The turn that has waited longest, which no other client then gets."""
+        await trio.lowlevel.checkpoint()
+        self._waiting += 1
+        try:
+            with trio.move_on_after(timeout_seconds):
+                while not (self.is_present and (offered := self._seat._open_looks(None))):
+                    await self._seat._changed.park()
+                offered[0].holder = self
+                return offered[0].described()
+        finally:
+            self._waiting -= 1
+            self._seat._changed.unpark_all()  # What this call left may now be announced.
+        return {"request_id": None, "wake": None, "open_request_ids": self.open_request_ids}
+
+    async def next_announcement(self, announced: set[str]) -> dict[str, Any]:
+        """A turn that nobody is collecting and that is not in `announced`, which this keeps."""
+        while True:
+            announced.intersection_update(self._seat._looks)
+            for look in () if self._waiting else self._seat._open_looks(None):
+                if (request_id := look.turn.wake.request_id) not in announced:
+                    announced.add(request_id)
+                    return look.described()
+            await self._seat._changed.park()
+
+    async def read_room(
+        self,
+        request_id: str,
+        direction: Direction | None = None,
+        anchor_event_id: str | None = None,
+        max_events: int | None = None,
+    ) -> dict[str, Any]:
+        """The turn's wake again, or with a direction a page of further events."""
+        look = self._take(request_id)
+        if direction is None:
+            return look.described()
+        page = await look.turn.expand(direction, anchor_event_id, max_events)
+        return {"request_id": request_id, "page": dump(page)}
+
+    async def act(self, request_id: str, action: Answer) -> dict[str, Any]:
+        """Answer, and wait for what comes of it: the turn's outcome, or a second look."""
+        seat, look = self._seat, self._take(request_id)
+        try:
+            move = parse_move(action)
+        except Malformed as problem:
+            raise TurnError(f"the action is malformed: {problem}. The turn is still open") from None
+        if isinstance(move, Expand):
+            page = (move.direction, move.anchor_event_id, move.max_events)
+            return await self.read_room(request_id, *page)
+        seat._acted[request_id] = self
+        look.end_with(move)
+        while request_id not in seat._ended:
+            if (again := seat._looks.get(request_id, look)) is not look:
+                return {"outcome": "look-again", **again.described()}
+            await seat._changed.park()
+        outcome, detail = seat._ended[request_id]
+        if outcome in _WITHOUT_EFFECT:
+            raise self._refusal(request_id)
+        return {"request_id": request_id, "outcome": outcome, "detail": detail}
+
+    def _take(self, request_id: str) -> _Look:
+        look = self._seat._looks.get(request_id)
+        if look is None or look.answered.is_set() or not self.is_present:
+            raise self._refusal(request_id)
+        if look.holder not in (None, self):
+            raise TurnError("another client has collected this turn")
+        look.holder = self
+        return look
+
+    def _refusal(self, request_id: str) -> TurnError:
+        seat = self._seat
+        if request_id not in seat._ended and request_id not in seat._acted:
+            return TurnError("no turn with this request_id is open: it is unknown, or has ended")
+        outcome, detail = seat._ended.get(request_id, ("under way", ""))
+        if reason := _WITHOUT_EFFECT.get(outcome):
+            return TurnError(f"{reason}, and nothing was posted ({outcome}: {detail})")
+        return TurnError(f"the turn was already used ({outcome}); each takes one action")
+
+
+def _gone() -> BackendError:
+    return BackendError("client-gone", "the MCP client went away without answering")
+
+
+@frozen(kw_only=True)
+class McpSettings:
+    # An agent with a shell can run `approve`, and the control socket takes it for the operator.
+    accept_self_approval_risk: bool = False
+
+    @property
+    def forbidden_approvers(self) -> Mapping[str, str]:
+        why = (
+            "an MCP agent with a shell could approve its own proposals as that approver. "
+            "Remove it, or set accept_self_approval_risk = true in [agents.participant]"
+        )
+        return {} if self.accept_self_approval_risk else {LOCAL_OPERATOR: why}
+
+    def build(self, setup: Setup, agent_id: str) -> McpSeat:
+        return McpSeat()
+
+    async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
+        """Tools and memory are the harness's own, so we can promise the absence of neither."""
+        return {"participant_tools_enabled": True, "participant_credential": "unknown"}
+
+    async def check(self, setup: Setup, agent_id: str) -> list[Finding]:
+        detail = "turns wait for a harness that runs `nunchi-trio mcp`"
+        return [Finding("ok", "participant mcp", detail)]

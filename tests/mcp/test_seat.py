@@ -1,0 +1,77 @@
+"""The seat and its clients, in virtual time."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+import nunchi_actors as nunchi
+from nunchi_actors.participants.mcp import McpSeat
+from tests.support.rooms import Scene
+
+HELLO = {"kind": "message", "text": "hello"}
+
+
+@asynccontextmanager
+async def seated(directory, **settings):
+    seat = McpSeat()
+    async with Scene().open(directory, participant=seat, **settings) as scene:
+        scene.runtime.subscribe(seat.turn_ended)
+        with seat.client() as client:
+            yield scene, seat, client
+
+
+async def test_a_wake_waits_for_a_client_and_is_used_once(autojump_clock, tmp_path):
+    async with seated(tmp_path) as (scene, _, client):
+        assert (await client.wait_for_turn(5))["request_id"] is None
+        await scene.say("m1")
+        await trio.sleep(200)
+        request_id = (await client.wait_for_turn(0))["request_id"]
+        with pytest.raises(nunchi.TurnError, match=r"malformed.*still open"):
+            await client.act(request_id, {"kind": "shout"})
+        assert (await client.act(request_id, HELLO))["outcome"] == "sent"
+        with pytest.raises(nunchi.TurnError, match="already used"):
+            await client.act(request_id, HELLO)
+    assert len(scene.sent) == 1
+
+
+@pytest.mark.parametrize(
+    ("delay", "stop", "reason"),
+    [(0, True, "cancelled"), (1, True, "cancelled"), (400, False, "expired")],
+)
+async def test_a_late_act_is_refused_with_the_reason(autojump_clock, tmp_path, delay, stop, reason):
+    async with seated(tmp_path) as (scene, _, client):
+        await scene.say("m1")
+        turn = await client.wait_for_turn(5)
+        if stop:
+            scene.room.cancel()
+        if delay:
+            await trio.sleep(delay)
+        with pytest.raises(nunchi.TurnError, match=reason):
+            await client.act(turn["request_id"], HELLO)
+    assert scene.sent == []
+
+
+async def test_a_turn_belongs_to_its_client_and_ends_with_it(autojump_clock, tmp_path):
+    async with seated(tmp_path) as (scene, seat, other):
+        await scene.say("m1")
+        with seat.client() as client:
+            turn = await client.wait_for_turn(5)
+            assert (await other.wait_for_turn(5))["request_id"] is None
+            with pytest.raises(nunchi.TurnError, match="another client"):
+                await other.act(turn["request_id"], HELLO)
+        await scene.room.wait_idle()
+        assert trio.current_time() < 10
+    assert (scene.outcomes, scene.sent) == (["error"], [])
+    assert "went away" in scene.records[0].detail
+
+
+async def test_a_second_look_comes_back_from_act(autojump_clock, tmp_path):
+    async with seated(tmp_path, manners=nunchi.Manners()) as (scene, _, client):
+        await scene.say("m1")
+        request_id = (await client.wait_for_turn(5))["request_id"]
+        await scene.say("m2", "never mind")
+        again = await client.act(request_id, HELLO)
+        assert (again["outcome"], again["new_event_ids"]) == ("look-again", ["m2"])
+        assert (await client.act(request_id, {"kind": "silence"}))["outcome"] == "silent"
+    assert scene.sent == []

@@ -104,6 +104,29 @@ async def test_a_shutdown_in_flight_waits_for_the_truth(tmp_path, faults, stored
     assert texts(discord) == ["first"] * stored + ["next"]
 
 
+@pytest.mark.parametrize("retraction", ["delete", "stop"])
+async def test_no_post_overtakes_a_retraction_that_waits_in_line(tmp_path, retraction):
+    async with open_discord() as discord:
+        discord.interactions.patience_seconds = 60
+        async with seated(discord, tmp_path, "too late", operators=discord.user.id) as scene:
+            holds = Hold(), Hold()
+            discord.inject(*(Fault(on="history", hold=hold) for hold in holds))
+            discord.say("", type=6, channel=discord.add_thread("slow"))
+            asked = discord.say("one")
+            discord.say("", type=6, channel=discord.add_thread("slower"))
+            if retraction == "delete":
+                discord.delete(asked)
+            else:
+                stop = discord.command("/nunchi stop")
+                await discord.wait_for(lambda: stop.callback_type)
+            holds[0].release()
+            await discord.wait_for(lambda: scene.script.turns)
+            await trio.sleep(0.5)
+            holds[1].release()
+            assert await scene.outcomes(1) == ["cancelled"]
+    assert discord.posts == []
+
+
 async def test_a_known_rate_limit_is_waited_out_where_a_stop_still_counts(tmp_path):
     async with (
         open_discord(rate_limit=(1, 25)) as discord,

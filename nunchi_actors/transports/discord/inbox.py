@@ -32,12 +32,20 @@ class Inbox:
             self._entries[-1][1]["channel_ids"].add(str(data.get("channel_id")))
         self._arrival.set()
 
-    async def in_turn(self, call: Callable[[], None]) -> None:
+    async def in_turn(self, call: Callable[[], None] = lambda: None) -> None:
         """Have `call` made once all that is now in line has been handled, and wait for that."""
         done = trio.Event()
         self._entries.append((_CALL, {"call": call, "done": done}))
         self._arrival.set()
         await done.wait()
+
+    def abandon(self) -> None:
+        """Nobody will read on, so whoever waits for a turn has it now."""
+        while self._entries:
+            event, data = self._entries.popleft()
+            if event == _CALL:
+                data["call"]()
+                data["done"].set()
 
     async def get(self) -> tuple[str, Payload]:
         while True:

@@ -6,6 +6,7 @@ import trio
 
 from .account import Account
 from .directory import Directory
+from .inbox import Inbox
 from .recent import Recent, Toggles
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ class Link:
         self.directory = Directory()
         self.toggles = Toggles()
         self.client: Client | None = None
+        self.inbox: Inbox | None = None
         self._up = trio.Event()
         self._told: Recent[str] = Recent(1024)
 

@@ -70,15 +70,16 @@ class DiscordTransport:
         async with open_client(link.account, members=members) as client:
             answer = await client.log_in()
             if answer.ok:
-                link.client = client
                 inbox = Inbox(self._buffer_events)
+                link.client, link.inbox = client, inbox
                 try:
                     await Connection(link, client, self._seats, venue, inbox, report).run(
                         self._pacing
                     )
                 finally:
-                    link.client = None
+                    link.client = link.inbox = None
                     link.set_up(False)
+                    inbox.abandon()
         if answer.status == 401:
             raise TransportError(remedies.sentence(remedies.wrong_token(link.account)))
         if answer.refused and link.account.api_url:

@@ -144,6 +144,16 @@ async def test_membership_is_opt_in(tmp_path, members):
     assert changes == [(sam.actor_id, "join"), (sam.actor_id, "leave")] * members
 
 
+@pytest.mark.parametrize("edited", ["long ago", "now"])
+async def test_an_old_message_wakes_the_agent_only_when_it_is_edited_now(tmp_path, edited):
+    async with open_discord() as discord:
+        old = discord.say(f"{discord.bot.mention} deploy", edited_timestamp="2020-01-01T00:00:00Z")
+        async with seated(discord, tmp_path, backfill_messages=0) as scene:
+            discord.edit(old, old.content + " again" if edited == "now" else None, pinned=True)
+            events, _ = await scene.look()
+    assert list(events) == [old.event_id + ":edited"] * (edited == "now")
+
+
 async def test_a_bulk_delete_removes_every_text(tmp_path):
     async with scene_in(tmp_path) as scene:
         spam = [scene.discord.say(f"spam {number}") for number in range(3)]

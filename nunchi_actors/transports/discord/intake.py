@@ -1,6 +1,7 @@
 """Turns each of Discord's events into what a room should hear."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
@@ -9,6 +10,7 @@ import trio
 from attrs import evolve
 
 from nunchi_actors.contract import MembershipScope, Message
+from nunchi_actors.contract.scalars import seconds_of
 from nunchi_actors.errors import RoomUnavailable, describe
 from nunchi_actors.ports import Venue
 from nunchi_actors.rules.text import shorten, visible
@@ -25,6 +27,7 @@ from .routes import Route, Routes
 log = logging.getLogger(__name__)
 
 STALL_SECONDS = 2.0
+FRESH_EDIT_SECONDS = 900.0  # Every later update repeats the time of a message's last edit.
 IN_CHANNELS = frozenset(
     {
         "MESSAGE_CREATE",
@@ -110,7 +113,9 @@ class Intake:
 
     async def _edit(self, route: Route, data: Payload) -> None:
         # A pin or a link's preview is an update too, and must not bring an old mention to life.
-        if not (data.get("edited_timestamp") or self._heard_live.get(message_id(data["id"]))):
+        edited_at = seconds_of(data.get("edited_timestamp")) or 0
+        is_fresh = time.time() - edited_at < FRESH_EDIT_SECONDS
+        if not (is_fresh or self._heard_live.get(message_id(data["id"]))):
             return
         heard = events.message(data, route.channel, self._link.directory)
         if heard is None or not isinstance(message := heard.event, Message):

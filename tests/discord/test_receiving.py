@@ -9,7 +9,7 @@ import nunchi_actors as nunchi
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
 from nunchi_actors.testing.discord.model import FORUM
 from nunchi_actors.transports.discord import Account, Seat
-from nunchi_actors.transports.discord.inbox import Inbox
+from nunchi_actors.transports.discord.inbox import DISCONNECTED, Inbox
 from nunchi_actors.transports.discord.intake import STALL_SECONDS, Intake
 from nunchi_actors.transports.discord.link import Link
 from tests.discord.harness import Script, agent_with, scene_in, seated
@@ -205,6 +205,16 @@ async def test_an_overflow_is_a_recorded_gap(tmp_path):
         events, wake = await scene.look()
     assert list(events)[:5] == said[:5] and len(events) < 20
     assert wake.coverage.has_gaps
+
+
+async def test_an_overflow_never_hides_the_end_of_an_outage(autojump_clock):
+    inbox, seen = Inbox(1), []
+    for event in [*["MESSAGE_DELETE"] * 3, DISCONNECTED, "RESUMED"]:
+        inbox.put(event, {})
+    with trio.move_on_after(1):
+        while True:
+            seen.append((await inbox.get())[0])
+    assert seen[-2:] == [DISCONNECTED, "RESUMED"]
 
 
 async def test_a_room_that_takes_nothing_holds_up_the_others_only_once(autojump_clock):

@@ -12,8 +12,10 @@ DISCONNECTED = "disconnected"
 OVERFLOWED = "overflowed"
 _CALL = "call"
 
-# These get a reserve: dropping one would hide an outage, or keep text that was deleted.
-_VITAL = {"READY", "RESUMED", DISCONNECTED, "MESSAGE_DELETE", "MESSAGE_DELETE_BULK"}
+# Never dropped, or an outage would seem not to end. `Pacing` keeps them few.
+_OF_CONNECTION = {"READY", "RESUMED", DISCONNECTED}
+# These get a reserve: dropping one would keep text that was deleted.
+_DELETES = {"MESSAGE_DELETE", "MESSAGE_DELETE_BULK"}
 
 
 class Inbox:
@@ -24,7 +26,8 @@ class Inbox:
 
     def put(self, event: str, data: Payload) -> None:
         """Never waits. What does not fit is replaced, in its place in line, by a note of where."""
-        if len(self._entries) < self._limit * (2 if event in _VITAL else 1) or event == "READY":
+        limit = self._limit * (2 if event in _DELETES else 1)
+        if len(self._entries) < limit or event in _OF_CONNECTION:
             self._entries.append((event, data))
         else:
             if self._entries[-1][0] != OVERFLOWED:

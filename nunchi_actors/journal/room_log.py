@@ -127,12 +127,13 @@ class RoomLog:
         rows = await self._rows(query, to_json(list(event_ids)))
         return {row[0]: _entry(*row[1:]) if row[1] else None for row in rows}
 
-    async def newest_message_id(self, not_ending_in: str) -> str | None:
+    async def newest_message_id(self, not_ending_in: str, not_by: str) -> str | None:
         query = (
             f"SELECT id FROM events WHERE {_SEAT} AND json_extract(document, '$.type') = 'message'"
-            " AND id NOT LIKE '%' || ?4 ORDER BY rowid DESC LIMIT 1"
+            " AND id NOT LIKE '%' || ?4 AND json_extract(document, '$.author_id') != ?5"
+            " ORDER BY rowid DESC LIMIT 1"
         )
-        rows = await self._rows(query, not_ending_in)
+        rows = await self._rows(query, not_ending_in, not_by)
         return rows[0][0] if rows else None
 
     async def turns_since(self, seconds: float) -> list[TurnRecord]:

@@ -104,7 +104,10 @@ class Room(Protocol):
         """Wait until no event is queued and no turn is active or pending."""
 
     async def newest_message_id(self) -> str | None:
-        """The last message that the journal holds for this room: where a backfill starts."""
+        """Where a backfill starts: the journal's last message in this room from someone else.
+
+        The agent's own posts are stored even while the transport hears nothing.
+        """
 
     async def leave(self) -> None:
         """Cancel uncommitted work, wait for committed effects, and take no more events."""

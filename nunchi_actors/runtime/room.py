@@ -120,7 +120,7 @@ class RoomHandle:
     async def newest_message_id(self) -> str | None:
         if tree := self._commons.rooms.get(self._key):
             await tree.boxes.observation.catch_up()
-        return await self._commons.log(*self._key).newest_message_id(EDITED_SUFFIX)
+        return await self._commons.log(*self._key).newest_message_id(EDITED_SUFFIX, self._actor_id)
 
     async def leave(self) -> None:
         tree = None

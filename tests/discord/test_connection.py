@@ -52,6 +52,22 @@ async def test_a_lost_session_cancels_open_work_and_backfills_as_context(tmp_pat
     assert discord.posts == [] and len(discord.gateway.identifies) == 2
 
 
+async def test_what_was_missed_just_before_the_agents_own_post_is_backfilled(tmp_path):
+    async with scene_in(tmp_path, "answer") as scene:
+        discord = scene.discord
+        scene.script.gate = trio.Event()
+        discord.say("one")
+        await discord.wait_for(lambda: scene.script.turns)
+        discord.freeze()
+        discord.say("missed")
+        scene.script.gate.set()
+        assert await scene.outcomes(1) == ["sent"]
+        discord.disconnect(4009)
+        await discord.wait_for(lambda: len(discord.gateway.identifies) == 2)
+        events, _ = await scene.look()
+    assert sorted(event.text for event in events.values()) == ["answer", "missed", "one"]
+
+
 async def test_a_reply_waits_out_an_outage_and_dies_if_its_request_was_deleted_meanwhile(tmp_path):
     async with scene_in(tmp_path, "too late") as scene:
         discord = scene.discord

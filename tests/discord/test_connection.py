@@ -173,6 +173,14 @@ async def test_another_bots_token_is_refused_for_a_pinned_agent(tmp_path):
             await scene.look()
 
 
+async def test_a_category_is_no_room_to_stay_for(tmp_path):
+    async with open_discord() as discord:
+        category = discord.add_channel("Text Channels", type=4)
+        with pytest.raises(TransportError, match="list the channels inside it"):
+            async with seated(discord, tmp_path, rooms=category.id):
+                pass
+
+
 async def test_one_wrong_channel_among_good_ones_is_told_and_the_rest_work(tmp_path, caplog):
     async with (
         open_discord() as discord,

@@ -12,7 +12,7 @@ from nunchi_actors.ports import Finding, Venue
 from . import checks, paths, remedies
 from .account import Seat
 from .client import Client
-from .directory import Channel
+from .directory import CATEGORY, Channel
 from .gateway import Gateway
 from .ids import MALFORMED, Payload, actor_id, snowflake
 from .inbox import DISCONNECTED, Inbox
@@ -124,7 +124,11 @@ class Connection:
                 if not self._link.account.serves(found.guild_id):
                     log.info("%s belongs to another shard", found.label)
                     return
-                self._tell(checks.check_channel(directory, found))
+                finding = checks.check_channel(directory, found)
+                if found.type == CATEGORY:
+                    unreachable.append(finding)
+                    return
+                self._tell(finding)
             elif found.status == "failed":
                 unreachable.append(found)
                 return

@@ -171,6 +171,24 @@ async def test_closed_direct_messages_are_told_and_the_proposal_still_waits(tmp_
     assert done == ["hello"]
 
 
+async def test_a_proposal_made_during_an_outage_is_put_once_it_is_over(tmp_path):
+    async with approving(tmp_path, propose()) as (scene, ada, _):
+        discord = scene.discord
+        scene.script.gate = trio.Event()
+        discord.say("note this")
+        await discord.wait_for(lambda: scene.script.turns)
+        discord.take_gateway_down()
+        discord.remove_routes("direct")
+        await discord.wait_for(lambda: discord.gateway.attempts > 2)
+        scene.script.gate.set()
+        await discord.wait_for(scene.runtime.approvals)
+        await trio.sleep(0.3)
+        discord.rest.removed_routes.clear()
+        discord.bring_gateway_up()
+        [card] = await discord.wait_for_posts(1)
+    assert card.channel is discord.direct_channel(ada)
+
+
 async def test_a_shard_that_cannot_hear_presses_offers_no_buttons(tmp_path):
     async with open_discord() as discord, nunchi.open_runtime(tmp_path / "state") as runtime:
         discord.channel = discord.add_channel("ops", guild=discord.add_guild("g", id=str(1 << 22)))

@@ -34,7 +34,7 @@ async def ask_approvers(link: Link, approval: Approval, guild_id: str | None) ->
 async def _ask(
     link: Link, approval_id: str, user_id: str, card: cards.Card, has_buttons: bool
 ) -> None:
-    while (client := link.client) is None:
+    while not link.is_up or (client := link.client) is None:
         await link.wait_up()
     body = {
         "content": card.content,

@@ -41,6 +41,13 @@ def test_a_mistake_names_its_fix(keys, message):
         DiscordSettings(**{"rooms": ["1"], **keys})
 
 
+@pytest.mark.parametrize("url", ["http://me:s3cret@127.0.0.1:1", "htp://me:s3cret@127.0.0.1:1"])
+def test_a_password_in_the_api_url_is_refused_and_not_shown(url):
+    with pytest.raises(ValueError, match="user name or password") as raised:
+        DiscordSettings(rooms=["1"], api_url=url)
+    assert "s3cret" not in str(raised.value)
+
+
 def test_the_file_outranks_the_environment_and_no_error_shows_the_token(tmp_path):
     environ = {
         "NUNCHI_DISCORD_TOKEN": "Bot s3cret\n",

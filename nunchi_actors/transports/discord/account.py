@@ -55,7 +55,15 @@ def url_of(*schemes: str) -> Validator:
     return must_be("a URL that starts with " + " or ".join(f"{s}://" for s in schemes), holds)
 
 
-is_api_url = optional(url_of("https", "http"))
+def _has_no_login(_: Any, attribute: "attrs.Attribute[Any]", url: object) -> None:
+    if re.match("[^/]*//[^/]*@", str(url)):
+        raise ValueError(
+            f"{attribute.name} cannot hold a user name or password, because the bot's token"
+            " takes the Authorization header"
+        )
+
+
+is_api_url = optional([_has_no_login, url_of("https", "http")])
 is_gateway_url = optional(url_of("wss", "ws"))
 are_pings = must_be(f"a list drawn from {list(PINGS)}", lambda pings: set(pings) <= set(PINGS))
 is_backfill = must_be("from 0 to 100", lambda count: type(count) is int and 0 <= count <= 100)
@@ -94,7 +102,7 @@ class Account:
         if self.api_url is None:
             return MEDIA_HOSTS
         api = urlsplit(self.api_url)
-        return MEDIA_HOSTS | {f"{api.scheme}://{api.netloc.rpartition('@')[2]}"}
+        return MEDIA_HOSTS | {f"{api.scheme}://{api.netloc}"}
 
     def serves(self, guild_id: str | None) -> bool:
         """Whether Discord sends this shard a server's events, or with None, direct messages."""

@@ -15,9 +15,10 @@ from .access import Refused
 
 logger = logging.getLogger(__name__)
 
-MAX_QUEUED_FRAMES = 1024
-MAX_QUEUED_CHARACTERS = 8 * 1024 * 1024
-SLOW_SECONDS = 5.0  # A client that has not taken a frame this long after it was queued is dropped.
+MAX_QUEUED_FRAMES = 32 * 1024  # Every live room may post at the same instant.
+MAX_QUEUED_CHARACTERS = 32 * 1024 * 1024
+SLOW_SECONDS = 5.0  # A client that takes longer over one frame is dropped.
+BACKLOG_FACTOR = 5  # So is one that falls this many times as far behind.
 HEARTBEAT_SECONDS = 25.0  # Keeps proxies from hanging up, and lets TCP find a vanished client.
 FAREWELL_SECONDS = 0.25
 
@@ -50,8 +51,8 @@ class Peer:
         self._welcome = trio.CancelScope()  # Cancelled to drop the client.
 
     def offer(self, text: str, *, confirm: bool = False) -> Parcel:
-        """Queue a frame. The parcel is settled within `slow_seconds`, one way or the other."""
-        parcel = Parcel(text, trio.current_time() + self._slow_seconds, confirm)
+        """Queue a frame. The parcel is settled by its deadline, one way or the other."""
+        parcel = Parcel(text, trio.current_time() + BACKLOG_FACTOR * self._slow_seconds, confirm)
         if len(self._queue) >= MAX_QUEUED_FRAMES or self._queued_characters > MAX_QUEUED_CHARACTERS:
             self._welcome.cancel()
         if self._is_writable and not self._welcome.cancel_called:
@@ -96,7 +97,7 @@ class Peer:
     async def _write_next(self) -> None:
         parcel = self._queue[0]
         self._queued_characters -= len(parcel.text)
-        self._welcome.deadline = parcel.deadline
+        self._welcome.deadline = min(parcel.deadline, trio.current_time() + self._slow_seconds)
         parcel.was_begun = not self._connection.closed
         await self._connection.send_message(parcel.text)
         if parcel.confirm:

@@ -92,6 +92,7 @@ byId("theme").addEventListener("click", () => {
 });
 byId("sign-in").addEventListener("submit", (submission) => {
   submission.preventDefault();
+  byId("token").blur();
   signIn(byId("token").value.trim());
 });
 addEventListener("hashchange", () => {

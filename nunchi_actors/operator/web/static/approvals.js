@@ -73,8 +73,9 @@ function drawField({ key, text, is_json }) {
   const lines = text.replace(/\n$/, "").split("\n").length;
   const isLong = lines > 1 || text.length > 80;
   const size = isLong && `${count(lines, "line")}, ${count(new TextEncoder().encode(text).length, "byte")}`;
+  const mayScroll = lines > 12 || text.length > 600;
   return [
-    el("dt", exactly(key), el("span.faint", [is_json && "JSON", size].filter(Boolean).join(", "))),
+    el("dt", exactly(key), el("span.faint", [is_json && "JSON", size, mayScroll && "scroll for all of it"].filter(Boolean).join(", "))),
     el("dd", el("pre", { tabindex: isLong && 0 }, text ? exactly(text) : el("em.faint", "empty"))),
   ];
 }
@@ -101,4 +102,5 @@ function tick() {
   }
 }
 
+byId("waiting").addEventListener("click", () => byId("approvals-title").focus());
 setInterval(tick, 1000);

@@ -21,6 +21,9 @@ export function start({ agents, chat }) {
   author.maxLength = chat.max_name_length;
   byId("company").replaceChildren("with ", words([...names.values()].join(", ")));
   byId("stop-chat").onclick = () => (steer("stop", chat.room), text.focus());
+  // Not on a phone, where the keyboard would cover the room.
+  const isUntouched = document.activeElement === document.body && !matchMedia("(pointer: coarse)").matches;
+  if (isUntouched) (author.value ? text : author).focus();
   draw();
 }
 
@@ -74,7 +77,7 @@ function drawMessage(message) {
         el("strong", words(author)),
         is_agent && el("span.tag.caps.accent", "agent"),
         moment(message.at),
-        el("button.small.quiet", { "aria-label": `Reply to ${author}`, onclick: () => setReply(message) }, "Reply")),
+        el("button.small.quiet", { "aria-label": `Reply to ${author}`, tabindex: -1, onclick: () => setReply(message) }, "Reply")),
       quote && el("blockquote", el("strong", words(quote.author)), " ", words(quote.text)),
       el("p.text", { dir: "auto" }, words(message.text)),
       message.reactions.map((r) => el("span.tag.reaction", words(r.reaction), " ", words(r.author))),
@@ -126,6 +129,15 @@ text.addEventListener("keydown", (press) => {
     press.preventDefault();
     byId("composer").requestSubmit();
   }
+});
+// Arrow keys rather than Tab, so that a long history is one stop on the way to the composer.
+scroll.addEventListener("keydown", (press) => {
+  const step = { ArrowUp: -1, ArrowDown: 1 }[press.key];
+  if (!step) return;
+  press.preventDefault();
+  const buttons = [...scroll.querySelectorAll("button")];
+  const at = buttons.indexOf(document.activeElement);
+  (at < 0 ? buttons.at(-1) : buttons[at + step])?.focus();
 });
 scroll.addEventListener("scroll", () => {
   isAtEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 40;

@@ -3,18 +3,18 @@
 import { el, words } from "./dom.js";
 
 const OUTCOMES = {
-  suppressed: ["not woken", ""],
+  suppressed: ["was not woken", ""],
   silent: ["stayed silent", ""],
   sent: ["replied", "good"],
   failed: ["failed", "bad"],
   unavailable: ["could not send", "bad"],
-  unknown: ["result unknown", "warn"],
-  cancelled: ["stopped", "warn"],
+  unknown: ["may have acted", "warn"],
+  cancelled: ["was stopped", "warn"],
   "timed-out": ["timed out", "bad"],
-  error: ["error", "bad"],
-  denied: ["denied", "warn"],
+  error: ["hit an error", "bad"],
+  denied: ["was denied", "warn"],
   "awaiting-approval": ["awaits approval", "warn"],
-  limited: ["held back", "warn"],
+  limited: ["was held back", "warn"],
 };
 const SENT = { reaction: "reacted", privileged: "acted" };
 const DISPOSITIONS = { WAKE: "accent", DEFER: "warn", ERROR: "bad" };
@@ -37,7 +37,8 @@ export function dispositionTag({ disposition }) {
 
 /** Attention's reasons, then whatever else explains the outcome. */
 export function because(turn) {
-  const isRepeat = turn.outcome === "suppressed" || turn.reasons.includes(turn.detail);
+  const isWaiting = turn.outcome === "awaiting-approval" && turn.detail.includes(" waits as ");
+  const isRepeat = isWaiting || turn.outcome === "suppressed" || turn.reasons.includes(turn.detail);
   const parts = [...turn.reasons, VALVES[turn.valve], !isRepeat && turn.detail].filter(Boolean);
   return parts.length > 0 && el("span.because", parts.map((part, i) => [i > 0 && " · ", words(part)]));
 }

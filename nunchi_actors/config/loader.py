@@ -20,7 +20,7 @@ def load(path: Path, sha256: str | None = None, environ: Mapping[str, str] = os.
     path = Path(path).absolute()
     source = read_source(path, sha256)
     if source.is_json:
-        if sha256 is None and environ.get(PIN_VARIABLE):
+        if sha256 is None and PIN_VARIABLE in environ:
             source = read_source(path, environ[PIN_VARIABLE])
         config = from_runner_document(source.json(), path.parent)
     else:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 from attrs import evolve, field, fields, frozen
@@ -12,6 +13,7 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import AttentionPolicy
 from nunchi_actors.ports.validators import must_be, name, positive
 
+from . import kinds
 from .document import from_document
 from .model import Config
 from .tables import Table
@@ -24,9 +26,6 @@ _MODEL_DEFAULTS = {
 }
 _MODEL_KEYS = ("model", *_MODEL_DEFAULTS, "name", "provider", "reasoning_effort")
 _POLICY_KEYS = ("preattention_enabled", *(key.name for key in fields(AttentionPolicy)))
-_OUR_CLAUDE_KEYS: tuple[str, ...] = ("executable", "base_url", "api_key_env", "env")
-_OUR_CLAUDE_KEYS += ("network", "egress_allowlist", "readable", "writable")
-_CLAUDE_KEYS = ("model", "effort", "timeout_seconds", "session_mode", *_OUR_CLAUDE_KEYS)
 
 # From our key paths back to the file's, for messages. The first match wins.
 _PATHS = (
@@ -107,7 +106,7 @@ def _agent(root: Table, binding: _Binding | None) -> dict[str, Any]:
     agent = {
         "profile": root.require("profile"),
         "attention": _attention(root.table("attention")),
-        "participant": {"kind": "claude-code", **_only(root.table("claude_code"), _CLAUDE_KEYS)},
+        "participant": _claude_code(root.table("claude_code")),
         "limits": root.take("limits"),
         "authorization": root.take("authorization"),
         "manners": root.take("manners"),
@@ -122,6 +121,11 @@ def _agent(root: Table, binding: _Binding | None) -> dict[str, Any]:
             "transport": {"kind": "discord", "rooms": [binding.room_id]},
         }
     return agent
+
+
+def _claude_code(table: Table) -> dict[str, Any]:
+    keys = (key.name for key in fields(resolve_name(kinds.PARTICIPANTS["claude-code"])))
+    return {"kind": "claude-code", **_only(table, ("timeout_seconds", *keys))}
 
 
 def _attention(table: Table) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any
 from urllib.parse import urlsplit
 
 import attrs
@@ -19,7 +19,7 @@ async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any
     """JSON data. A lone agent's fields also stand at the top level."""
     setup = setup_for(config, environ)
     agents = [await _agent(agent, setup) for agent in config.agents]
-    [generation] = get_args(get_type_hints(AttentionRequest)["schema_version"])
+    generation = attrs.fields(AttentionRequest).schema_version.default
     return {
         "configured": config.path is not None,
         "generation": generation,

@@ -74,6 +74,16 @@ def test_it_amounts_to_claude_code_on_discord(tmp_path):
     assert "NUNCHI_DISCORD_TOKEN" in config.notices[0]
 
 
+def test_an_empty_pin_does_not_turn_pinning_off(tmp_path):
+    with pytest.raises(ConfigError, match="64 hex digits"):
+        load(write(tmp_path)[0], environ={"NUNCHI_CLAUDE_CODE_CONFIG_SHA256": ""})
+
+
+def test_our_own_keys_for_claude_code_work_too(tmp_path):
+    [agent] = load(*write(tmp_path, {"claude_code.max_session_bytes": 4096})).agents
+    assert agent.participant.settings.max_session_bytes == 4096
+
+
 def test_its_own_files_are_private(tmp_path):
     config = load(*write(tmp_path, {"authorization": {"policy_path": "policy.json"}}))
     names = ("config.json", "profile.json", "policy.json")

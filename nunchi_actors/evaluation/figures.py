@@ -12,6 +12,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
+from nunchi_actors.contract import AttentionRequest
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.models.local import LocalGate
 from nunchi_actors.models.local.gate import Threshold
@@ -24,7 +25,8 @@ from .seats import regulars
 from .summary import Tally, aligned, percent
 
 _BANDS = (0, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
-_TIMED = 2000
+_TIMED = 1000
+_PASSES = 5
 
 
 async def measure(log: Log, threshold: Threshold) -> tuple[Tally, list[tuple[float, bool]]]:
@@ -50,19 +52,24 @@ def calibration(chances: list[tuple[float, bool]]) -> Iterator[list[str]]:
 
 
 def timing(log: Log) -> Iterator[str]:
-    """Processor time. In a live room the gate has read all but the newest message before."""
-    for seat in regulars(log)[:1]:
-        requests = [m.request for m in islice(moments(log, [evolve(seat, room=None)]), _TIMED)]
-        for label, is_cold in (("one new message", False), ("all of the snapshot unread", True)):
-            spent, gate = [], LocalGate()
-            for request in requests:
-                if is_cold:
-                    shipped().reader.forget()
-                started = time.thread_time()
-                gate.judge(request)
-                spent.append((time.thread_time() - started) * 1000)
-            cuts = statistics.quantiles(spent, n=100)
-            yield f"{label}: median {cuts[49]:.2f} ms, 99th percentile {cuts[98]:.2f} ms"
+    """In a live room the gate has read all but the newest message before. After a start, none."""
+    seat = evolve(regulars(log)[0], room=None)
+    requests = [moment.request for moment in islice(moments(log, [seat]), _TIMED)]
+    for label, is_cold in (("one new message", False), ("all of the snapshot unread", True)):
+        # The quickest of several passes leaves out what other processes cost.
+        passes = [list(_milliseconds(requests, is_cold=is_cold)) for _ in range(_PASSES)]
+        cuts = statistics.quantiles(map(min, zip(*passes, strict=True)), n=100)
+        yield f"{label}: median {cuts[49]:.2f} ms, 99th percentile {cuts[98]:.2f} ms"
+
+
+def _milliseconds(requests: list[AttentionRequest], *, is_cold: bool) -> Iterator[float]:
+    gate = LocalGate()
+    for request in requests:
+        if is_cold or request is requests[0]:
+            shipped().reader.forget()
+        started = time.thread_time()
+        gate.judge(request)
+        yield (time.thread_time() - started) * 1000
 
 
 def main() -> None:

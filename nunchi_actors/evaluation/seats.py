@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from nunchi_actors.contract import Identity
+from nunchi_actors.models.local.wording import fold
 
 from .logs import Log, LogError
 
@@ -53,9 +54,9 @@ def _actors_called(log: Log, name: str) -> list[str]:
     """An id goes before a name, and exact spelling before any case."""
     if name in log.names:
         return [name]
-    folded = name.removeprefix("@").casefold()
+    folded = fold(name).strip().removeprefix("@")
     return [id for id, names in log.names.items() if name in names] or [
-        id for id, names in log.names.items() if folded in map(str.casefold, (id, *names))
+        id for id, names in log.names.items() if folded in (fold(n).strip() for n in (id, *names))
     ]
 
 

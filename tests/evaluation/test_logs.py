@@ -63,6 +63,8 @@ def test_each_format_is_told_by_its_content_however_it_was_saved(read, kind, sav
 
 def test_other_wrappings(read, tmp_path):
     assert_is_the_conversation(read([json.loads(line) for line in LINES.splitlines()]))
+    for kind in ("lines", "discord"):
+        assert_is_the_conversation(read(f"```json\n// saved today\n{FILES[kind]}\n```\n"))
     assert_is_the_conversation(read({"chats": {"list": [TELEGRAM]}}))
     assert_is_the_conversation(
         read_log(zipped(tmp_path / "a", {"x/result.json": TELEGRAM, "p": ""}))
@@ -80,11 +82,15 @@ def test_slack_as_a_zip_and_as_a_folder(tmp_path, prefix):
 
 
 def test_slack_markup_becomes_text_and_a_broken_day_costs_only_itself(tmp_path):
-    post = {"user": "U1", "ts": "1773568900.1", "text": "<!here> <@U2> a &lt; <#C1|ops> <x.io|b>"}
+    post = {
+        "user": "U1",
+        "ts": "1773568900.1",
+        "text": "<!here> <@U2> a &lt; <#C1|ops> <ftp://x.io|b>",
+    }
     days = {"cafe/2026-03-16.json": "[{", "cafe/2026-03-17.json": [post]}
     log = read_log(zipped(tmp_path / "export", SLACK | days))
     last = messages(log)[-1]
-    assert last.text == "@here @Vigil a < #ops b (x.io)"
+    assert last.text == "@here @Vigil a < #ops b (ftp://x.io)"
     assert (last.mentioned_actor_ids, last.mentions_room) == (("U2",), True)
     assert len(messages(log)) == 4 and "2026-03-16.json skipped" in log.problems[0]
 
@@ -105,6 +111,7 @@ def test_a_real_slack_export():
         "[2026-03-14 12:34:56] <zoe> hi there",
         "2026-03-14 12:34:56\t@zoe\thi there",
         "<zoe> hi there",
+        "\x1b[32m[12:34] <zoe>\x1b[0m hi there",
     ],
 )
 def test_irc_clients(read, line):

@@ -14,7 +14,17 @@ from .irc import is_irc, read_irc
 from .lines import is_line, read_lines
 from .log import Log, LogError
 from .slack import is_day, read_slack, read_slack_day
-from .sources import DAMAGE, MAX_BYTES, MIB, Budget, TooLarge, decode, numbered_lines, parse_json
+from .sources import (
+    DAMAGE,
+    MAX_BYTES,
+    MIB,
+    Budget,
+    TooLarge,
+    decode,
+    numbered_lines,
+    parse_json,
+    without_wrapping,
+)
 from .telegram import read_telegram
 
 FORMATS = (
@@ -98,6 +108,7 @@ def _from_bytes(data: bytes, budget: Budget) -> Log:
 
 
 def _from_text(text: str) -> Log:
+    text = without_wrapping(text)
     start = text.lstrip()[:1]
     if not start:
         raise LogError("it is empty")
@@ -137,8 +148,10 @@ def _from_document(document: Any) -> Log | None:
     if not isinstance(document.get("messages"), list):
         return None
     items = objects(document, "messages")[:_SAMPLE_LINES]
-    if "guild" in document or any(isinstance(item.get("author"), dict) for item in items):
+    if "guild" in document:
         return read_discord(document)
     if "type" in document or any("from_id" in item or "from" in item for item in items):
         return read_telegram([document])
+    if any(isinstance(item.get("author"), dict) for item in items):
+        return read_discord(document)
     return read_slack_day(document["messages"]) if any("ts" in item for item in items) else None

@@ -17,11 +17,13 @@ _SAID = re.compile(rf"{_WHEN}?\s*<{_MODE}(?P<nick>[^\s<>/!][^\s<>]*)>(?:\s(?P<te
 _ACTED = re.compile(rf"{_WHEN}\s+\*\s+(?P<nick>\S+)\s(?P<text>.*)")
 _TABBED = re.compile(rf"{_WHEN}\t{_MODE}(?P<nick>[\w\[\]\\`^{{|}}][^\s]*)\t(?P<text>.*)")
 _SYSTEM = re.compile(rf"{_WHEN}?\s*(?:===|---|\*\*\*|-!-|-->|<--|--\s|=!=|-\S+-\s)")
-_COLOURS = re.compile(r"\x03(?:\d\d?(?:,\d\d?)?)?|[\x02\x0f\x11\x16\x1d-\x1f]")
+# IRC's own formatting, and the terminal colours of a log that was copied from a screen.
+_COLOURS = re.compile(r"\x03(?:\d\d?(?:,\d\d?)?)?|[\x02\x0f\x11\x16\x1d-\x1f]|\x1b\[[\d;]*m")
 
 
 def is_irc(sample: Sequence[str]) -> bool:
     """Whether half of these lines look like IRC. A bare `<p> text` could also be HTML."""
+    sample = [_COLOURS.sub("", line) for line in sample]
     spoken = [match for line in sample if (match := _spoken(line))]
     system = sum(bool(_SYSTEM.match(line)) for line in sample)
     has_talk = any(match["text"] for match in spoken) or sample[0].startswith("===")
@@ -32,14 +34,14 @@ def is_irc(sample: Sequence[str]) -> bool:
 def read_irc(lines: Sequence[tuple[int, str]]) -> Log:
     log, clock = Log("IRC text", "irc"), Clock()
     room = log.room("main", kind="group")
-    for number, line in lines:
-        where = f"line {number}"
+    for number, coloured in lines:
+        where, line = f"line {number}", _COLOURS.sub("", coloured)
         if _SYSTEM.match(line):
             continue
         if not (match := _spoken(line)):
             log.note(f'{where} skipped: it is not like "[12:34] <nick> text"')
             continue
-        nick, text, when = match["nick"], _COLOURS.sub("", match["text"] or ""), _when(match)
+        nick, text, when = match["nick"], match["text"] or "", _when(match)
         if stamp := clock.stamp(when):
             log.has_dates = False
         with log.reading(where):

@@ -13,7 +13,7 @@ from .fields import Fields, as_object, flag, inner, joined, objects, required, s
 from .log import Log, LogError
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
-_MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+_MARKUP = re.compile(r"<((?:[@#!]|[a-z]+:)[^<>|]+)(?:\|([^<>]*))?>")
 _MENTION = re.compile(r"<@([^<>|]+)")
 _EVERYONE = re.compile(r"<!(?:channel|here|everyone)\b")
 _SPOKEN = frozenset(

@@ -15,6 +15,7 @@ from .log import LogError
 MIB = 1024 * 1024
 MAX_BYTES = 200 * MIB  # After unpacking. A log takes several times its size in memory.
 _CHUNK_BYTES = MIB
+_OPENING = re.compile(r"(?:\s*+(?:```|//|#).*+\n){1,20}(?=\s*(?:\{|\[\s*\{))")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 # zipfile raises the last two for a password and for a compression method that it lacks.
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError)
@@ -57,6 +58,14 @@ def decode(data: bytes) -> str:
     if data[:4096].count(0) > len(data[:4096]) // 1000 + 1:
         raise LogError("it is binary, not a chat log")
     return decode_leniently(data)[0].removeprefix("\ufeff")
+
+
+def without_wrapping(text: str) -> str:
+    """JSON without a Markdown fence round it or comments above it. Line numbers stay the same."""
+    if not (opening := _OPENING.match(text)):
+        return text
+    rest = text[opening.end() :].rstrip()
+    return "\n" * opening[0].count("\n") + (rest.removesuffix("```") if "`" in opening[0] else rest)
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:

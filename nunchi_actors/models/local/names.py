@@ -2,11 +2,10 @@
 
 import functools
 import re
-import unicodedata
 
 from nunchi_actors.contract import Snapshot
 
-from .wording import UNSPACED, words_of
+from .wording import UNSPACED, fold, words_of
 
 # Korean and Thai attach particles to a name, so a letter of theirs also ends one.
 _TWO_LETTERS = re.compile(rf"[^\W_{UNSPACED}\uac00-\ud7af\u0e00-\u0e7f]{{2}}")
@@ -23,7 +22,7 @@ def own_names(snapshot: Snapshot) -> tuple[str, ...]:
 
 def is_named(names: tuple[str, ...], text: str) -> bool:
     """Whether one of the names stands in the text as a whole word, in any case."""
-    folded = _fold(text)
+    folded = fold(text)
     return any(_stands_alone(name, folded) for name in _spellings(names))
 
 
@@ -43,7 +42,7 @@ def resembles(word: str, name_stem: str) -> bool:
 
 @functools.lru_cache(256)
 def _spellings(names: tuple[str, ...]) -> set[str]:
-    return {_fold(name).strip().removeprefix("@") for name in names} - {""}
+    return {fold(name).strip().removeprefix("@") for name in names} - {""}
 
 
 def _stands_alone(name: str, text: str) -> bool:
@@ -57,7 +56,3 @@ def _stands_alone(name: str, text: str) -> bool:
 
 def _is_inside_word(text: str, position: int) -> bool:
     return position > 0 and bool(_TWO_LETTERS.match(text, position - 1))
-
-
-def _fold(text: str) -> str:
-    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()

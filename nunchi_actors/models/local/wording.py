@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -67,8 +68,13 @@ class Wording(NamedTuple):
 
 
 def words_of(text: str) -> list[str]:
-    folded = text.casefold()
+    folded = fold(text)
     return (_ASCII_WORD if folded.isascii() else _WORD).findall(folded)
+
+
+def fold(text: str) -> str:
+    """The text in the one spelling by which names and words are compared."""
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
 
 
 class Reader:

@@ -76,12 +76,27 @@ def _trigger(world: World) -> str | None:
     return next((id for room, id in reversed(world.history.observed) if room == key), None)
 
 
-def _delete(world: World) -> None:
+def _oldest(world: World) -> str | None:
+    """One that an action may cite, or that a session was shown, but no trigger."""
+    key = world.first_room
+    oldest = next((id for room, id in world.history.observed if room == key), None)
+    return None if oldest == _trigger(world) else oldest
+
+
+def _deletion(name: str, choose: Callable[[World], str | None]) -> Fault:
+    return Fault(
+        name=name,
+        strike=lambda world: _delete(world, choose(world)),
+        occasion=lambda world: choose(world) and while_open(world),
+    )
+
+
+def _delete(world: World, event_id: str | None) -> None:
     async def delete(event_id: str) -> None:
         with suppress(RoomUnavailable):
             await world.runtime.rooms[_room(world)].delete(event_id)
 
-    world.start_soon(delete, _trigger(world))
+    world.start_soon(delete, event_id)
 
 
 def _next_deadline(world: World) -> float | None:
@@ -179,9 +194,8 @@ _FAULTS = (
     Fault(name="shutdown", strike=_shut_down, occasion=lambda world: world.history.step),
     Fault(name="exit", strike=lambda world: world.block.cancel()),
     Fault(name="leave", strike=_leave, occasion=_while_live),
-    Fault(
-        name="delete", strike=_delete, occasion=lambda world: _trigger(world) and while_open(world)
-    ),
+    _deletion("delete", _trigger),
+    _deletion("delete-oldest", _oldest),
     *(
         Fault(name=f"kill-{a}", strike=partial(_kill, a), occasion=partial(_while_running, a))
         for a in ACTORS

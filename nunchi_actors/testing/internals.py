@@ -16,6 +16,7 @@ from nunchi_actors.journal import Journal
 from nunchi_actors.kernel import Mailbox
 from nunchi_actors.ports import Outlet
 from nunchi_actors.runtime import Runtime
+from nunchi_actors.supervisors.room import Key as CoreKey
 from nunchi_actors.supervisors.room import RoomTree
 from nunchi_actors.supervisors.supervisor import Run
 
@@ -75,19 +76,19 @@ class Saboteur:
         vars(self._rooms)["awake"] = self._awake_wired
 
     def is_running(self, key: Key, actor: str) -> bool:
-        if (tree := self._rooms.get(key)) is None:
+        if (tree := self._tree(key)) is None:
             return False
         life = tree.supervisor._lives.get(ACTORS.index(actor))
         return bool(life and not life.gone.is_set() and not life.scope.cancel_called)
 
     def is_live(self, key: Key) -> bool:
-        return self._rooms.get(key) is not None
+        return self._tree(key) is not None
 
     def is_idle(self) -> bool:
         return all(t.work.is_idle for t in (*self._rooms.matching(), *self._rooms.stopping()))
 
     def kill(self, key: Key, actor: str) -> None:
-        if tree := self._rooms.get(key):
+        if tree := self._tree(key):
             self._history.note(f"{key}: {actor} is killed")
             self._history.disturbed.add(key)
             tree.supervisor.kill(actor)
@@ -107,9 +108,12 @@ class Saboteur:
             self._history.disturbed.add(key)
             raise InjectedCrash(f"in {actor}")
 
-    def _awake_wired(self, key: tuple[str, str], seat: Callable[[], Seat], out: Outlet) -> RoomTree:
+    def _tree(self, key: Key) -> RoomTree | None:
+        return next(iter(self._rooms.matching(*key)), None)
+
+    def _awake_wired(self, key: CoreKey, seat: Callable[[], Seat], out: Outlet) -> RoomTree:
         is_new = self._rooms.get(key) is None
-        tree, named = self._awake(key, seat, out), Key(*key)
+        tree, named = self._awake(key, seat, out), Key(*key[:2])
         if is_new:
             boxes = (getattr(tree.boxes, actor) for actor in ACTORS)
             tree.boxes = Mailboxes(*(_Wired(b, partial(self.cross, named, b.name)) for b in boxes))

@@ -56,6 +56,10 @@ def cancels_hold(history: History) -> Problems:
                 yield f"effect after deadline: {effect.request_id} committed too late"
         elif seen and seen.endings[0].record.outcome != "awaiting-approval":
             yield f"effect after the turn: {effect.request_id} had already ended"
+        cited = {effect.action.get(key) for key in ("origin_event_id", "target_event_id")} - {None}
+        for stop in history.stops:
+            if stop.event_id in cited and stop.covers(effect.key) and stop.moment < effect.began:
+                yield f"effect after delete: {effect.request_id} cites {stop.event_id}"
         if effect.was_interrupted:
             yield f"interrupted effect: that of {effect.request_id} was cancelled in its own time"
 

@@ -5,16 +5,15 @@ import trio
 from nunchi_actors import BackendError, Limits, Manners, React, Reply, Say, Wait
 from nunchi_actors.testing import (
     ScriptedAttention,
-    ScriptedCapability,
     ScriptedParticipant,
-    ScriptedSessions,
     ScriptedTransport,
     message,
     permit,
     scripted_agent,
     spin,
 )
-from nunchi_actors.testing.memory import opened
+
+from .casts import Harness, booking, chat_with, nothing_may_be_booked, with_sessions
 
 SCENARIOS = {}
 
@@ -22,67 +21,6 @@ SCENARIOS = {}
 def scenario(function):
     SCENARIOS[function.__name__] = function
     return function
-
-
-async def chat_with(world, participant=None, *, echoes=False, **settings):
-    """Attach an agent, and give `ops` the first seat and `dev` a message."""
-    chat = ScriptedTransport(scripted_agent(participant, **settings), echoes=echoes)
-
-    @world.invariant
-    def the_service_holds_what_the_journal_says():
-        posted = [post.id for post in chat.posts]
-        for turn in world.turns():
-            if turn.action_kind != "privileged" and turn.outcome != "unknown":
-                assert posted.count(turn.request_id) == (turn.outcome == "sent"), turn
-        assert not chat.cards
-
-    await world.runtime.attach(chat)
-    chat.room("ops")
-    await chat.say("dev", "d1")
-    world.expect("dev", "sent")
-    return chat
-
-
-def with_sessions(world, script=None):
-    participant = ScriptedSessions(script)
-
-    @world.invariant
-    def only_pinned_sessions_remain():
-        query = "SELECT room, json_extract(session, '$[0]') FROM pins WHERE session IS NOT NULL"
-        with opened(world.store.image) as database:
-            pinned = dict(database.execute(query))
-        assert participant.sessions == set(pinned.values()), (participant.sessions, pinned)
-        assert not participant.missing, participant.missing
-        if not (world.fault or "").startswith(("journal", "suspend", "deadline", "delete")):
-            forks = {request: session for session, request in world.history.forks.items()}
-            for room in ("ops", "dev"):
-                kept = [t for t in world.turns(room) if t.outcome in ("sent", "silent", "unknown")]
-                if kept and kept[-1] is world.turns(room)[-1]:
-                    assert pinned.get(room) == forks[kept[-1].request_id], (room, pinned)
-
-    return participant
-
-
-async def booking(world, *, needs_approval, participant=ScriptedParticipant, **policy):
-    """`m1` asks for a seat. The turn that reports the result says hello."""
-    seats = ScriptedCapability()
-
-    async def book(turn):
-        return Say("booked") if turn.result else seats.proposal("m1")
-
-    @world.invariant
-    def seats_match_the_journal():
-        asked = [turn for turn in world.turns("ops") if turn.action_kind == "privileged"]
-        assert not seats.reserved, seats.reserved
-        assert all(turn.outcome != "failed" for turn in asked), asked
-        assert len(seats.booked) == sum(turn.outcome == "sent" for turn in asked), seats.booked
-
-    authorization = permit(
-        world.directory, seats.capability, needs_approval=needs_approval, **policy
-    )
-    chat = await chat_with(world, participant({"m1": book}), authorization=authorization)
-    await chat.say("ops", "m1")
-    return seats
 
 
 @scenario
@@ -100,6 +38,17 @@ async def queued(world):
         await chat.say("ops", f"m{number}")
         await spin(7)
     await chat.say("ops", "m1")
+
+
+@scenario
+async def two_agents(world):
+    """Each hears the other's post, which a cancel of the first must not take from the second."""
+    participants = [ScriptedParticipant({"m1": Say("hello")}, default=None) for _ in range(2)]
+    agents = [scripted_agent(participants[0]), scripted_agent(participants[1], id="aria")]
+    chat = ScriptedTransport(*agents, echoes=True)
+    await world.runtime.attach(chat)
+    await chat.say("ops", "m1")
+    world.expect("ops", "sent", "sent", "silent", "silent")
 
 
 @scenario
@@ -205,12 +154,6 @@ async def revoked(world):
     world.expect("ops", "denied")
 
 
-def nothing_may_be_booked(world, seats):
-    @world.invariant
-    def nothing_booked():
-        assert not seats.booked
-
-
 @scenario
 async def settling(world):
     chat = await chat_with(world, manners=Manners())
@@ -257,7 +200,7 @@ async def expansion(world):
 @scenario
 async def deletion(world):
     """The trigger goes while the agent writes, and the session that had seen it ends."""
-    participant = ScriptedSessions()
+    participant = with_sessions(world)
     chat = await chat_with(world, participant)
     await chat.say("ops", "m1")
     await world.quiet()
@@ -267,6 +210,14 @@ async def deletion(world):
     await chat.room("ops").delete("m2")
     await chat.room("ops").delete("m1")
     gate.release()
+    looks = len(participant.turns)
+
+    @world.invariant
+    def the_session_has_ended():
+        later = [turn for turn in participant.turns[looks:] if turn.wake.room.id == "ops"]
+        knew = [turn for turn in world.turns("ops") if "m1" in turn.new_event_ids]
+        assert not (later and later[0].session and knew and knew[0].outcome == "sent"), later[0]
+
     world.expect("ops", "sent", "cancelled")
 
 
@@ -316,3 +267,21 @@ async def dormancy(world):
     await trio.sleep(2)
     await chat.say("ops", "m2")
     world.expect("ops", "sent", "sent")
+
+
+@scenario
+async def mcp_seat(world):
+    """A client collects the turn, and is given a second look at what was said meanwhile."""
+    world.fixture = harness = Harness(world)
+    gate = world.hold("participant", "ops")
+    chat = await chat_with(world, harness.seat, manners=Manners(settle_seconds=0))
+    await chat.say("ops", "m1")
+    await gate.reached()
+    await chat.say("ops", "m2")
+    gate.release()
+    world.expect("ops", "sent")
+
+    @world.invariant
+    def no_turn_waits_for_a_client_that_has_gone():
+        if world.fault == "client-gone":
+            assert all(turn.outcome != "timed-out" for turn in world.turns())

@@ -6,19 +6,37 @@ import sys
 
 import pytest
 
-from nunchi_actors.testing import FAULTS, replay, sweep
+from nunchi_actors.testing import FAULTS, Fault, replay, sweep
 from tests.support.needs import ROOT
 
-from .scenarios import SCENARIOS, approved, post
+from .scenarios import SCENARIOS, approved, expansion, mcp_seat, post
 from .sizes import IS_FULL
 
 full_only = pytest.mark.skipif(not IS_FULL, reason="set NUNCHI_FULL_SWEEP=1 for the full sweep")
 
-# Test items can run in different processes, so each proves its own share of the total.
-TOTAL_SCHEDULES = 10_000
-WHOLE_SCENARIOS = ("post", "approved")
-WHOLE_SHARE = 750
-SHARE = -(-(TOTAL_SCHEDULES - len(WHOLE_SCENARIOS) * WHOLE_SHARE) // len(SCENARIOS))
+WHOLE = ("post", "approved")  # Swept at every step. The others are sampled, under several seeds.
+SHARE = 420
+TOTAL = 10_000
+
+
+@pytest.fixture
+def count(request, tmp_path_factory):
+    """Pool the items' schedules, across processes. The last item to end checks the total."""
+    base = tmp_path_factory.getbasetemp()
+    pool = (base.parent if hasattr(request.config, "workerinput") else base) / "schedules"
+    pool.mkdir(exist_ok=True)
+
+    def add(schedules):
+        part = pool / request.node.name
+        part.write_text("\n".join(schedules))
+        part.rename(part.with_suffix(".done"))
+        parts = list(pool.glob("*.done"))
+        if len(parts) == len(WHOLE) + len(SCENARIOS):
+            distinct = {digest for each in parts for digest in each.read_text().split()}
+            print(f"{len(distinct)} distinct schedules in all")
+            assert len(distinct) >= TOTAL
+
+    return add
 
 
 def seeds_of(name):
@@ -34,30 +52,36 @@ def test_a_sample_of_faults(name):
 
 
 @full_only
-@pytest.mark.parametrize("name", WHOLE_SCENARIOS)
-def test_every_fault_at_every_step(name, record_property):
+@pytest.mark.parametrize("name", WHOLE)
+def test_every_fault_at_every_step(name, count):
     report = sweep(SCENARIOS[name], seeds=seeds_of(name)[-1:])
-    record_property("schedules", len(report.schedules))
-    print(report)
-    assert report.runs.keys() == FAULTS.keys()
-    assert len(report.schedules) >= WHOLE_SHARE
+    assert report.runs.keys() >= FAULTS.keys() - {"delete-oldest"}  # It needs a second event.
+    count(report.schedules)
 
 
 @full_only
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_a_share_of_ten_thousand_schedules(name, record_property):
+def test_a_share_of_ten_thousand_schedules(name, count):
     schedules, seeds = set(), iter(seeds_of(name)[:-1])
     while len(schedules) < SHARE:
-        schedules |= sweep(SCENARIOS[name], seeds=[next(seeds)], every=13).schedules
-    record_property("schedules", len(schedules))
-    print(len(schedules), "distinct schedules")
+        schedules |= sweep(SCENARIOS[name], seeds=[next(seeds)], every=19).schedules
+    count(schedules)
+
+
+def test_a_cited_message_can_be_deleted_at_any_step():
+    sweep(expansion, faults=["delete-oldest"], seeds=4 if IS_FULL else 1)
+
+
+def test_an_mcp_client_can_go_away_at_any_step():
+    gone = Fault(name="client-gone", strike=lambda world: world.fixture.go_away())
+    sweep(mcp_seat, faults=[gone], seeds=3 if IS_FULL else 1, every=1 if IS_FULL else 5)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_strikes_a_turn(fault):
     """In the middle of the participant's call, or as soon after it as the fault can."""
-    step = next(line.step for line in replay(post).trace if line.text.endswith("typing begins"))
-    assert replay(post, fault=fault, step=step).fault == fault
+    step = next(line.step for line in replay(expansion).trace if "typing begins" in line.text)
+    assert replay(expansion, fault=fault, step=step).fault == fault
 
 
 def traces():

@@ -54,6 +54,12 @@ def test_the_documented_example():
     assert path.read_text() in (ROOT / "docs/cancellation.md").read_text()
 
 
+async def test_the_documented_gate(autojump_clock):
+    code = (ROOT / "docs/testing.md").read_text().split("```python")[1].split("```")[0]
+    exec(code, names := {})
+    await names["test_a_cancel_after_the_intent_posts_nothing"](autojump_clock)
+
+
 @pytest.mark.parametrize(
     ("stage", "outcome", "effect"),
     [

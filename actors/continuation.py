@@ -18,7 +18,10 @@ MAX_SHOWN_EVENTS = 4096  # Each is checked for deletion before every turn.
 class Continuation:
     """On exit, every session that it knows of is discarded, but for the one that is pinned."""
 
-    def __init__(self, store: SessionStore | None, log: RoomLog) -> None:
+    def __init__(
+        self, store: SessionStore | None, log: RoomLog, request_id: str | None = None
+    ) -> None:
+        self._request_id = request_id
         self._store = store
         self._log = log
         self._began_at = log.clock.now()
@@ -42,21 +45,34 @@ class Continuation:
         return self._fork is not None
 
     async def session(self) -> Session | None:
-        """What the next look continues: this turn's fork, or else the room's session."""
-        if self._fork or self._store is None:
-            return self._fork
-        self._pinned, changed = await self._log.pinned()
+        """What the next look continues: this turn's fork, or else the room's session.
+
+        It counts as not having seen a message that was edited since, and ends with a deleted one.
+        """
+        if self._store is None:
+            return None
+        if self._fork:
+            changed = await self._log.changed(self._fork.shown_event_ids, self._began_at)
+            if not any(changed.values()):
+                return _without(self._fork, changed)
+            self._fork = None
+        self._pinned = await self._log.pinned()
         if self._pinned is None:
             return None
         session = self._pinned.session
         self._known[session.id] = None
-        if any(changed.values()) or len(session.shown_event_ids) > MAX_SHOWN_EVENTS:
-            why = "was shown a message since deleted" if any(changed.values()) else "is full"
-            logger.info("%s in %s: the session %s, and ends", self._log.agent, self._log.room, why)
-            self._pinned = None
-            self._log.pin(None)
-            return None
-        return evolve(session, shown_event_ids=session.shown_event_ids.difference(changed))
+        changed = await self._log.changed(session.shown_event_ids, self._pinned.pinned_at)
+        if any(changed.values()):
+            self._end("it was shown a message that has since been deleted")
+        elif len(session.shown_event_ids) > MAX_SHOWN_EVENTS:
+            self._end(f"it has been shown more than {MAX_SHOWN_EVENTS} events")
+        return _without(session, changed) if self._pinned else None
+
+    def _end(self, why: str) -> None:
+        log, self._pinned = self._log, None
+        log.pin(None)
+        log.audit("new-session", f"the old one ended: {why}", request_id=self._request_id)
+        logger.warning("%s in %s starts a new session: %s", log.agent, log.room, why)
 
     def fork(
         self, session_id: str, fingerprint: str, shown: Collection[str], *, resumed: bool
@@ -83,3 +99,7 @@ class Continuation:
             self._log.pin(self._pinned)  # The write may yet land, and must not count if it does.
         else:
             self._pinned = pin
+
+
+def _without(session: Session, event_ids: Collection[str]) -> Session:
+    return evolve(session, shown_event_ids=session.shown_event_ids.difference(event_ids))

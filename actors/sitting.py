@@ -20,7 +20,9 @@ class Sitting:
     def __init__(self, seat: Seat, observation: Mailbox[ObservationNote]) -> None:
         self.log = TurnLog(seat.log)
         self.held = ExitStack()
-        self.continuation = self.held.enter_context(Continuation(seat.sessions, seat.log))
+        self.continuation = self.held.enter_context(
+            Continuation(seat.sessions, seat.log, self.log.request_id)
+        )
         self.shown: dict[str, Event] = {}
         self.attachments: dict[str, tuple[Attachment, ...]] = {}
         self._seat = seat

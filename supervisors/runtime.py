@@ -1,24 +1,18 @@
 """The root of the tree. The journal outlives the services, and the services outlive the rooms."""
 
-import logging
 from collections.abc import Callable
-from functools import partial
 
 import trio
 
 from nunchi_actors.errors import (
     BackendError,
     ConfigError,
-    JournalError,
     RoomUnavailable,
     TransportError,
 )
-from nunchi_actors.journal import Clock, Journal
-from nunchi_actors.journal.upkeep import prune
+from nunchi_actors.journal import Journal
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.supervisor import Budget, Child, Node, Run, Supervisor
-
-logger = logging.getLogger(__name__)
 
 _SERVICE_BUDGET = Budget(restarts=5, period_seconds=300, first_delay_seconds=1)
 _FATAL = (TransportError, ConfigError, BackendError)  # A restart would only repeat them.
@@ -79,27 +73,11 @@ class _Start:
         self.known.set()
 
 
-def runtime_tree(
-    journal: Journal, clock: Clock, retention_seconds: float, services: Services, rooms: Rooms
-) -> Supervisor:
+def runtime_tree(journal: Journal, retention: Run, services: Services, rooms: Rooms) -> Supervisor:
     children = (
         Child("journal", journal.serve),
-        Child("retention", partial(_keep_pruning, journal, clock, retention_seconds)),
+        Child("retention", retention),
         Child("services", services.run),
         Child("rooms", rooms.run, shielded=False),
     )
     return Supervisor("runtime", children, budget=Budget(restarts=0))
-
-
-async def _keep_pruning(
-    journal: Journal, clock: Clock, retention_seconds: float, *, task_status: trio.TaskStatus[None]
-) -> None:
-    task_status.started()
-    while True:
-        try:
-            cutoff = clock.now() - retention_seconds
-            while await journal.read(partial(prune, cutoff=cutoff), commit=True):
-                pass
-        except JournalError as error:
-            logger.debug("old rows were not pruned: %s", error)
-        await trio.sleep(min(3600, retention_seconds / 10))

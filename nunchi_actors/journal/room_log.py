@@ -143,22 +143,20 @@ class RoomLog:
         )
         return [turn_record(row) for row in reversed(await self._rows(query, seconds))]
 
-    async def pinned(self) -> tuple[Pin | None, dict[str, bool]]:
-        """The room's session, and the events that changed after it saw them: True if deleted."""
-        query = f"""
-            SELECT session, pinned_at, (
-                SELECT json_group_object(events.id, document IS NULL)
-                FROM json_each(session, '$[2]') AS shown CROSS JOIN events
-                WHERE (events.agent, events.room, events.scope) = (?1, ?2, ?3)
-                    AND events.id = shown.value
-                    AND changed_at IS NOT NULL AND (changed_at >= pinned_at OR document IS NULL)
-            ) FROM pins WHERE {_SEAT} AND session IS NOT NULL
-        """
-        for session, pinned_at, changed in await self._rows(query):
+    async def pinned(self) -> Pin | None:
+        query = f"SELECT session, pinned_at FROM pins WHERE {_SEAT} AND session IS NOT NULL"
+        for session, pinned_at in await self._rows(query):
             session_id, fingerprint, shown = json.loads(session)
-            pin = Pin(Session(session_id, fingerprint, frozenset(shown)), pinned_at)
-            return pin, json.loads(changed)
-        return None, {}
+            return Pin(Session(session_id, fingerprint, frozenset(shown)), pinned_at)
+        return None
+
+    async def changed(self, event_ids: Collection[str], since: float) -> dict[str, bool]:
+        """Which of these events were edited since then (False), or are deleted (True)."""
+        query = (
+            f"SELECT id, document IS NULL FROM events WHERE {_SEAT} AND id {_LISTED}"
+            " AND changed_at IS NOT NULL AND (changed_at >= ?5 OR document IS NULL)"
+        )
+        return dict(await self._rows(query, to_json(list(event_ids)), since))
 
     async def grants(self, operation_key: str) -> list[Consumed]:
         """The earlier uses of exactly this operation, newest first."""

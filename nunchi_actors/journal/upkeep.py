@@ -57,10 +57,15 @@ def prune(database: sqlite3.Connection, cutoff: float) -> bool:
     removed = (
         delete(turns) + delete(oldest("events", "received_at")) + delete(oldest("audits", "at"))
     )
-    delete("pins WHERE pinned_at < ? AND session IS NULL")
     # A grant can be replayed for as long as its origin event can be cited.
     delete(
         "grants WHERE consumed_at < ? AND NOT EXISTS (SELECT 1 FROM events"
         " WHERE (agent, room, id) = (grants.agent, grants.room, grants.origin_event_id))"
     )
     return removed > 0
+
+
+def expire_pins(database: sqlite3.Connection, cutoff: float) -> list[tuple[str, str | None]]:
+    """Unpin the sessions last used before `cutoff`. Returns the agent and session id of each."""
+    query = "DELETE FROM pins WHERE pinned_at < ? RETURNING agent, json_extract(session, '$[0]')"
+    return database.execute(query, (cutoff,)).fetchall()

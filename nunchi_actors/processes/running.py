@@ -44,6 +44,7 @@ class Running:
         self, process: trio.Process, label: str, diagnostics: Diagnostics, max_output_bytes: int
     ) -> None:
         assert process.stdin and process.stdout
+        self.group = process.pid  # The id of its process group.
         self._process = process
         self._stdin, self._stdout = process.stdin, process.stdout
         self._label = label

@@ -16,13 +16,11 @@ from nunchi_actors.rules.pauses import Order, with_order
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services
 
+from .retention import Retention
+
 logger = logging.getLogger(__name__)
 
 _PAUSES = "SELECT value FROM settings WHERE name = 'pauses'"
-_PINNED = (
-    "SELECT json_extract(session, '$[0]') FROM pins"
-    " WHERE agent = ? AND session IS NOT NULL AND pinned_at >= ?"
-)
 
 
 class Commons:
@@ -32,7 +30,7 @@ class Commons:
         clock: Clock,
         rooms: Rooms,
         services: Services,
-        retention_seconds: float,
+        retention: Retention,
     ) -> None:
         self.journal = journal
         self.clock = clock
@@ -43,8 +41,8 @@ class Commons:
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self.orders: tuple[Order, ...] = ()
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
-        self._retention_seconds = retention_seconds
-        self._refusals: dict[str, dict[str, BackOff]] = {}  # By agent, once it is prepared.
+        self._retention = retention
+        self._refusals: dict[str, dict[str, BackOff]] = {}  # By agent, then by stage.
         self._serving: list[Service] = []
         self._preparing = trio.Lock()
 
@@ -61,12 +59,8 @@ class Commons:
             ):
                 if hasattr(backend, "serve") and isinstance(backend, Service):
                     await self._serve(f"{agent.id} {stage}", backend)
-            if agent.id not in self._refusals:
-                if sessions := _sessions(agent):
-                    key = (agent.id, self.clock.now() - self._retention_seconds)
-                    rows = await self.journal.read(lambda db: db.execute(_PINNED, key).fetchall())
-                    sessions.keep_only({session_id for (session_id,) in rows})
-                self._refusals[agent.id] = {}
+            if sessions := _sessions(agent):
+                await self._retention.adopt(agent.id, sessions)
 
     async def _serve(self, name: str, service: Service) -> None:
         if all(service is not running for running in self._serving):

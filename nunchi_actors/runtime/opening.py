@@ -16,6 +16,7 @@ from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services, runtime_tree
 
 from .commons import Commons
+from .retention import Retention
 from .runtime import Runtime
 
 DAY_SECONDS = 86_400
@@ -61,14 +62,14 @@ async def assemble_runtime(
 ) -> AsyncIterator[Runtime]:
     """`open_runtime` from its parts, for simulation."""
     failures: list[Exception] = []
-    retention_seconds = retention_days * DAY_SECONDS
+    retention = Retention(journal, clock, retention_days * DAY_SECONDS)
 
     def escalate(failure: Exception) -> None:
         failures.append(failure)
         nursery.cancel_scope.cancel()
 
-    commons = Commons(journal, clock, Rooms(), Services(escalate), retention_seconds)
-    root = runtime_tree(journal, clock, retention_seconds, commons.services, commons.rooms)
+    commons = Commons(journal, clock, Rooms(), Services(escalate), retention)
+    root = runtime_tree(journal, retention.run, commons.services, commons.rooms)
     with plain_exceptions():
         async with trio.open_nursery() as nursery:
             await nursery.start(root.run)

@@ -1,0 +1,50 @@
+"""Forgetting what is older than the retention: the journal's rows, and agents' sessions."""
+
+import logging
+from functools import partial
+
+import trio
+
+from nunchi_actors.errors import JournalError, describe
+from nunchi_actors.journal import Clock, Journal
+from nunchi_actors.journal.upkeep import expire_pins, prune
+from nunchi_actors.ports import SessionStore
+
+logger = logging.getLogger(__name__)
+
+_PINNED = "SELECT json_extract(session, '$[0]') FROM pins WHERE agent = ? AND session IS NOT NULL"
+
+
+class Retention:
+    def __init__(self, journal: Journal, clock: Clock, seconds: float) -> None:
+        self._journal = journal
+        self._clock = clock
+        self._seconds = seconds
+        self._stores: dict[str, SessionStore] = {}
+
+    async def adopt(self, agent_id: str, store: SessionStore) -> None:
+        """Clear what a killed process left of an agent's sessions, and expire them from now on."""
+        if agent_id not in self._stores:
+            rows = await self._journal.read(lambda db: db.execute(_PINNED, (agent_id,)).fetchall())
+            store.keep_only({session_id for (session_id,) in rows})
+        self._stores[agent_id] = store
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        while True:
+            try:
+                await self._forget_before(self._clock.now() - self._seconds)
+            except JournalError as error:
+                logger.debug("old rows were not pruned: %s", error)
+            await trio.sleep(min(3600, self._seconds / 10))
+
+    async def _forget_before(self, cutoff: float) -> None:
+        expired = await self._journal.read(partial(expire_pins, cutoff=cutoff), commit=True)
+        for agent_id, session_id in expired:
+            if session_id and agent_id in self._stores:
+                try:
+                    self._stores[agent_id].discard(session_id)
+                except Exception as error:
+                    logger.warning("session %s was not removed: %s", session_id, describe(error))
+        while await self._journal.read(partial(prune, cutoff=cutoff), commit=True):
+            pass

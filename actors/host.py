@@ -155,7 +155,8 @@ class Host:
         facts = self._pacing.facts(view, asked_again=anchor.has_waited)
         call = Judge(log, view, facts, bool(anchor.result), self._pacing.standing_refusal())
         attended = await self._boxes.attention.ask(call)
-        self._pacing.answered("attention", attended.failure)
+        if not call.bypass:
+            self._pacing.answered("attention", attended.failure)
         if wakes(attended.decision, self._seat.agent.attention_policy):
             return attended.decision
         if attended.failure:

@@ -43,7 +43,8 @@ async def test_a_second_look_sees_a_change(autojump_clock, scene, tmp_path, chan
         await scene.turn("m0", "old")
         agent.while_composing = interrupt
         await scene.turn("m1")
-    assert (scene.outcomes, list(agent.sessions)) == (["sent", "sent"], ["s3"])
+    assert scene.outcomes == ["sent", "sent"]
+    assert list(agent.sessions) == ["s3"] * (change == "edit")  # The draft may quote the deleted.
     assert ("old" not in agent.looks[2]) if change == "delete" else ("new" in agent.looks[2])
     with nunchi.open_reader(tmp_path) as reader:
         notes = [note.kind for note in reader.explain("m1").turns[0].notes]

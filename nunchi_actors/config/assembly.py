@@ -13,6 +13,7 @@ from nunchi_actors.capabilities.settings import AttachmentSettings, attachment_r
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Agent, Attention, Setup, Transport
 
+from .files import check_pin_if_readable
 from .model import AgentConfig, Choice, Config
 
 
@@ -42,7 +43,7 @@ def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
 def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
     """Raises one `ConfigError` with every problem, such as each secret that is not set."""
     setup = setup_for(config, environ)
-    problems: list[str] = []
+    problems = stale_policy_pins(config)
     fetcher = config.attachments.build()  # One memory budget for the whole process.
     agents = [_agent(agent, setup, fetcher, problems) for agent in config.agents]
     sharing: dict[object, list[tuple[Agent, Choice]]] = defaultdict(list)
@@ -58,6 +59,16 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
     if problems:
         raise ConfigError(*problems)
     return Assembly(setup, tuple(agents), tuple(transports))
+
+
+def stale_policy_pins(config: Config) -> list[str]:
+    """Not part of loading: `why` and `verify` are needed most just after a policy has changed."""
+    problems: list[str] = []
+    for choice in (agent.authorization for agent in config.agents):
+        if choice and choice.settings.policy_sha256:
+            with _noting(attrs.evolve(choice, where=f"{choice.where}.policy_sha256"), problems):
+                check_pin_if_readable(choice.settings.policy_path, choice.settings.policy_sha256)
+    return problems
 
 
 def build_agent(agent: AgentConfig, setup: Setup) -> Agent:

@@ -79,6 +79,14 @@ def read_source(path: Path, pin: str | None = None) -> Source:
     return Source(path, re.sub("\r\n?", "\n", text.lstrip("\ufeff")), digest)
 
 
+def check_pin_if_readable(path: Path, pin: str) -> None:
+    try:
+        digest = read_source(path).sha256
+    except ConfigError:
+        return
+    _check_pin(path, digest, pin.strip().lower())
+
+
 def _check_pin(path: Path, digest: str, pin: str) -> None:
     if not re.fullmatch("[0-9a-f]{64}", pin):
         raise ConfigError(f"the sha256 pin for {path} must be 64 hex digits")

@@ -8,18 +8,21 @@ from urllib.parse import urlsplit
 import attrs
 
 from nunchi_actors.contract import AttentionRequest
+from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Probed, Setup
 
 from . import kinds
-from .assembly import setup_for
+from .assembly import setup_for, stale_policy_pins
 from .model import AgentConfig, Choice, Config
 
 
 async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any]:
     """JSON data. A lone agent's fields also stand at the top level."""
+    if problems := stale_policy_pins(config):
+        raise ConfigError(*problems)
     setup = setup_for(config, environ)
     agents = [await _agent(agent, setup) for agent in config.agents]
-    generation = attrs.fields(AttentionRequest).schema_version.default
+    generation: Any = attrs.fields(AttentionRequest).schema_version.default
     return {
         "configured": config.path is not None,
         "generation": generation,

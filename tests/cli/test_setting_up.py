@@ -36,12 +36,15 @@ def test_from_init_through_doctor_to_a_first_reply_on_discord(tmp_path):
         assert {finding["status"] for finding in findings} == {"ok"}
         assert not (tmp_path / "state").exists()
 
+        discord.take_gateway_down()
         with cli.start("run") as process:
-            process.wait_for_log("ready")
+            process.wait_for_log("started; waiting for")
+            assert ": down" in cli.run("status").stdout
+            assert " ready" not in process.stderr
+            discord.bring_gateway_up()
+            process.wait_for_log(" ready")
             discord.say(f"{discord.bot.mention} are you there?")
             assert process.wait_for(lambda: discord.posts)[0].content == "hi!"
-            discord.take_gateway_down()
-            process.wait_for(lambda: ": down" in cli.run("status").stdout)
             process.stop()
     os.close(keyboard)
     os.close(terminal)

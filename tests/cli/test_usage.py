@@ -92,3 +92,12 @@ def test_a_log_that_nothing_reads_is_bounded_and_counts_what_it_drops():
         kept, last = next((n, line) for n, line in enumerate(log) if not line.startswith("x"))
     assert 0 < kept < 5000
     assert last.startswith(f"{10_000 - kept} log lines were dropped")
+
+
+def test_a_policy_that_differs_from_its_pin_stops_a_start_but_not_an_inquiry(tmp_path):
+    (tmp_path / "policy.json").write_text("{}")
+    pinned = f'policy_path = "policy.json"\npolicy_sha256 = "{"0" * 64}"'
+    stage = Stage(tmp_path, agent(authorization=pinned))
+    for command in ("run", "probe"):
+        assert "authorization.policy_sha256: " in stage.run(command, expect=3).stderr
+    stage.run("turns")

@@ -91,17 +91,29 @@ class Mailbox(Generic[Note]):
             await self._waiting.park()
 
     async def ask(self, message: Call[Reply]) -> Reply:
-        """Have the actor answer, after the notes told before. Raises `ActorDown`."""
+        """Have the actor answer, after the notes told before. Raises `ActorDown`.
+
+        It always checks for cancellation, and yields only if it has to wait.
+        """
         await self.catch_up()
         while True:
             while self._actor is None:
                 self._raise_if_closed()
                 await self._waiting.park()
-            async with self._turnstile:
+            await self._enter()
+            try:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 if self._actor is not None:
                     reply: Reply = await self._lend_task(self._actor, message)
                     return reply
+            finally:
+                self._turnstile.release()
+
+    async def _enter(self) -> None:
+        if self._turnstile.locked():
+            await self._turnstile.acquire()
+        else:
+            self._turnstile.acquire_nowait()
 
     async def _lend_task(self, actor: _Incarnation, message: object) -> Any:
         assert actor.answer is not None, f"{self.name} takes no calls"
@@ -134,6 +146,8 @@ class Mailbox(Generic[Note]):
             while actor.crash is None:
                 if handle and self._notes:
                     await self.handle_batch(handle)
+                    if self._notes:
+                        await trio.lowlevel.checkpoint()
                 else:
                     await self._idle.park()
         finally:
@@ -149,12 +163,15 @@ class Mailbox(Generic[Note]):
 
     async def handle_batch(self, handle: Callable[[Sequence[Note]], Awaitable[None]]) -> None:
         """Handle the oldest notes. If `handle` does not return, they stay queued."""
-        async with self._turnstile:
+        await self._enter()
+        try:
             batch = self._notes[:BATCH]
             await handle(batch)
             del self._notes[: len(batch)]
             self._handled += len(batch)
             self._waiting.unpark_all()
+        finally:
+            self._turnstile.release()
 
     def close(self) -> Sequence[Note]:
         """The final stop: fail every waiter, and hand back the notes that nobody handled."""

@@ -71,7 +71,8 @@ class Work:
                 ticket.scope.cancel(reason)
 
     async def wait_idle(self) -> None:
-        await trio.lowlevel.checkpoint()
+        if not self._foreground:
+            await trio.lowlevel.checkpoint()
         while self._foreground:
             await self._idle.park()
 

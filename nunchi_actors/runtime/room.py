@@ -113,9 +113,10 @@ class RoomHandle:
             tree.cancel()
 
     async def wait_idle(self) -> None:
-        await trio.lowlevel.checkpoint()
         if tree := self._commons.rooms.get(self._key):
             await tree.work.wait_idle()
+        else:
+            await trio.lowlevel.checkpoint()
 
     async def newest_message_id(self) -> str | None:
         if tree := self._commons.rooms.get(self._key):

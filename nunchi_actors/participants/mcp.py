@@ -12,14 +12,16 @@ from typing import Any
 import trio
 from attrs import Factory, define, frozen
 
-from nunchi_actors.contract import Direction, dump
+from nunchi_actors.contract import Direction, Event, dump
 from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.models.answers import Expand, parse_move
 from nunchi_actors.models.extraction import Answer, Malformed
 from nunchi_actors.models.prompts import participant_data
 from nunchi_actors.ports import LOCAL_OPERATOR, Action, Finding, Setup, Turn
+from nunchi_actors.rules.vetting import vet
 
 _REMEMBERED = 1024
+_REMINDER_SECONDS = 5.0
 _WITHOUT_EFFECT = {
     "cancelled": "the turn was cancelled",
     "timed-out": "the turn expired",
@@ -35,6 +37,8 @@ class _Look:
     holder: "Client | None"
     answered: trio.Event = Factory(trio.Event)
     answer: Action | BackendError | None = None
+    shown: dict[str, Event] = Factory(dict)
+    is_reminded: bool = False
 
     def end_with(self, answer: Action | BackendError | None) -> None:
         self.answer = answer
@@ -51,13 +55,15 @@ class McpSeat:
 
     def __init__(self) -> None:
         self._looks: dict[str, _Look] = {}  # Those that wait for an answer, by request id.
-        self._acted: dict[str, Client] = {}  # Answered, and not yet ended.
+        self._acted: dict[str, _Look] = {}  # Answered, and not yet ended.
         self._ended: OrderedDict[str, tuple[str, str]] = OrderedDict()
         self._changed = trio.lowlevel.ParkingLot()
 
     async def __call__(self, turn: Turn) -> Action | None:
         request_id = turn.wake.request_id
-        look = self._looks[request_id] = _Look(turn, self._acted.pop(request_id, None))
+        first = self._acted.pop(request_id, None)
+        look = self._looks[request_id] = _Look(turn, first.holder if first else None)
+        look.shown = (first.shown if first else {}) | {e.id: e for e in turn.wake.events}
         if look.holder and not look.holder.is_present:
             look.end_with(_gone())
         self._changed.unpark_all()
@@ -107,19 +113,31 @@ class Client:
         return [look.turn.wake.request_id for look in self._seat._open_looks(self)]
 
     async def wait_for_turn(self, timeout_seconds: float) -> dict[str, Any]:
-        """The turn that has waited longest, which no other client then gets."""
+        """The turn that has waited longest, which no other client then gets.
+
+        Failing that, a turn that this client has left unanswered comes once more: it blocks a room.
+        """
         await trio.lowlevel.checkpoint()
         self._waiting += 1
         try:
             with trio.move_on_after(timeout_seconds):
-                while not (self.is_present and (offered := self._seat._open_looks(None))):
-                    await self._seat._changed.park()
-                offered[0].holder = self
-                return offered[0].described()
+                with trio.move_on_after(_REMINDER_SECONDS):
+                    return await self._collect()
+                for look in self._seat._open_looks(self):
+                    if not look.is_reminded:
+                        look.is_reminded = True
+                        return look.described() | {"still_open": True}
+                return await self._collect()
         finally:
             self._waiting -= 1
             self._seat._changed.unpark_all()  # What this call left may now be announced.
         return {"request_id": None, "wake": None, "open_request_ids": self.open_request_ids}
+
+    async def _collect(self) -> dict[str, Any]:
+        while not (self.is_present and (offered := self._seat._open_looks(None))):
+            await self._seat._changed.park()
+        offered[0].holder = self
+        return offered[0].described()
 
     async def next_announcement(self, announced: set[str]) -> dict[str, Any]:
         """A turn that nobody is collecting and that is not in `announced`, which this keeps."""
@@ -139,23 +157,28 @@ class Client:
         max_events: int | None = None,
     ) -> dict[str, Any]:
         """The turn's wake again, or with a direction a page of further events."""
-        look = self._take(request_id)
+        look = self._open_look(request_id)
         if direction is None:
+            look.holder = self
             return look.described()
         page = await look.turn.expand(direction, anchor_event_id, max_events)
+        look.holder = look.holder or self
+        look.shown |= {event.id: event for event in page.events}
         return {"request_id": request_id, "page": dump(page)}
 
     async def act(self, request_id: str, action: Answer) -> dict[str, Any]:
         """Answer, and wait for what comes of it: the turn's outcome, or a second look."""
-        seat, look = self._seat, self._take(request_id)
+        seat, look = self._seat, self._open_look(request_id)
         try:
             move = parse_move(action)
-        except Malformed as problem:
+            if not isinstance(move, Expand):  # The host checks too, but that would end the turn.
+                vet(move, look.shown, look.turn.wake.trigger_event_id)
+        except (Malformed, TurnError) as problem:
             raise TurnError(f"the action is malformed: {problem}. The turn is still open") from None
         if isinstance(move, Expand):
             page = (move.direction, move.anchor_event_id, move.max_events)
             return await self.read_room(request_id, *page)
-        seat._acted[request_id] = self
+        look.holder, seat._acted[request_id] = self, look
         look.end_with(move)
         while request_id not in seat._ended:
             if (again := seat._looks.get(request_id, look)) is not look:
@@ -166,13 +189,12 @@ class Client:
             raise self._refusal(request_id)
         return {"request_id": request_id, "outcome": outcome, "detail": detail}
 
-    def _take(self, request_id: str) -> _Look:
+    def _open_look(self, request_id: str) -> _Look:
         look = self._seat._looks.get(request_id)
         if look is None or look.answered.is_set() or not self.is_present:
             raise self._refusal(request_id)
         if look.holder not in (None, self):
             raise TurnError("another client has collected this turn")
-        look.holder = self
         return look
 
     def _refusal(self, request_id: str) -> TurnError:

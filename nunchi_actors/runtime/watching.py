@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Self
 
@@ -10,7 +10,7 @@ import trio
 
 from nunchi_actors.actors.sitting import Sitting
 from nunchi_actors.contract import Actor, Event, Place
-from nunchi_actors.kernel import commit_point
+from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.ports import (
     Agent,
     Attention,
@@ -30,17 +30,16 @@ _MANNERS = Manners()
 
 
 class Watcher:
-    """Events go in through `observe`, and `async for` gives a `Turn` for each wake.
-
-    A room's turn lasts until the task that took it asks for the next one. Events that arrive
-    meanwhile make one further opportunity. Several tasks may iterate at once.
-    """
+    """Events go in through `observe`. `next_turn` or `async for` gives a `Turn` for each wake."""
 
     def __init__(self, runtime: Runtime, describe: Callable[..., Agent]) -> None:
         self.runtime = runtime
-        self._agent = describe(participant=self._hand_over)
-        self._offer, self._offered = trio.open_memory_channel[tuple[Turn, trio.Event]](0)
-        self._taken: dict[trio.lowlevel.Task, trio.Event] = {}
+        self._agent = describe(participant=self._offer)
+        # A cancel takes its turn out of this lot at once, so a wake that is found here is live.
+        self._offering = trio.lowlevel.ParkingLot()
+        self._offers: dict[trio.lowlevel.Task, tuple[Turn, trio.Event]] = {}
+        self._asking = trio.lowlevel.ParkingLot()
+        self._is_open = True
 
     async def observe(
         self,
@@ -58,28 +57,67 @@ class Watcher:
         place = room if isinstance(room, Place) else place_named(room)
         return RoomHandle(self.runtime._commons, self._agent, place, Outlet(), None)
 
+    @asynccontextmanager
+    async def next_turn(self) -> AsyncIterator[Turn]:
+        """The next wake. Events that arrive during the block make one further opportunity."""
+        turn, done = await self._take()
+        try:
+            yield turn
+        finally:
+            done.set()
+
+    def __aiter__(self) -> "_Turns":
+        return _Turns(self)
+
+    async def _take(self) -> tuple[Turn, trio.Event]:
+        await trio.lowlevel.checkpoint()
+        while self._is_open and not self._offering:
+            await self._asking.park()
+        if not self._is_open:
+            raise RoomUnavailable("the watcher has closed")
+        turn, done = self._offers[self._offering.unpark()[0]]
+        assert isinstance(turn.services, Sitting)
+        turn.services.log.hand_over()
+        return turn, done
+
+    async def _offer(self, turn: Turn) -> None:
+        task, done = trio.lowlevel.current_task(), trio.Event()
+        self._offers[task] = turn, done
+        try:
+            self._asking.unpark_all()
+            await self._offering.park()
+            await done.wait()
+        finally:
+            del self._offers[task]
+
+    def _close(self) -> None:
+        self._is_open = False
+        self._asking.unpark_all()
+
+
+class _Turns:
+    """One `async for`. A turn ends when the loop comes round, or is left."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self._done = trio.Event()
+        self._token = trio.lowlevel.current_trio_token()
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Turn:
-        task = trio.lowlevel.current_task()
-        if task in self._taken:
-            self._taken.pop(task).set()
-        turn, done = await self._offered.receive()
-        self._taken = {other: event for other, event in self._taken.items() if not event.is_set()}
-        self._taken[task] = done
+        self._done.set()
+        try:
+            turn, self._done = await self._watcher._take()
+        except RoomUnavailable:
+            raise StopAsyncIteration from None
         return turn
 
-    async def _hand_over(self, turn: Turn) -> None:
-        assert isinstance(turn.services, Sitting)
-        done = trio.Event()
-        await commit_point()
-        await self._offer.send((turn, done))
-        turn.services.log.hand_over()
-        try:
-            await done.wait()
-        finally:
-            done.set()
+    def __del__(self) -> None:
+        """`break` tells an iterator nothing, but drops it. This may run on any thread."""
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._done.set)
 
 
 @asynccontextmanager
@@ -108,4 +146,7 @@ async def open_attention(
     async with open_runtime(state_directory) as runtime:
         watcher = Watcher(runtime, describe)
         await runtime._commons.prepare(watcher._agent)
-        yield watcher
+        try:
+            yield watcher
+        finally:
+            watcher._close()

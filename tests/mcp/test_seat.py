@@ -27,8 +27,11 @@ async def test_a_wake_waits_for_a_client_and_is_used_once(autojump_clock, tmp_pa
         await scene.say("m1")
         await trio.sleep(200)
         request_id = (await client.wait_for_turn(0))["request_id"]
-        with pytest.raises(nunchi.TurnError, match=r"malformed.*still open"):
-            await client.act(request_id, {"kind": "shout"})
+        for bad in ({"kind": "shout"}, HELLO | {"text": " "}, HELLO | {"origin_event_id": "m9"}):
+            with pytest.raises(nunchi.TurnError, match=r"malformed.*still open"):
+                await client.act(request_id, bad)
+        assert (await client.wait_for_turn(30))["still_open"]
+        assert (await client.wait_for_turn(30))["open_request_ids"] == [request_id]
         assert (await client.act(request_id, HELLO))["outcome"] == "sent"
         with pytest.raises(nunchi.TurnError, match="already used"):
             await client.act(request_id, HELLO)
@@ -75,3 +78,13 @@ async def test_a_second_look_comes_back_from_act(autojump_clock, tmp_path):
         assert (again["outcome"], again["new_event_ids"]) == ("look-again", ["m2"])
         assert (await client.act(request_id, {"kind": "silence"}))["outcome"] == "silent"
     assert scene.sent == []
+
+
+async def test_a_refused_act_does_not_claim_an_announced_turn(autojump_clock, tmp_path):
+    async with seated(tmp_path) as (scene, seat, client):
+        await scene.say("m1")
+        with seat.client() as other:
+            request_id = (await other.next_announcement(set()))["request_id"]
+            with pytest.raises(nunchi.TurnError, match="malformed"):
+                await other.act(request_id, {"kind": "shout"})
+            assert (await client.wait_for_turn(1))["request_id"] == request_id

@@ -127,9 +127,13 @@ class McpSeats:
         raise TurnError("the tools are wait_for_turn, read_room and act")
 
     async def _read_room(self, agent: Agent, client: Client, read: _Read) -> Any:
-        request_id = read.request_id
-        if request_id is None and read.room is None and client.open_request_ids:
-            request_id = client.open_request_ids[-1]
+        request_id, is_paging = read.request_id, read.direction or read.anchor_event_id
+        if read.room is not None and (request_id or is_paging):
+            raise TurnError("room gives the latest events; it goes with max_events alone")
+        if request_id is None and read.room is None and len(client.open_request_ids) == 1:
+            (request_id,) = client.open_request_ids
+        if request_id is None and is_paging:
+            raise TurnError("a direction or an anchor needs the request_id of an open turn")
         if request_id is not None:
             asks_for_more = read.anchor_event_id or read.max_events
             direction = read.direction or ("before" if asks_for_more else None)
@@ -148,6 +152,8 @@ class McpSeats:
             if room is None:
                 room = next((event.room for event in reader.events(agent=agent.id, last=1)), "")
             stored = [e for e in reader.events(agent=agent.id, room=room, last=count) if e.document]
+        if read.room is not None and not stored:
+            raise TurnError(f"the agent has seen no event in a room {read.room!r}")
         return {
             "request_id": None,
             "room": room or None,

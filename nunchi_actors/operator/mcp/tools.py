@@ -23,7 +23,8 @@ TOOLS: tuple[dict[str, Any], ...] = (
     {
         "name": "wait_for_turn",
         "description": "Wait for your next turn. Returns its request_id and the room as `wake`, "
-        "or a null request_id after timeout_seconds; then call again. End a turn with act.",
+        "or a null request_id after timeout_seconds; then call again. End every turn with act: "
+        "until then its room waits, and it is listed in open_request_ids.",
         "inputSchema": {
             "type": "object",
             "properties": {"timeout_seconds": {"type": "number", "description": "Default 50."}},
@@ -33,7 +34,7 @@ TOOLS: tuple[dict[str, Any], ...] = (
         "name": "read_room",
         "description": "In a turn: with a direction, events that you have not been shown, near "
         "the anchor (three times at most); without one, the wake again. "
-        "Between turns: a room's latest events.",
+        "With `room`, or between turns: a room's latest events.",
         "inputSchema": {
             "type": "object",
             "properties": {
@@ -41,7 +42,7 @@ TOOLS: tuple[dict[str, Any], ...] = (
                 "direction": {"type": "string", "enum": list(DIRECTIONS)},
                 "anchor_event_id": {"type": "string", "description": "Default: the trigger."},
                 "max_events": {"type": "integer", "minimum": 1},
-                "room": {"type": "string", "description": "Between turns. Default: the latest."},
+                "room": {"type": "string", "description": "Default: the one last heard from."},
             },
         },
         "annotations": {"readOnlyHint": True},

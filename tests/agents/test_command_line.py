@@ -1,6 +1,5 @@
 """The installed command with the real programs, as an operator runs it."""
 
-import os
 import signal
 
 import pytest
@@ -65,7 +64,7 @@ def test_sigterm_ends_the_programs_group_and_its_fork(bench, kind):
     assert list(bench.state.rglob("*.jsonl")) == []
 
 
-def test_the_next_start_removes_the_fork_of_a_killed_run(bench, kind):
+def test_sigkill_ends_the_program_too_and_the_next_start_removes_its_fork(bench, kind):
     def traces():
         return [p for top in bench.state.glob(f"{kind}-*") for p in holding(top, "never answered")]
 
@@ -76,8 +75,6 @@ def test_the_next_start_removes_the_fork_of_a_killed_run(bench, kind):
         process.wait_for(lambda: bench.provider.requests and list(bench.state.rglob("*.jsonl")))
         process.stop(signal.SIGKILL, expect=None)
     groups = {run["pid"] for run in bench.runs}
-    for group in {bench.runs[-1]["pid"]} & {*members_of(groups)}:
-        os.killpg(group, signal.SIGKILL)
     wait_until(lambda: not members_of(groups))
     assert traces()
     cli.run("run")

@@ -92,6 +92,9 @@ async def test_doctor_finds_a_key_that_the_provider_refuses(bench, kind, monkeyp
     _, refused = await settings.check(bench.setup(), "vigil")
     assert refused.status == "failed"
     assert "revoked" in refused.detail
+    variable = {"claude-code": "ANTHROPIC_API_KEY", "codex": "OPENAI_API_KEY"}[kind]
+    for text in (refused.detail, refused.remedy):
+        assert f"replace the key in {variable}" in text, "a login would change nothing"
 
 
 @pytest.mark.heavy

@@ -102,6 +102,15 @@ async def test_a_program_that_fails_is_explained(bench, text, cause):
         await prober(bench, argv=("./program",))(turn_for())
 
 
+async def test_a_script_runs_through_a_version_managers_shim(bench):
+    for name in ("shims", "versions"):
+        (bench.home / ".manager" / name).mkdir(parents=True)
+    (bench.home / ".manager/versions/sh").symlink_to("/bin/sh")
+    shim = bench.script('#!/bin/sh\nexec ~/.manager/versions/sh "$@"\n', "home/.manager/shims/sh")
+    bench.script("""echo '{"kind": "message", "text": "hi"}'""", "agent.sh")
+    assert await prober(bench, argv=(shim, "agent.sh"))(turn_for()) == Say("hi")
+
+
 async def test_nothing_that_it_leaves_behind_outlives_its_answer(bench):
     mark = f"{bench.directory}/mark"
     await results(prober(bench), ("detach", mark))

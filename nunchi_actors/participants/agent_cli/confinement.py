@@ -19,11 +19,12 @@ from nunchi_actors.processes import (
     Completed,
     Launcher,
     allowed_environment,
-    run_program,
+    open_program,
     secret_values,
     without_secrets,
 )
 from nunchi_actors.processes.sandbox import Address, Ledger, NetworkKeys, Sandbox
+from nunchi_actors.processes.watchdog import watchdog
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, visible
 
@@ -48,7 +49,7 @@ class Product:
     npm_package: str
     home_variable: str
     login_arguments: tuple[str, ...]
-    key_variable: str
+    key_variables: tuple[str, ...]  # Each overrides a login. `api_key_env` fills the first.
     base_url_variable: str
     passed_variables: tuple[str, ...]  # Names or patterns, beyond the basics and the proxies.
     # Under `llm_only`: its provider, from the environment and the login directory, and the files
@@ -65,6 +66,7 @@ class Confinement:
     executable: str
     environment: Mapping[str, str] = field(repr=False)
     withheld: tuple[str, ...]  # On the allowlist, but the key of another back end.
+    key_source: str | None  # The operator's variable, if a key takes the login's place.
     state_directory: Path
     launcher: Launcher
     sandbox: Sandbox | None
@@ -138,17 +140,19 @@ class Confinement:
                 own=(self.login_directory, scratch, *writable),
             )
             launcher = evolve(launcher, wrapper=wrapper)
-        return await run_program(
+        program = open_program(
             [self.executable, *arguments],
-            stdin=stdin.encode(),
             env={**self.environment, **env, "TMPDIR": str(scratch)},
             cwd=self.working_directory,
             label=self.product.title,
-            check=False,
             launcher=launcher,
             max_output_bytes=_MAX_OUTPUT_BYTES,
             stderr_level=logging.DEBUG,
         )
+        # An orphan would write its fork again after the next start had removed it.
+        async with program as running, watchdog(running.group):
+            await running.communicate(stdin.encode())
+        return running.completed()
 
     def quoted(self, text: str) -> str:
         """The program's words, made fit for an error."""
@@ -161,9 +165,9 @@ class Confinement:
 
     def login_remedy(self) -> str:
         home = f"{self.product.home_variable}={shlex.quote(str(self.login_directory))}"
-        return (
-            f"log it in with: {home} {shlex.join([self.executable, *self.product.login_arguments])}"
-        )
+        command = shlex.join([self.executable, *self.product.login_arguments])
+        instead = f"replace the key in {self.key_source}, or remove it and "
+        return f"{instead if self.key_source else ''}log it in with: {home} {command}"
 
 
 def confine(
@@ -181,7 +185,8 @@ def confine(
     for name in withheld:
         del environment[name]
     if settings.api_key_env and (key := setup.environ.get(settings.api_key_env, "").strip()):
-        environment[product.key_variable] = key
+        environment[product.key_variables[0]] = key
+    keys = [name for name in product.key_variables if environment.get(name)]
     if settings.base_url:
         environment[product.base_url_variable] = settings.base_url
     executable = settings.executable
@@ -194,6 +199,7 @@ def confine(
         executable=executable,
         environment=environment,
         withheld=withheld,
+        key_source=(settings.api_key_env or " and ".join(keys)) if keys else None,
         state_directory=setup.state_directory.absolute(),
         launcher=Launcher(setup.process_slots),
         sandbox=settings.sandbox(setup) if isinstance(settings, NetworkKeys) else None,

@@ -41,7 +41,7 @@ def login_finding(driver: Driver, login: Login) -> Finding:
         return Finding("ok", subject, "it has a credential")
     remedy = confinement.login_remedy()
     if login.problem is None:
-        state = "has never been logged in" if login.credential == "absent" else "is logged out"
+        state = "has never been logged in" if login.credential == "absent" else "holds no login"
         detail = f"its private configuration {state} (credential: {login.credential})"
         if confinement.withheld:
             name = confinement.withheld[0]

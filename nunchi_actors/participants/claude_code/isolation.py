@@ -86,7 +86,7 @@ def product(environ: Mapping[str, str]) -> Product:
         npm_package="@anthropic-ai/claude-code",
         home_variable="CLAUDE_CONFIG_DIR",
         login_arguments=("auth", "login"),
-        key_variable="ANTHROPIC_API_KEY",
+        key_variables=_KEYS,
         base_url_variable="ANTHROPIC_BASE_URL",
         passed_variables=tuple(passed),
         provider_urls=_provider_urls,

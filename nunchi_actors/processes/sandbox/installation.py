@@ -20,7 +20,8 @@ def script_of(program: Path, arguments: Sequence[str], cwd: Path) -> Path | None
     """The `agent.py` of `python agent.py`. A script's own arguments name nothing for us."""
     first = next((argument for argument in arguments if not argument.startswith("-")), None)
     is_file = first is not None and os.path.isfile(cwd / first)
-    return cwd / first if first and is_file and not _shebang(program) else None
+    is_interpreter = program.parent.name == "shims" or not _shebang(program)
+    return cwd / first if first and is_file and is_interpreter else None
 
 
 def files_of(

@@ -80,8 +80,10 @@ def test_nothing_in_a_direct_room_is_suppressed(event):
         ["me: hello", "tom: priya: no"],
         [*BUSY, "tom: it broke", "me: try again", "tom: hm"],
         [*BUSY, "me: tom, try again", "tom: hm", "tom: still"],
+        [*BUSY, "me: tom, try again", "tom: that is what priya did"],
+        [*BUSY, "tom: it broke", "me: I think priya changed it", "tom: hm"],
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_one_to_one_conversation_defers(lines):
     assert decide(lines, NEVER, kind=None) == "DEFER"
@@ -100,6 +102,8 @@ QUESTIONS = [
     "日志在哪里\uff1f",
     "أين السجلات؟",
     "the details are these. " * 40 + "so what now?",
+    "the details are these. " * 20 + "what now? " + "a line of the log " * 20,
+    "does anyone know when priya is back?",
 ]
 
 
@@ -112,7 +116,28 @@ def test_an_open_question_in_a_quiet_room_defers(text):
     assert decide([*BUSY, question], NEVER, seconds=[*steady, 20]) == "SUPPRESS"
 
 
-@pytest.mark.parametrize("text", ["tom, is it down?", "see https://example.org/?q=1"])
+@pytest.mark.parametrize("text", ["why is jenkins down?", "jenkins is down, who knows why?"])
+def test_a_question_about_a_bot_is_open(text):
+    lines = ["jenkins: build passed", "tom: hi", f"zoe: {text}"]
+    assert decide(lines, NEVER, bots=["jenkins"]) == "DEFER"
+
+
+def test_the_askers_own_lines_do_not_end_a_lull():
+    lines = [*BUSY, *["zoe: I am new here"] * 5, "zoe: where are the logs?"]
+    assert decide(lines, NEVER, seconds=[*range(len(BUSY)), *range(600, 606)]) == "DEFER"
+    assert decide(lines, NEVER, seconds=range(len(lines))) == "SUPPRESS"
+
+
+@pytest.mark.parametrize(("speakers", "expected"), [(1, "DEFER"), (7, "SUPPRESS")])
+def test_without_timestamps_the_pace_tells_a_quiet_room(speakers, expected):
+    facts = {"pace": {"messages_in_last_5_minutes": speakers, "speakers": speakers}}
+    assert decide([*BUSY, "zoe: where are the logs?"], NEVER, facts=facts) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["tom, is it down?", "tom is it down?", "is it down, tom?", "see https://example.org/?q=1"],
+)
 def test_other_lines_in_a_quiet_room_are_left_to_the_trees(text):
     assert decide(["tom: hi", "priya: hi", f"zoe: {text}"], NEVER) == "SUPPRESS"
 

@@ -2,10 +2,18 @@
 
 from attrs import frozen
 
-from nunchi_actors.contract import Disposition, Event, Reaction, Snapshot, seconds_of
+from nunchi_actors.contract import (
+    AttentionRequest,
+    Disposition,
+    Event,
+    Reaction,
+    Snapshot,
+    seconds_of,
+)
 
 from .names import is_named
 from .talk import STRANGER, Line, Talk
+from .wording import has_question_mark
 
 # A room is quiet if few people speak in it, or if little was said just now.
 _FEW_SPEAKERS = 3
@@ -32,10 +40,10 @@ ASKED_AGAIN = Rule("DEFER", "the agent chose to wait, and the room stayed quiet"
 UNSEEN_NEWS = Rule("DEFER", "more happened than the snapshot holds")
 
 
-def rule_for_message(snapshot: Snapshot, talk: Talk, index: int) -> Rule | None:
+def rule_for_message(request: AttentionRequest, talk: Talk, index: int) -> Rule | None:
     line = talk.lines[index]
     message = line.message
-    if snapshot.room.kind == "direct":
+    if request.room.kind == "direct":
         return DIRECT
     if talk.me in message.mentioned_actor_ids or is_named(talk.names, message.text):
         return MENTION
@@ -50,7 +58,7 @@ def rule_for_message(snapshot: Snapshot, talk: Talk, index: int) -> Rule | None:
         return THREAD
     if _is_exchange(talk, index) or _is_alone_with_me(talk, index):
         return ONE_TO_ONE
-    if _is_open_question(line) and _is_quiet(talk, index):
+    if _is_quiet(request, talk, index) and _is_open_question(talk, line):
         return OPEN_QUESTION
     return None
 
@@ -88,27 +96,35 @@ def _is_exchange(talk: Talk, index: int) -> bool:
     pair = {talk.me, talk.lines[index].author}
     i_spoke = False
     for line in talk.lines[index::-1]:
-        if line.author not in pair or not line.to <= pair:
+        if line.author not in pair or not (to := talk.spoken_to(line)) <= pair:
             return False
         if line.author == talk.me:
             i_spoke = True
-        if i_spoke and (line.to or line.author != talk.me):
+        if i_spoke and (to or line.author != talk.me):
             return True
     return False
 
 
-def _is_open_question(line: Line) -> bool:
+def _is_open_question(talk: Talk, line: Line) -> bool:
     # "Question: ..." and "@all ..." look like strangers' names, so only a known one closes it.
-    return bool(line.wording.asks) and not line.to - {STRANGER}
+    if talk.spoken_to(line) - {STRANGER}:
+        return False
+    return bool(line.wording.asks) or has_question_mark(line.message.text)
 
 
-def _is_quiet(talk: Talk, index: int) -> bool:
+def _is_quiet(request: AttentionRequest, talk: Talk, index: int) -> bool:
     past = talk.lines[:index]
     if len({line.author for line in past} - {talk.me}) <= _FEW_SPEAKERS:
         return True
+    start = index  # Of the asker's lines in a row, which do not make a room lively.
+    while talk.lines[start - 1].author == talk.lines[index].author:
+        start -= 1
     now, previous, earlier = (
-        seconds_of(talk.lines[index - back].message.timestamp) for back in (0, 1, _FEW_SPEAKERS + 1)
+        seconds_of(talk.lines[position].message.timestamp)
+        for position in (index, start - 1, max(0, start - 1 - _FEW_SPEAKERS))
     )
     if now is None or previous is None or earlier is None:
-        return False
+        # The facts go by arrival, so a room without timestamps has them too.
+        pace = request.facts.get("pace")
+        return pace is not None and pace["speakers"] <= 1
     return now - previous >= _LULL_SECONDS or now - earlier >= _LATELY_SECONDS

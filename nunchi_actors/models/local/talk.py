@@ -46,6 +46,16 @@ class Talk:
         ends = wording.unusual.intersection((wording.first, wording.last))
         return any(resembles(word, own) for word in ends for own in self._own_stems)
 
+    def spoken_to(self, line: Line) -> set[str]:
+        """Its addressees, without those who are only spoken of: "is Sam back?" asks the room."""
+        if not line.to:
+            return line.to
+        message, wording = line.message, line.wording
+        replied_to = self.authors.get(message.reply_to_event_id or "", STRANGER)
+        at_an_end = {self._actors_by_stem.get(word) for word in (wording.first, wording.last)}
+        called = {STRANGER, replied_to, *message.mentioned_actor_ids, *(at_an_end - self.bots)}
+        return line.to & called.union(self._saluted(wording) if wording.salute else ())
+
     def _line(self, message: Message) -> Line:
         wording = self.reader.read(message.text)
         to = set(message.mentioned_actor_ids)

@@ -124,11 +124,15 @@ class Reader:
         return {*marked, *map(" ".join, pairwise(marked))}
 
 
+def has_question_mark(text: str) -> bool:
+    return bool(_QUESTION_MARK.search(_LINK.sub("", text)))
+
+
 def _clipped(text: str) -> str:
     """The start of a long message, marked as a question if it ends with one."""
     if len(text) <= _READ_CHARACTERS:
         return text
-    asks = _QUESTION_MARK.search(_LINK.sub("", text[-_READ_CHARACTERS:]))
+    asks = has_question_mark(text[-_READ_CHARACTERS:])
     return text[:_READ_CHARACTERS] + (" ?" if asks else "")
 
 

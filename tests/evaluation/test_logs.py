@@ -179,6 +179,13 @@ def test_the_size_limit_holds_for_what_a_file_unpacks_to(read, tmp_path):
         read_log(zipped(tmp_path / "bomb", SLACK | days), max_bytes=10_000)
 
 
+@pytest.mark.parametrize("name", FILES)
+def test_a_log_of_too_many_events_is_refused(read, monkeypatch, name):
+    monkeypatch.setattr("nunchi_actors.evaluation.logs.log.MAX_EVENTS", 2, raising=False)
+    with pytest.raises(LogError, match="too large: the limit is 2 events"):
+        read(FILES[name].encode())
+
+
 KEYS = """
     id type author content mentions reference embeds attachments timestamp text from from_id date
     reply_to_message_id ts user thread_ts files user_profile replied_by time annotated room event

@@ -13,6 +13,7 @@ from nunchi_actors.rules.entries import Entry, make_entry
 from nunchi_actors.rules.packing import contradicting
 from nunchi_actors.transports.lines import BadLine
 
+MAX_EVENTS = 500_000  # Each takes about 1 KiB of memory, however short its text.
 _LISTED_PROBLEMS = 10
 
 Key = tuple[str, str]  # A room's id and an event's. Event ids repeat between rooms.
@@ -64,6 +65,11 @@ class Log:
     def add(self, room: str, event: Event, actors: Mapping[str, Actor]) -> None:
         if (room, event.id) in self._entries:
             raise BadLine(f"the id {event.id} has already been used in this room")
+        if len(self._entries) >= MAX_EVENTS:
+            raise LogError(
+                f"it is too large: the limit is {MAX_EVENTS:,} events;"
+                " export fewer days or channels, or split it"
+            )
         entry = self._entries[room, event.id] = make_entry(event, actors, received_at=0)[0]
         self.records.append(Record(self.room(room), entry))
         for member in entry.cast:

@@ -103,7 +103,7 @@ def choose_messages(
     chosen = {room for name in rooms or () for room in _rooms_called(log, name)} or log.places
     if last is None:
         return lambda seat, room, message: room in chosen
-    keys = set([(room, message.id) for room, message in log.messages() if room in chosen][-last:])
+    keys = set([key for key in log.oldest_first() if key[0] in chosen][-last:])
     return lambda seat, room, message: (room, message.id) in keys
 
 

@@ -5,6 +5,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.cli.replay_seating import choose_messages
 from nunchi_actors.contract import dump
 from nunchi_actors.evaluation import timeline
 from nunchi_actors.evaluation.logs import read_log
@@ -91,6 +92,17 @@ def test_rooms_edits_and_deletes_act_as_in_a_live_room(tmp_path):
     assert [event.text for event in last.events] == ["new", "last"]
     assert last.facts["pace"]["messages_in_last_5_minutes"] == 2 and walked[1].request.facts == {}
     nunchi.contract.load("attention-request", dump(last))
+
+
+def test_the_last_messages_are_the_latest_of_all_rooms(tmp_path):
+    rows = [
+        {"room": room, "id": f"{room}{day}", "author": "tom", "text": "hi"}
+        | {"timestamp": f"2026-01-0{day}T10:00Z"}
+        for room, day in [("a", 1), ("a", 4), ("z", 2), ("z", 3)]
+    ]
+    log = read_log(write(tmp_path / "log", rows))
+    walked = moments(log, [seat_named(log, "vigil")], is_wanted=choose_messages(log, None, 2))
+    assert [moment.message.id for moment in walked] == ["a4", "z3"]
 
 
 async def test_recall_counts_the_regulars_labelled_decisions(tmp_path):

@@ -108,6 +108,15 @@ class Log:
             if change == "add" and isinstance(entry.event, Message):
                 yield room, entry.event
 
+    def oldest_first(self) -> list[Key]:
+        """The messages by date, since an export lists one room after another."""
+        arrivals = {
+            (room, entry.event.id): entry.received_at
+            for room, entry, change in self.records
+            if change == "add" and isinstance(entry.event, Message)
+        }
+        return sorted(arrivals, key=arrivals.__getitem__) if self.has_dates else list(arrivals)
+
     @contextmanager
     def reading(self, where: str) -> Iterator[None]:
         """One item of the file. If it cannot be used, that is noted and the rest is read."""

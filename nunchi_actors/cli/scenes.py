@@ -69,8 +69,12 @@ def scenes(
         return
     if junit:
         check_writable(junit)
-    run = grade or staging.play(
-        chosen, find_config(config, config_sha256), agents, save, repeat, retries, jobs
-    )
-    if not staging.report(chosen, run, junit, as_json=as_json) >= pass_rate:
+    run, outage = grade, None
+    if run is None:
+        configured = find_config(config, config_sha256)
+        run, outage = staging.play(chosen, configured, agents, save, repeat, retries, jobs)
+    passed = staging.report(chosen, run, junit, as_json=as_json)
+    if outage:
+        raise outage
+    if not passed >= pass_rate:
         raise typer.Exit(1)

@@ -14,7 +14,7 @@ from nunchi_actors.config import AgentConfig, Config, build_agent, setup_for
 from nunchi_actors.evaluation.files import write_whole
 from nunchi_actors.evaluation.scenes import report as reports
 from nunchi_actors.evaluation.scenes.grading import grade_run
-from nunchi_actors.evaluation.scenes.running import run_scenes
+from nunchi_actors.evaluation.scenes.running import Outage, run_scenes
 from nunchi_actors.evaluation.scenes.script import SHIPPED, Scene, load_scenes
 from nunchi_actors.evaluation.scenes.takes import Take, read_takes, recording
 
@@ -48,8 +48,8 @@ def play(
     repeat: int,
     retries: int,
     jobs: int,
-) -> Path:
-    """The file that holds the run."""
+) -> tuple[Path, Outage | None]:
+    """The file that holds the run, and what ended it early."""
     setup = setup_for(config, os.environ)
     needed = max(len(scene.roles) for scene in scenes)
     agents = [build_agent(_fresh(agent), setup) for agent in _players(config, agent_ids)[:needed]]
@@ -70,9 +70,12 @@ def play(
     with recording(save) as record, logging_to_stderr(config):
         complain(f"saving the run in {save}; --grade grades it again")
         with progress_bar("Playing", len(scenes) * repeat) as advance:
-            if not trio.run(run_until_signalled, work):
-                raise KeyboardInterrupt
-    return save
+            try:
+                if not trio.run(run_until_signalled, work):
+                    raise KeyboardInterrupt
+            except Outage as outage:
+                return save, outage
+    return save, None
 
 
 def report(scenes: Sequence[Scene], run: Path, junit: Path | None, *, as_json: bool) -> float:

@@ -204,3 +204,25 @@ def test_the_command_plays_saves_and_grades_again(tmp_path):
     assert ElementTree.parse(tmp_path / "j.xml").getroot().get("failures") == "0"
     cli.run("scenes", scene, "--grade", run, "--junit", run, expect=2)
     assert run.read_bytes() == saved
+
+
+def test_a_run_that_an_outage_ends_still_replaces_the_junit_file(tmp_path):
+    cli = Cli(tmp_path)
+    cli.configure("""
+        state_directory = "state"
+        [[agents]]
+        id = "vigil"
+        participant = { kind = "command", argv = ["false"] }
+        transport = { kind = "stdio" }
+        manners = false
+    """)
+    (tmp_path / "j.xml").write_text('<testsuites errors="0"/>')
+    options = ["--retries", "0", "--pass-rate", "0", "--junit", "j.xml"]
+    assert "3 scenes in a row" in cli.run("scenes", *options, expect=1).stderr
+    assert ElementTree.parse(tmp_path / "j.xml").getroot().get("errors") == str(len(SCENES))
+
+
+@pytest.mark.parametrize("name", ["missing", "."])
+def test_a_run_that_cannot_be_read_is_named(tmp_path, name):
+    with pytest.raises(nunchi.NunchiError, match=f"cannot read {tmp_path}"):
+        read_takes(tmp_path / name)

@@ -19,6 +19,10 @@ from .takes import Take
 MAX_FAILURES_IN_A_ROW = 3  # Scenes, each after its retries.
 
 
+class Outage(NunchiError):
+    """The back ends gave no answer for so long that the run was ended."""
+
+
 async def run_scenes(
     scenes: Sequence[Scene],
     agents: Sequence[Agent],
@@ -45,7 +49,7 @@ async def run_scenes(
                     break
             failures = failures + 1 if take.failure and _is_outage(take) else 0
             if failures == MAX_FAILURES_IN_A_ROW:
-                raise NunchiError(f"{failures} scenes in a row got no answer: {take.failure}")
+                raise Outage(f"{failures} scenes in a row got no answer: {take.failure}")
 
     with tempfile.TemporaryDirectory(prefix="nunchi-scenes-") as directory:
         async with open_runtime(Path(directory, "state")) as runtime:

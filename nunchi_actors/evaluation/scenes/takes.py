@@ -89,12 +89,14 @@ def recording(path: Path) -> Iterator[Callable[[Take], None]]:
 
 def read_takes(path: Path) -> tuple[list[Take], list[str]]:
     """The takes, and what was wrong with any line that is none."""
-    if path.stat().st_size > MAX_BYTES:
-        raise NunchiError(f"{path} is too large to be a saved run")
     try:
+        if path.stat().st_size > MAX_BYTES:
+            raise NunchiError(f"{path} is too large to be a saved run")
         lines = numbered_lines(decode(path.read_bytes()))
     except LogError:
         lines = []
+    except OSError as error:
+        raise NunchiError(f"cannot read {path}: {error.strerror}") from None
     takes, problems = [], []
     for number, line in lines:
         try:

@@ -66,24 +66,14 @@ async def _run(config: Config, assembly: Assembly, web: Web) -> None:
             await web.start(runtime, assembly)
         for transport in assembly.transports:
             await runtime.attach(transport)
-        await _wait_connected(runtime)
+        if down := [link.name for link in runtime.statistics().transports if not link.connected]:
+            logger.info("started; waiting for %s", ", ".join(down))
+            await runtime.wait_connected()
         logger.info("ready%s", f". {USAGE}" if _has_terminal(assembly) else "")
         if web:
             await trio.sleep_forever()
         await runtime.wait_finished()
         await runtime.flush()
-
-
-async def _wait_connected(runtime: nunchi.Runtime) -> None:
-    """A transport may start in the middle of an outage. Only the log waits here; rooms do not."""
-
-    def down() -> list[str]:
-        return [link.name for link in runtime.statistics().transports if not link.connected]
-
-    if down():
-        logger.info("started; waiting for %s", ", ".join(down()))
-    while down():  # noqa: ASYNC110 - the runtime has no event for this, and a log line can be late.
-        await trio.sleep(0.5)
 
 
 def _show(turn: TurnRecord) -> None:

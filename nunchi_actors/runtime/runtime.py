@@ -66,6 +66,12 @@ class Runtime:
         """Run something else that the rooms need, supervised, and stop it after them."""
         await self._commons.services.start(name, service.serve)
 
+    async def wait_connected(self) -> None:
+        """Wait for each attached transport to connect: one may have started during an outage."""
+        await trio.lowlevel.checkpoint()
+        for venue in self._venues:
+            await venue.wait_connected()
+
     async def wait_finished(self) -> None:
         """Wait until every attached transport has come to the end of its input."""
         await trio.lowlevel.checkpoint()

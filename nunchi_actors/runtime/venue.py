@@ -14,6 +14,7 @@ from .statistics import TransportStatistics
 class TransportVenue:
     def __init__(self, commons: Commons, transport: Transport) -> None:
         self.input_ended = trio.Event()
+        self._changed = trio.lowlevel.ParkingLot()
         self.statistics = TransportStatistics(
             name=transport.name, connected=False, detail="starting"
         )
@@ -40,6 +41,11 @@ class TransportVenue:
     def connected(self, is_connected: bool, detail: str = "") -> None:
         name = self._transport.name
         self.statistics = TransportStatistics(name=name, connected=is_connected, detail=detail)
+        self._changed.unpark_all()
+
+    async def wait_connected(self) -> None:
+        while not self.statistics.connected:
+            await self._changed.park()
 
     def cancel(self, room_id: str | None = None) -> None:
         for agent_id in self._agent_ids:

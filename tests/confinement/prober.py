@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -55,6 +56,23 @@ def detach(mark):
     subprocess.Popen(
         argv, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
+
+
+def unix_stream(path):
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(path)
+        return client.send(b"x")
+
+
+def unix_datagram(path):
+    return socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)[0].sendto(b"x", path)
+
+
+def own_helper():
+    with socket.create_server(("localhost", 0)) as server:
+        client = socket.create_connection(("localhost", server.getsockname()[1]))
+        pair = socket.socketpair()
+        return client.send(b"x") + pair[0].send(b"x")
 
 
 def kill_init():

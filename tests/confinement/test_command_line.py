@@ -43,7 +43,7 @@ def line(*steps):
 def test_why_shows_the_denied_host_and_no_query(bench, cli, other, bubblewrap):
     steps = [("plain", bench.provider.url), ("plain", other.url)]
     done = cli.run("run", lines=[line(*steps, ("read", "nunchi.toml"), ("names", "state"))])
-    assert done.rows[0]["text"] == 'did [200, "refused", "refused", []]'
+    assert done.rows[0]["text"] == 'did [200, "refused", "refused", "refused"]'
     assert f"denied {address_of(other)}" in done.stderr
     why = cli.run("why").stdout
     assert ["egress-deny", address_of(other)] in [row.split() for row in why.splitlines()]

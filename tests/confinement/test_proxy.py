@@ -196,7 +196,8 @@ def test_no_flood_crowds_out_a_denial_in_either_look():
     notes = turn.services.notes
     assert len(notes) < 256
     assert {("egress-deny", "telling0:443"), ("egress-deny", "telling1:443")} <= set(notes)
-    counted = [int(d.split()[0]) if d.endswith("not listed") else 1 for _, d in notes]
+    assert ("egress-deny", "983 more of again:443") in notes
+    counted = [int(d.split()[0]) if " more" in d else 1 for _, d in notes]
     assert sum(counted) == 2 * 4001
 
 

@@ -1,14 +1,18 @@
 """What a confined program can reach, beside what the same program reaches unconfined."""
 
 import os
+import socket
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import trio
 
-from nunchi_actors.errors import BackendError
+from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.ports import Say
 from tests.agents.bench import turn_for, until
+from tests.agents.provider import Held
 from tests.confinement.support import PROBER, address_of, asking, marked, prober, results
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("bubblewrap")]
@@ -47,6 +51,50 @@ async def test_the_state_the_configuration_and_the_home_are_out_of_sight(bench, 
     seen = await results(participant, *steps, *[("write", path) for path in files])
     assert seen[:5] == ["refused"] * 4 + ["seen" if readable else "refused"]
     assert [path.read_text() for path in files] == ["seen"] * 4
+
+
+async def test_a_hidden_file_stays_hidden_when_it_is_saved_during_a_turn(bench):
+    (folder := bench.directory / "conf").mkdir()
+    (policy := folder / "policy.json").write_text("old")
+    (folder / "other").write_text("seen")
+    bench.provider.will(held := Held({}))
+
+    async def save():
+        await until(lambda: bench.provider.requests)
+        (folder / "new").write_text("new")
+        (folder / "new").replace(policy)
+        bench.state.mkdir()
+        held.release.set()
+
+    setup = bench.setup(private_files=frozenset({policy}))
+    keys = {"readable": (bench.directory,), "egress_allowlist": (address_of(bench.provider),)}
+    steps = [("read", policy), ("names", bench.state), ("read", folder / "other")]
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(save)
+        seen = await results(prober(bench, setup, **keys), ("plain", bench.provider.url), *steps)
+    assert seen == [200, "refused", "refused", "seen"]
+
+
+async def test_a_unix_socket_in_a_shown_directory_is_no_way_out(bench):
+    with (
+        tempfile.TemporaryDirectory() as folder,  # A socket's path has to be short.
+        socket.create_server(f"{folder}/stream", family=socket.AF_UNIX),
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagrams,
+    ):
+        datagrams.bind(f"{folder}/datagram")
+        steps = [(f"unix_{name}", f"{folder}/{name}") for name in ("stream", "datagram")]
+        assert await results(prober(bench, network="open"), *steps) == [1, 1]
+        confined = prober(bench, readable=(Path(folder),))
+        seen = await results(confined, ("names", folder), *steps, ("own_helper",))
+    assert seen == [["datagram", "stream"], "refused", "refused", 2]
+
+
+async def test_a_shown_path_inside_a_writable_one_stops_the_start_with_its_own_cause(
+    bench, nursery
+):
+    (inner := bench.directory / "memory/inner").mkdir(parents=True)
+    with pytest.raises(ConfigError, match=r"move one of them$"):
+        await nursery.start(prober(bench, writable=(inner.parent,), readable=(inner,)).serve)
 
 
 async def test_it_sees_no_other_process_and_cannot_get_at_its_warden(bench):

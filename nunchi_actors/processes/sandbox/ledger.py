@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 Verdict = Literal["allow", "deny", "fail"]
 
-_ALLOWANCES = {"deny": 64, "allow": 12, "fail": 12, "repeat": 32}
+_ALLOWANCES = {"deny": 64, "allow": 12, "fail": 12, "repeat": 16}
+_COUNTED_BY_HOST = 16
 _NAMED_CHARACTERS = 200
 
 
@@ -27,15 +28,17 @@ class Ledger:
     def __init__(self, note: Callable[[str, str], None]) -> None:
         self._note = note
         self._left = dict(_ALLOWANCES)
-        self._noted: dict[tuple[Verdict, str], None] = {}
+        self._noted: dict[tuple[Verdict, str], int] = {}  # With the repeats that have no note.
         self._unlisted: Counter[Verdict] = Counter()
 
     def record(self, verdict: Verdict, detail: str) -> None:
         allowance = "repeat" if (verdict, detail) in self._noted else verdict
         if self._left[allowance]:
             self._left[allowance] -= 1
-            self._noted[verdict, detail] = None
+            self._noted[verdict, detail] = 0
             self._note(f"egress-{verdict}", detail)
+        elif allowance == "repeat":
+            self._noted[verdict, detail] += 1
         else:
             self._unlisted[verdict] += 1
 
@@ -44,6 +47,11 @@ class Ledger:
         return shorten(", ".join(details), _NAMED_CHARACTERS)
 
     def close(self) -> None:
+        for rank, ((verdict, detail), count) in enumerate((+Counter(self._noted)).most_common()):
+            if rank < _COUNTED_BY_HOST:
+                self._note(f"egress-{verdict}", f"{count} more of {detail}")
+            else:
+                self._unlisted[verdict] += count
         for verdict, count in self._unlisted.items():
             self._note(f"egress-{verdict}", f"{count} more, not listed")
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from nunchi_actors.errors import BackendError
 from nunchi_actors.rules.text import visible
 
-Kind = Literal["empty", "readable", "writable", "hidden"]
+Kind = Literal["empty", "readable", "writable"]
 
 _MAX_LINKS = 40
 
@@ -27,40 +28,52 @@ def real(path: Path | str) -> Path:
 
 
 class Mounts:
-    """A deeper path overrides the one around it. For one path, the last word counts."""
-
-    def __init__(self, writable: Iterable[Path]) -> None:
+    def __init__(self, hidden: Iterable[Path], writable: Iterable[Path]) -> None:
+        self._hidden = set(map(real, hidden))
         self._untrusted = set(map(real, writable))
         self._kinds: dict[Path, Kind] = {}
         self._links: dict[Path, str] = {}
 
     def add(self, kind: Kind, paths: Iterable[Path | str]) -> None:
-        for path in paths:
+        for path in map(Path, paths):
             if kind == "empty":
-                self._kinds.setdefault(self._follow(Path(path)), kind)
-            elif os.path.exists(path) and kind == "hidden":
-                self._kinds[real(path)] = kind
+                self._kinds.setdefault(self._follow(path), kind)
+            elif kind == "writable":
+                self._kinds[self._follow(path, self._untrusted)] = kind
             elif os.path.exists(path):
-                self._kinds[self._follow(Path(path), self._untrusted)] = kind
+                self._show(self._follow(path, self._untrusted))
 
     def arguments(self) -> list[str]:
         arguments: list[str] = []
         for path in sorted({*self._kinds, *self._links}):
-            kind, around, name = self._kinds.get(path), self._around(path), str(path)
-            is_shown = around in ("readable", "writable")
-            if kind is None and not is_shown:
-                arguments += ["--symlink", self._links[path], name]
-            elif kind == "empty" and not is_shown:
-                arguments += ["--dir", name]
-            elif kind == "hidden" and is_shown:
-                arguments += ["--tmpfs", name] if path.is_dir() else ["--ro-bind", os.devnull, name]
-            elif kind == "writable" or (kind == "readable" and not is_shown):
-                arguments += ["--bind" if kind == "writable" else "--ro-bind", name, name]
+            kind, name = self._kinds.get(path), str(path)
+            if kind == "writable":
+                arguments += ["--bind", name, name]
+            elif any(self._kinds.get(parent, "empty") != "empty" for parent in path.parents):
+                continue  # It comes with the directory around it.
+            elif kind == "readable":
+                arguments += ["--ro-bind-try", name, name]
+            else:
+                arguments += ["--dir", name] if kind else ["--symlink", self._links[path], name]
         return arguments
 
-    def _around(self, path: Path) -> Kind | None:
-        kinds = (self._kinds.get(parent) for parent in path.parents)
-        return next((kind for kind in kinds if kind not in (None, "empty")), None)
+    def _show(self, path: Path) -> None:
+        """A directory with something hidden below it is built anew from its other entries.
+
+        A mount over the hidden file would fall away as soon as an editor saved it by renaming.
+        """
+        if path in self._hidden:
+            return
+        if not any(hidden.is_relative_to(path) for hidden in self._hidden):
+            self._kinds[path] = "readable"
+            return
+        self._kinds[path] = "empty"
+        with suppress(OSError):
+            for entry in path.iterdir():
+                if entry.is_symlink():
+                    self._links[entry] = os.readlink(entry)
+                elif entry.is_dir() or entry.is_file():
+                    self._show(entry)
 
     def _follow(self, path: Path, untrusted: Collection[Path] = ()) -> Path:
         """The real path. The links on the way are noted, to be made again inside."""

@@ -31,6 +31,7 @@ PROXY_PORT = 3128  # Inside the namespace, where it is always free.
 _NAMESPACES = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--as-pid-1")
 _INIT = "/run/nunchi-trio/init.py"
 _TRIAL_SECONDS = 60
+_UNAVAILABLE = 'network = "llm_only" cannot be set up here'
 _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -67,12 +68,11 @@ class Sandbox:
             with trio.fail_after(_TRIAL_SECONDS):
                 argv = [str(_python()), "-ISc", ""]
                 await run_program(argv, env={}, cwd=Path("/"), label="bwrap", launcher=launcher)
-        except (BackendError, trio.TooSlowError) as error:
-            cause = error.detail if isinstance(error, BackendError) else "bwrap did not finish"
-            raise ConfigError(
-                f'network = "llm_only" cannot be set up here: {cause}. '
-                "bubblewrap needs unprivileged user namespaces"
-            ) from None
+        except trio.TooSlowError:
+            raise ConfigError(f"{_UNAVAILABLE}: bwrap did not finish") from None
+        except BackendError as error:
+            hint = ". It needs unprivileged user namespaces" if "bwrap:" in error.detail else ""
+            raise ConfigError(f"{_UNAVAILABLE}: {error.detail}{hint}") from None
 
     def wrapper(
         self,
@@ -122,12 +122,10 @@ class Sandbox:
         found = [*files_of(executable, env), *files_of(_python(), {}), *readable]
         found += filter(None, [script_of(executable, program.argv[1:], cwd)])
         found += _named_paths(env, _CERTIFICATE_VARIABLES)
-        mounts = Mounts(self.writable)
-        mounts.add("readable", (*SYSTEM, *filter(self._is_public, found), *self.readable))
-        mounts.add("writable", self.writable)
-        mounts.add("hidden", (*self.homes, *self.private))
-        mounts.add("readable", [executable])
-        mounts.add("writable", own)
+        mounts = Mounts((*self.homes, *self.private), self.writable)
+        mounts.add("readable", (*SYSTEM, executable, *filter(self._is_public, found)))
+        mounts.add("readable", self.readable)
+        mounts.add("writable", (*self.writable, *own))
         mounts.add("empty", (cwd, "/tmp", *_named_paths(env, ("HOME", "TMPDIR"))))
         return mounts.arguments()
 

@@ -36,7 +36,7 @@ def serve(config: Config, web: Web, *, verbose: bool = False, json_logs: bool = 
             assembly = assemble(config, os.environ)
             if web and not web.no_chat and config.path is None and _has_terminal(assembly):
                 assembly = evolve(assembly, transports=())  # The console's room takes its place.
-            trio.run(run_until_signalled, partial(_run, config, assembly, web))
+            trio.run(run_until_signalled, partial(_run, config, assembly, web, json_logs))
         except NunchiError as error:
             if not json_logs:
                 raise
@@ -44,7 +44,7 @@ def serve(config: Config, web: Web, *, verbose: bool = False, json_logs: bool = 
             raise typer.Exit(exit_code(error)) from None
 
 
-async def _run(config: Config, assembly: Assembly, web: Web) -> None:
+async def _run(config: Config, assembly: Assembly, web: Web, json_logs: bool) -> None:
     async with nunchi.open_runtime(
         config.state_directory, on_turn=_show, retention_days=config.retention_days
     ) as runtime:
@@ -63,7 +63,7 @@ async def _run(config: Config, assembly: Assembly, web: Web) -> None:
                 paused = scope(order.agent, order.room)
                 logger.warning("still paused: %s; `nunchi-trio resume` ends that", paused)
         if web:
-            await web.start(runtime, assembly)
+            await web.start(runtime, assembly, json_logs=json_logs)
         for transport in assembly.transports:
             await runtime.attach(transport)
         if down := [link.name for link in runtime.statistics().transports if not link.connected]:

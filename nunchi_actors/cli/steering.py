@@ -33,7 +33,10 @@ def _command(name: str, summary: str, report: str) -> Callable[..., None]:
             busy = count(result["busy_rooms"], "room")
             say([report.format(scope=scope(agent, room), busy=busy)])
         if room is not None and not result["live_rooms"]:
-            complain(f"note: no room {room} is awake just now; `status` lists those that are")
+            complain(
+                f"warning: no room {room} is awake just now, so check the id: `status` and `turns`"
+                " show them, and a Discord room goes by its channel's number, not its name"
+            )
 
     steer.__name__, steer.__doc__ = name, summary
     return steer

@@ -1,7 +1,9 @@
 """`run --web`: its options, and starting the console."""
 
 import logging
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +17,7 @@ logger = logging.getLogger(__name__)
 OPERATOR_TOKEN = "NUNCHI_WEB_OPERATOR_TOKEN"
 CHAT_TOKEN = "NUNCHI_WEB_CHAT_TOKEN"
 METRICS_TOKEN = "NUNCHI_WEB_METRICS_TOKEN"
+LINKS_NAME = "console-links"
 TOKEN_VARIABLES = frozenset({OPERATOR_TOKEN, CHAT_TOKEN, METRICS_TOKEN})
 
 Enabled = Annotated[
@@ -49,7 +52,7 @@ class Web:
     def __bool__(self) -> bool:
         return any((self.enabled, self.port is not None, self.host, self.origins, self.no_chat))
 
-    async def start(self, runtime: "Runtime", assembly: "Assembly") -> None:
+    async def start(self, runtime: "Runtime", assembly: "Assembly", *, json_logs: bool) -> None:
         """Call it before the assembly's transports are attached."""
         from nunchi_actors.errors import ConfigError
         from nunchi_actors.operator.web import DEFAULT_PORT, Console, Tokens
@@ -81,7 +84,21 @@ class Web:
         links = [("operator", "console, for you alone", console.operator_link)]
         if not self.no_chat:
             links.append(("chat", "chat room, to share", console.chat_link))
+        file = setup.state_directory / LINKS_NAME
+        _write_private(file, [f"{role} {link}" for role, _, link in links if role not in given])
         for role, title, link in links:
-            # A token that the operator chose outlives this process, so no log may hold it.
-            signing_in = f"{console.url} (sign in with {variables[role]})"
-            logger.info("%s: %s", title, signing_in if role in given else link)
+            # A token that the operator chose outlives this process, and JSON logs get shipped.
+            if role in given:
+                link = f"{console.url} (sign in with {variables[role]})"
+            elif json_logs:
+                link = f"{console.url} (the link with its token is in {file})"
+            logger.info("%s: %s", title, link)
+
+
+def _write_private(file: Path, lines: list[str]) -> None:
+    try:
+        file.unlink(missing_ok=True)
+        with open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
+            opened.writelines(f"{line}\n" for line in lines)
+    except OSError as error:
+        logger.warning("%s cannot be written: %s", file, error.strerror)

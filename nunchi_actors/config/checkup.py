@@ -24,7 +24,11 @@ async def check_up(
 ) -> None:
     """The checks run together, and are reported in the file's order as they end."""
     names = ", ".join(agent.id for agent in config.agents)
-    source = f"{config.path} is valid" if config.path else "no file, so the built-in one"
+    source = (
+        f"{config.path} is valid"
+        if config.path
+        else "no nunchi.toml here (`init` writes one), so the built-in one"
+    )
     report(Finding("ok", "configuration", f"{source}; it seats {names}"))
     report(state := check_state_directory(config.state_directory))
     if state.status == "failed":

@@ -132,3 +132,17 @@ def test_a_key_that_a_provider_echoes_shows_nowhere(tmp_path):
     [decision] = (record for record in json_lines(ran.stderr) if "turn" in record)
     assert (decision["level"], decision["turn"]["outcome"]) == ("warning", "error")
     assert "Incorrect API key" in decision["message"]
+
+
+def test_a_json_log_holds_no_console_token(tmp_path):
+    cli = Cli(tmp_path)
+    cli.configure(
+        'state_directory = "state"\n[[agents]]\nid = "vigil"\ntransport.kind = "stdio"\n'
+        'participant.kind = "mcp"'
+    )
+    with cli.start("run", "--web-port", 0, "--log-format", "json") as process:
+        process.wait_for_log("ready")
+        links = tmp_path / "state/console-links"
+        tokens = [line.rpartition("=")[2] for line in links.read_text().splitlines()]
+        assert (len(tokens), links.stat().st_mode & 0o777) == (2, 0o600)
+        assert not any(token in process.stderr for token in tokens)

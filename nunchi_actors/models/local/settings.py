@@ -6,7 +6,7 @@ import trio
 from attrs import field, frozen
 
 from nunchi_actors.contract import AttentionRequest
-from nunchi_actors.ports import Attention, Judgment, Service, Setup
+from nunchi_actors.ports import Attention, Finding, Judgment, Service, Setup
 from nunchi_actors.ports.validators import must_be
 
 from .gate import LocalGate, Threshold
@@ -31,6 +31,10 @@ class LocalSettings:
 
     def build(self, setup: Setup, agent_id: str) -> LocalGate:
         return LocalGate(self.threshold)
+
+    async def check(self, setup: Setup, agent_id: str) -> list[Finding]:
+        self.build(setup, agent_id)
+        return [Finding("ok", "attention local", f"threshold {self.threshold}; it needs no key")]
 
     def before(self, model: Attention) -> Attention:
         """Attention that asks the model only where the gate defers."""

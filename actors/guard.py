@@ -103,9 +103,9 @@ class Guard:
             held=lend_stack(call.held),
         )
         staged = await case.capability.stage(staging)
-        return Staged(
-            staged.value, json.loads(to_json(dict(staged.details))), tuple(staged.event_ids)
-        )
+        if event_ids := tuple(staged.event_ids):
+            await call.depend_on(event_ids)
+        return Staged(staged.value, json.loads(to_json(dict(staged.details))), event_ids)
 
     async def _deny(self, call: Authorize, case: Case, check: Check) -> None:
         call.log.authorize(*direct_records(call.log.request_id, case.binding, check))

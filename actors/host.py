@@ -6,6 +6,7 @@ scopes, so a cancel or the deadline unwinds whichever stage is at work.
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -18,6 +19,7 @@ from nunchi_actors.actors.messages import (
     Anchor,
     Authorize,
     Compose,
+    DependOn,
     HostNote,
     Judge,
     ObservationNote,
@@ -187,7 +189,7 @@ class Host:
         if looks_again and not anchor.result:
             self._seen = self._opened = view.through  # So this news starts no second turn.
             sitting.count_as_judged(first.new_event_ids + view.new_event_ids)
-        await self._act(sitting, action, review)
+        await self._act(sitting, action, review, partial(self._depend_on, anchor.ticket, view))
         if isinstance(action, Wait) and anchor.revisit is None:
             await commit_point()
             seconds = self._seat.manners.wait_seconds
@@ -241,7 +243,16 @@ class Host:
         ticket.event_ids = (view.trigger_event_id, *(id for id in cited if review.cited[id]))
         return review
 
-    async def _act(self, sitting: Sitting, action: Action | None, review: Review | None) -> None:
+    async def _depend_on(self, ticket: Ticket, view: View, event_ids: tuple[str, ...]) -> None:
+        ticket.event_ids += event_ids
+        review = await self._boxes.observation.ask(Recheck(view, event_ids))
+        if not all(review.cited.values()):
+            ticket.scope.cancel(DELETED)
+            await trio.lowlevel.checkpoint()
+
+    async def _act(
+        self, sitting: Sitting, action: Action | None, review: Review | None, depend_on: DependOn
+    ) -> None:
         log, executor, continuation = sitting.log, self._boxes.executor, sitting.continuation
         if action is None or isinstance(action, Wait):
             if continuation.has_fork:
@@ -265,6 +276,7 @@ class Host:
                 attachments=sitting.attachments,
                 held=staged,
                 may_wait=self._approvals.has_space,
+                depend_on=depend_on,
             )
             if waiting := await executor.ask(call):
                 self._approvals.adopt(self._nursery, waiting, log, staged)

@@ -1,6 +1,6 @@
 """All that the actors say to each other. Notes are told; calls are asked and name their reply."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -214,6 +214,10 @@ class Waiting:
     staged: Staged
 
 
+# Cancels the turn if one of these events has been deleted, or once it is.
+DependOn = Callable[[tuple[str, ...]], Awaitable[None]]
+
+
 @frozen(kw_only=True)
 class Authorize(Call[Waiting | None]):
     log: TurnLog
@@ -223,6 +227,7 @@ class Authorize(Call[Waiting | None]):
     attachments: Mapping[str, tuple[Attachment, ...]]
     held: ExitStack
     may_wait: bool
+    depend_on: DependOn
 
 
 @frozen

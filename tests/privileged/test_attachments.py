@@ -7,9 +7,12 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.actors.messages import DELETED
 from nunchi_actors.capabilities import workspace
 from nunchi_actors.capabilities.budget import BudgetStatistics
+from nunchi_actors.capabilities.fetching import Fetcher
 from nunchi_actors.capabilities.reading import ReadAttachments
+from nunchi_actors.journal import Journal
 from tests.privileged.bench import DIRECT, SAVE, proposal, rule
 from tests.privileged.media import SIGNATURE, MediaOutlet, response, until
 
@@ -110,6 +113,44 @@ async def test_deleting_the_message_that_has_the_file_ends_its_proposal(bench, m
         await bench.room.delete("m1")
         await bench.runtime.approve(approval.id)
     assert (bench.last.outcome, bench.files) == ("cancelled", {})
+
+
+@pytest.mark.parametrize("fields", [DIRECT, {}], ids=["direct", "approved"])
+@pytest.mark.parametrize("moment", ["composing", "downloading", "downloaded"])
+async def test_a_file_whose_message_is_deleted_during_the_turn_is_not_saved(
+    bench, media, monkeypatch, moment, fields
+):
+    def after_a_delete(function):
+        async def wrapped(*arguments):
+            monkeypatch.undo()
+            await bench.room.delete("m1")
+            return await function(*arguments)
+
+        return wrapped
+
+    async def propose(turn):
+        if moment == "composing":
+            await bench.room.delete("m1")
+        elif moment == "downloading":
+            monkeypatch.setattr(Fetcher, "fetch", after_a_delete(Fetcher.fetch))
+        bench.action = None
+        return save("m2")
+
+    async def fetch_then_flush(*arguments):
+        data = await fetch(*arguments)
+        monkeypatch.setattr(Journal, "flush", after_a_delete(Journal.flush))
+        return data
+
+    fetch = Fetcher.fetch
+    if moment == "downloaded":
+        monkeypatch.setattr(Fetcher, "fetch", fetch_then_flush)
+    bench.allow(rule(capability=SAVE, **fields))
+    async with bench.running(send=MediaOutlet(media)):
+        await post(bench, media.attach(response(DATA)))
+        bench.action = propose
+        await bench.turn("m2")
+        assert (bench.runtime.approvals(), bench.files) == ((), {})
+    assert ("cancelled", DELETED) in [(record.outcome, record.detail) for record in bench.records]
 
 
 async def test_a_stop_during_the_download_frees_it(bench, media):

@@ -16,7 +16,7 @@ from nunchi_actors.journal import TurnLog
 from nunchi_actors.journal.upkeep import UNANSWERED
 from nunchi_actors.kernel import ActorDown, Mailbox, Ticket, Work, attempt, commit_point
 from nunchi_actors.ports import Approval, Ruling
-from nunchi_actors.rules.guard import GRANT_SECONDS
+from nunchi_actors.rules.guard import GRANT_SECONDS, TOO_MANY
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +51,9 @@ class Approvals:
     ) -> None:
         """Take a proposal, and what it staged, from a turn that has not been cancelled."""
         assert self._seat.agent.authorization
+        if not self.has_space:  # Other rooms have taken the last places since the check.
+            log.settle("denied", f"policy-deny: {TOO_MANY}")
+            return
         approval = waiting.approval
         log.settle("awaiting-approval", f"{approval.capability} waits as {approval.id}")
         ticket = self._work.issue(background=True)

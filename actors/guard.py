@@ -17,7 +17,7 @@ from nunchi_actors.journal import TurnLog
 from nunchi_actors.kernel import attempt, commit, commit_point, lend_stack, perform
 from nunchi_actors.ports import PART_SECONDS, Approval, Grant, Ruling, Staged, Staging
 from nunchi_actors.rules.authorization import approved_records, challenge_for, direct_records
-from nunchi_actors.rules.guard import NO_POLICY, Case, Check, Consumed, bind, decide
+from nunchi_actors.rules.guard import NO_POLICY, TOO_MANY, Case, Check, Consumed, bind, decide
 from nunchi_actors.rules.policy import Policy
 
 
@@ -90,8 +90,7 @@ class Guard:
                 policy = error
         check = decide(case, policy, earlier, max(self._seat.log.clock.now(), not_before))
         if check.outcome == "APPROVAL_REQUIRED" and not may_wait:
-            detail = "too many proposals are waiting for approval"
-            return evolve(check, outcome="DENY", reason="policy-deny", detail=detail)
+            return evolve(check, outcome="DENY", reason="policy-deny", detail=TOO_MANY)
         return check
 
     async def _stage(self, call: Authorize, case: Case) -> Staged:

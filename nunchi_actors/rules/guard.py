@@ -28,6 +28,7 @@ from .entries import Entry
 from .policy import Policy, Rule
 
 GRANT_SECONDS = 120
+TOO_MANY = "too many proposals are waiting for approval"
 NO_POLICY = Policy(policy_id="none", revision="none", approver_ids=(), rules=())
 _UNREADABLE = PolicyProvenance(policy_id="unreadable", revision="unknown")
 

@@ -5,6 +5,7 @@ import trio
 import trio.testing
 
 import nunchi_actors as nunchi
+from nunchi_actors.actors import desk
 from nunchi_actors.contract import timestamp_of
 from tests.privileged.bench import WRITE, proposal, rule, steps
 from tests.support.rooms import stages
@@ -194,6 +195,37 @@ async def test_waiting_proposals_are_bounded(bench, autojump_clock):
         assert "too many" in (await bench.ask("m3")).detail
         await bench.runtime.deny(first.id)
         await bench.waiting("m4")
+
+
+async def test_rooms_that_propose_at_once_keep_to_the_bound_of_the_process(
+    bench, monkeypatch, autojump_clock
+):
+    monkeypatch.setattr(desk, "MAX_WAITING", 2)
+    names = ["a", "b", "c", "d"]
+    bench.allow(*(rule(room_id=name) for name in names))
+    bench.action = proposal()
+    async with bench.running():
+        for name in names:
+            room = await bench.runtime.join(bench.agent, room=name, send=bench.send)
+            await room.observe(nunchi.Message(id="m1", author_id="zoe", text="write it down"))
+        await bench.runtime.wait_idle()
+        assert len(bench.runtime.approvals()) == 2
+        assert ["too many" in r.detail for r in bench.records if r.outcome == "denied"] == [
+            True
+        ] * 2
+
+
+async def test_each_of_several_results_is_reported(bench, autojump_clock):
+    async with bench.running():
+        waiting = [await bench.waiting(id, proposal(id, f"notes/{id}")) for id in ("m1", "m2")]
+        reached, release = bench.hold("speak")
+        await bench.say("m3")
+        await reached.wait()
+        for approval in waiting:
+            await bench.runtime.approve(approval.id)
+        release.set()
+        await bench.room.wait_idle()
+    assert [turn.result["origin_event_id"] for turn in bench.turns if turn.result] == ["m1", "m2"]
 
 
 @pytest.mark.parametrize("end", ["cancel", "pause", "leave", "delete", "gap"])

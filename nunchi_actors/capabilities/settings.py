@@ -94,6 +94,7 @@ class AuthorizationSettings:
             "the policy": self.policy_path,
             "the configuration": setup.base_directory,
             "the state directory": setup.state_directory,
+            **{str(path): path for path in sorted(setup.private_files)},  # Other agents' too.
         }
 
     def _check_policy(self, agent_id: str) -> Iterator[Finding]:

@@ -64,6 +64,14 @@ async def test_doctor_and_run_refuse_the_same_workspaces(settings, setup, tmp_pa
         settings.build(setup, "vigil")
 
 
+async def test_a_workspace_may_not_hold_another_agents_policy(settings, setup):
+    setup = evolve(setup, private_files=frozenset([settings.workspace_root / "scribe.json"]))
+    [complaint] = await complaints(settings, setup)
+    assert complaint.startswith("failed") and "scribe.json" in complaint
+    with pytest.raises(ConfigError, match=r"holds .*scribe\.json"):
+        settings.build(setup, "vigil")
+
+
 def test_an_embedder_cannot_put_the_policy_in_the_workspace(tmp_path):
     with pytest.raises(ConfigError, match="holds the policy"):
         workspace_authorization(tmp_path / "workspace/policy.json", tmp_path / "workspace")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -26,6 +26,25 @@ transport = {{ {transport} }}
 attention = {{ kind = "off" }}
 participant = {{ kind = "openai", model = "m", base_url = "{url}" }}
 manners = false
+"""
+
+# As `sitecustomize`, this holds the intent or the rename back until a file named `go` exists.
+SLOW_DISK = """
+import os, sqlite3, sys, time
+
+def hold(step, is_due):
+    if is_due and step == os.environ["SLOW_STEP"]:
+        os.write(2, b"the disk is slow\\n")
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+
+def connect(*arguments, real=sqlite3.connect, **options):
+    database = real(*arguments, **options)
+    database.set_trace_callback(lambda sql: hold("intent", "INTO effects" in sql))
+    return database
+
+sqlite3.connect = connect
+sys.addaudithook(lambda event, of: hold("rename", event == "os.rename" and ".nunchi-" in str(of)))
 """
 
 
@@ -60,6 +79,19 @@ class Office(Cli):
     def ask(self, process, id, outcome, author="zoe", **fields):
         process.send({"id": id, "author": author, "text": json.dumps(fields)})
         process.wait_for_log(f"on {id}: {outcome}")
+
+    @contextmanager
+    def held_at(self, step):
+        """A run whose first write has got as far as that step."""
+        (self.home / "sitecustomize.py").write_text(SLOW_DISK)
+        with self.start("run", env={"PYTHONPATH": str(self.home), "SLOW_STEP": step}) as process:
+            process.send({"id": "m1", "author": "zoe", "text": "{}"})
+            process.wait_for_log("the disk is slow")
+            yield process
+
+    def go_on(self, process, expect=0):
+        (self.directory / "go").touch()
+        process.finish(expect)
 
     def waiting(self):
         return [row["id"] for row in self.run("approvals", "--json").rows]
@@ -161,6 +193,38 @@ def test_an_approval_has_no_effect_while_the_journal_cannot_be_written(office):
             database.execute("DROP TRIGGER full")
         process.finish()
     assert (office.files, office.outcomes()) == ({}, ["error"])
+
+
+def test_a_stop_between_the_intent_and_the_commit_point_writes_nothing(office):
+    office.allow(DIRECT)
+    with office.held_at("intent") as process:
+        process.send({"control": "stop"}, "not JSON")
+        process.wait_for_log("line 3")  # So the line before it has been dealt with.
+        office.go_on(process)
+    assert (office.files, office.outcomes()) == ({}, ["cancelled"])
+
+
+@pytest.mark.parametrize(
+    ("upset", "outcome"), [("stop", "sent"), ("drift", "unknown"), ("kill", "unknown")]
+)
+def test_past_the_commit_point_a_write_is_finished_or_unknown(office, upset, outcome):
+    office.allow(DIRECT)
+    with office.held_at("rename") as process:
+        if upset == "stop":
+            office.run("stop")
+        elif upset == "drift":
+            (office.directory / "workspace/notes").rename(office.directory / "workspace/moved")
+        else:
+            process.stop(signal.SIGKILL, expect=None)
+        office.go_on(process, expect=-signal.SIGKILL if upset == "kill" else 0)
+    with office.start("run") as process:
+        office.ask(process, "m2", "denied", origin="m1")
+        if outcome == "unknown":
+            office.ask(process, "m3", "awaiting-approval")
+            assert office.run("approvals", "--json").rows[0]["duplicate_risk"]
+        process.finish()
+    assert office.outcomes()[0] == outcome
+    assert ("notes/a.md" in office.files, "moved/a.md" in office.files) == (upset == "stop", False)
 
 
 def test_a_discord_attachment_is_read_shown_to_its_approver_and_saved(office):

@@ -39,6 +39,8 @@ class Guard:
         if check.outcome != "DENY" and case.capability and case.capability.stage:
             staged = await attempt(partial(self._stage, call, case))
             check = self._check(case, earlier, may_wait=call.may_wait)  # Staging takes time.
+        if isinstance(staged, BackendError) or check.outcome != "ALLOW":
+            log.note("proposal", to_json(case.proposal.operation))  # No intent will hold it yet.
         if isinstance(staged, BackendError):
             log.settle("error", f"{case.binding.capability} could not be prepared: {staged.detail}")
         elif check.outcome == "DENY":

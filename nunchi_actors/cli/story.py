@@ -158,7 +158,7 @@ def _context_phrase(observed: Mapping[str, Any]) -> str:
 
 def _attention_phrase(body: Mapping[str, Any]) -> str:
     if "classifier_not_invoked" in body:
-        return "off, so every new event wakes the agent"
+        return "not asked: it is off, or this turn reports an approved action"
     if error := body.get("error"):
         then = (
             "NO_WAKE kept the agent asleep" if body.get("wake_action") else "doubt wakes the agent"

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 def why(
     id: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="A request id or an event id. Default: the last turn."),
+        typer.Argument(
+            metavar="[ID]", help="A request, event or approval id. Default: the last turn."
+        ),
     ] = None,
     as_json: AsJson = False,
     agent: OnlyAgent = None,

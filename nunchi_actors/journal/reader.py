@@ -72,7 +72,7 @@ class Reader:
         return self._audits(_ALL, {})
 
     def explain(self, id: str) -> Explanation:
-        """By request id, by event id, or by the first six or more characters of a request id."""
+        """By request, approval or event id, or by six or more first characters of a request id."""
         named = {"id": id}
         if turns := list(self._turns("request_id = :id", named)):
             return Explanation(turns=tuple(map(self._story, turns)))
@@ -84,7 +84,11 @@ class Reader:
             )
             turns = list(self._turns(f"trigger_event_id = :id OR {judged}", named))
         elif len(id) >= 6:
-            turns = list(self._turns("substr(request_id, 1, length(:id)) = :id", named))
+            approval = "json_extract(document, '$.approval_challenge_id') = :id"
+            proposed = f"request_id IN (SELECT request_id FROM authorizations WHERE {approval})"
+            turns = list(
+                self._turns(f"substr(request_id, 1, length(:id)) = :id OR {proposed}", named)
+            )
         return Explanation(turns=tuple(map(self._story, turns)), events=events, audits=audits)
 
     def verify(self) -> Verification:

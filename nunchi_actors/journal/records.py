@@ -82,7 +82,7 @@ class Audit:
     """A fact outside the V2 records.
 
     Kinds: `duplicate`, `own-event`, `context-only`, `refused`, `gap`, `edit`, `delete`,
-    `approval-refused`, `approval-denied`, and whatever a back end passes to `Turn.note`.
+    `proposal`, `approval-refused`, `approval-denied`, and those of `Turn.note`.
     """
 
     at: float

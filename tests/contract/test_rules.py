@@ -74,6 +74,8 @@ def approved(tmp_path_factory):
     trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
     with nunchi.open_reader(directory) as reader:
         request_id = scene.records[0].request_id
+        approval_id = list(reader.authorization())[2]["approval_challenge_id"]
+        assert reader.explain(approval_id).turns[0].turn.request_id == request_id
         return list(reader.receipts(request_id)), list(reader.authorization(request_id))
 
 

@@ -104,6 +104,9 @@ async def test_a_proposal_without_a_policy_is_denied_and_recorded(autojump_clock
     assert (scene.sent, scene.outcomes, stages(tmp_path)) == ([], ["denied"], ["OAH"])
     with nunchi.open_reader(tmp_path) as reader:
         assert [record.get("reason") for record in reader.authorization()] == [None, "unauthorized"]
+        assert [(n.kind, n.detail) for n in reader.explain("m1").turns[0].notes] == [
+            ("proposal", "{}")
+        ]
 
 
 @pytest.mark.parametrize("echo", ["never", "during the send", "afterwards"])

@@ -306,3 +306,18 @@ async def test_a_burst_from_many_rooms_does_not_make_a_client_slow(tmp_path):
                 nursery.start_soon(post, f"r{number}")
             assert len({(await client.next())["room"] for _ in range(rooms)}) == rooms
     assert statuses == ["sent"] * rooms
+
+
+@pytest.mark.parametrize("first", ["not json", '{"author": "zoe", "te', "[1]"])
+async def test_a_bad_first_line_does_not_cost_the_rest_of_its_frame(tmp_path, first):
+    async with serving(tmp_path) as scene, connect(scene.url, CHAT) as client:
+        await client.send(f"{first}\n{json.dumps(line('a'))}", line("z"))
+        await client.next(lambda post: post["origin_event_id"] == "z")
+    assert [e.id for e in scene.requests[-1].events if e.author_id == "zoe"] == ["a", "z"]
+
+
+async def test_a_raw_newline_in_a_text_does_not_split_its_frame(tmp_path):
+    async with serving(tmp_path) as scene, connect(scene.url, CHAT) as client:
+        await client.send('{"author": "zoe", "text": "try\n{ a }\nagain"}')
+        await client.next()
+    assert scene.requests[0].events[0].text == "try\n{ a }\nagain"

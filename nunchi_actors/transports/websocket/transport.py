@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 import trio
@@ -34,6 +35,8 @@ MAX_CLIENTS = 64
 RECONNECT_SECONDS = 3.0  # How long a post waits for a client when there is none.
 # An agent's room is known by its id alone, so a client that named this one would be inside it.
 CONSOLE_ROOM = "web-console"
+
+_OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t\r]*$", re.MULTILINE)
 
 
 class WebSocketTransport(Outlet):
@@ -144,9 +147,16 @@ def _objects_in(frame: str | bytes) -> Iterator[str]:
     """A frame holds one object, however it is laid out, or several with one on each line."""
     text = frame if isinstance(frame, str) else decode_leniently(frame)[0]
     text = text.lstrip("\ufeff").strip()
-    first = text.partition("\n")[0].rstrip()
-    is_batch = first.startswith("{") and first.endswith("}")
+    is_batch = "\n" in text and _OBJECT_ON_A_LINE.search(text) and not _is_json(text)
     return filter(None, map(str.strip, text.split("\n") if is_batch else [text]))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _error_line(error: BadLine, frame: int) -> str:

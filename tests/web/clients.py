@@ -108,10 +108,10 @@ async def get(url, path="/", headers=None, method="GET"):
 
 
 @asynccontextmanager
-async def deaf_client(url, token):
+async def deaf_client(url, token, path="/"):
     """It connects, and then never reads."""
     port = port_of(url)
     async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
-        await stream.send_all(request_bytes(port, "/", UPGRADE | bearer(token)))
+        await stream.send_all(request_bytes(port, path, UPGRADE | bearer(token)))
         assert (await stream.receive_some()).startswith(b"HTTP/1.1 101")
         yield stream

@@ -321,3 +321,19 @@ async def test_a_raw_newline_in_a_text_does_not_split_its_frame(tmp_path):
         await client.send('{"author": "zoe", "text": "try\n{ a }\nagain"}')
         await client.next()
     assert scene.requests[0].events[0].text == "try\n{ a }\nagain"
+
+
+async def test_an_error_report_does_not_keep_a_confirmation_from_being_read(tmp_path):
+    def frame(opcode, payload):
+        return bytes([0x80 | opcode, 0x80 | len(payload), 0, 0, 0, 0]) + payload
+
+    async with (
+        serving(tmp_path, confirm_reads=True, slow_seconds=10) as scene,
+        deaf_client(scene.url, CHAT, "/?errors=1") as stream,
+    ):
+        await stream.send_all(frame(1, json.dumps(line()).encode()))
+        received = b""
+        while not (payload := received.partition(b"\x89\x04")[2])[3:]:  # Up to the whole ping.
+            received += await stream.receive_some()
+        await stream.send_all(frame(1, b"bad") * 5 + frame(10, payload))
+        assert await until(lambda: scene.outcomes) == ["sent"]

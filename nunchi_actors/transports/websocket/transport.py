@@ -111,7 +111,10 @@ class WebSocketTransport(Outlet):
                 except BadLine as error:
                     self._hub.refuse(where, error)
                     if wants_errors:
-                        await peer.offer(_error_line(error, number)).settled.wait()
+                        report = peer.offer(_error_line(error, number))
+                        # It may be queued behind a post whose pong is among the unread frames.
+                        if not self._confirm_reads:
+                            await report.settled.wait()
                     await trio.lowlevel.checkpoint()
                 else:
                     await self._hub.deliver(where, incoming)

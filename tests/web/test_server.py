@@ -101,6 +101,17 @@ async def test_bad_requests_get_an_answer_and_harm_nobody(caplog):
     assert "hush" not in caplog.text
 
 
+@pytest.mark.parametrize("header", [{"Host": "a.example"}, {"Origin": "https://a.example"}])
+async def test_a_refused_name_is_logged_with_the_setting_that_allows_it(caplog, header):
+    server = Server("the server", Address(), "move it", allow_with="--trust")
+    async with server.listening() as listeners, trio.open_nursery() as nursery:
+        nursery.start_soon(server.serve, listeners, handle)
+        await get(f"http://{server.address.authority}", "/", header)
+        nursery.cancel_scope.cancel()
+    assert "a.example" in caplog.text
+    assert "allow it with --trust" in caplog.text
+
+
 async def test_a_bug_ends_one_connection(caplog):
     async with serving() as (port, url):
         async with await trio.open_tcp_stream("127.0.0.1", port) as stream:

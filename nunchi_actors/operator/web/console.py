@@ -83,7 +83,13 @@ class Console:
         directory = Path(state_directory)
         self.tokens = tokens or Tokens()
         self._runtime = runtime
-        self._server = Server("the console", address, "choose another with --web-port", _HEADERS)
+        self._server = Server(
+            "the console",
+            address,
+            "choose another with --web-port",
+            _HEADERS,
+            allow_with="--web-origin",
+        )
         self._admissions = Admissions(MAX_VIEWERS)
         self._audience = Audience()
         self._chat = ChatRoom(agents, directory, self._audience) if chat and agents else None

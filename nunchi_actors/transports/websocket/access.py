@@ -33,6 +33,11 @@ class Refused(Exception):
         self.status = status
 
 
+class Foreign(Refused):
+    def __init__(self, header: str) -> None:
+        super().__init__(403, f"this {header} is not allowed")
+
+
 @frozen
 class Request:
     method: str
@@ -102,11 +107,11 @@ class Address:
         """Keeps out pages of other sites, also those whose name has been pointed at this host."""
         authority = request.headers.get("host", "").lower()
         if not self._is_own(_host_name(authority)):
-            raise Refused(403, "this Host is not allowed")
+            raise Foreign("Host")
         origin = request.headers.get("origin")
         own = (f"http://{authority}", f"https://{authority}")
         if origin is not None and origin.lower() not in (*own, *self.allowed_origins):
-            raise Refused(403, "this Origin is not allowed")
+            raise Foreign("Origin")
 
     def _is_own(self, host: str) -> bool:
         proxies = (urlsplit(origin).hostname for origin in self.allowed_origins)

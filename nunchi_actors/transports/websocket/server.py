@@ -18,7 +18,7 @@ from wsproto.utilities import ProtocolError
 
 from nunchi_actors.errors import TransportError
 
-from .access import SUBPROTOCOL, Address, Refused, Request
+from .access import SUBPROTOCOL, Address, Foreign, Refused, Request
 
 logger = logging.getLogger(__name__)
 
@@ -66,14 +66,24 @@ Handler = Callable[[Exchange], Awaitable[Response | None]]
 
 
 class Server:
-    """`remedy` says how to choose another port. `headers` go with every plain response."""
+    """`remedy` says how to choose another port, and `allow_with` how to admit another name.
+
+    `headers` go with every plain response.
+    """
 
     def __init__(
-        self, name: str, address: Address, remedy: str, headers: Mapping[str, str] | None = None
+        self,
+        name: str,
+        address: Address,
+        remedy: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        allow_with: str = "the address",
     ) -> None:
         self.address = address  # Once it listens, this has the real port, also for a restart.
         self._name = name
         self._remedy = remedy
+        self._allow_with = allow_with
         self._headers = {**(headers or {}), "Connection": "close"}
         self._strangers: dict[trio.CancelScope, None] = {}
         self._complained_at = -math.inf
@@ -167,9 +177,10 @@ class Server:
         if request and refusal.status != 404 and now >= self._complained_at + COMPLAINT_SECONDS:
             self._complained_at = now
             host, origin = (request.headers.get(name, "")[:100] for name in ("host", "origin"))
-            logger.warning(
-                "%s refused a client: %s (Host %r, Origin %r)", self._name, refusal, host, origin
-            )
+            why = f"{refusal} (Host {host!r}, Origin {origin!r})"
+            if isinstance(refusal, Foreign):
+                why += f"; if it is yours, allow it with {self._allow_with}"
+            logger.warning("%s refused a client: %s", self._name, why)
 
 
 async def _receive_request(http: h11.Connection, stream: trio.abc.Stream) -> tuple[Request, bytes]:

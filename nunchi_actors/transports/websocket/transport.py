@@ -58,7 +58,12 @@ class WebSocketTransport(Outlet):
         self.agents = tuple(seat.agent for seat in seats)
         self._seats = seats
         self._tokens = {"chat": token, "operator": operator_token}
-        self._server = Server("the websocket transport", address, "change its host or port")
+        self._server = Server(
+            "the websocket transport",
+            address,
+            "change its host or port",
+            allow_with="allowed_hosts or allowed_origins",
+        )
         self._names = ReservedNames(self.agents, operators)
         self._admissions = Admissions(max_clients)
         self._confirm_reads = confirm_reads

@@ -1,5 +1,6 @@
 """The `websocket` kind and `run --web`, through the configuration and the installed command."""
 
+import json
 import re
 import socket
 
@@ -72,6 +73,28 @@ def test_a_port_in_use_names_the_option(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = Stage(tmp_path).run("run", "--web-port", taken.getsockname()[1], expect=1)
     assert "the port is in use; choose another with --web-port" in done.stderr
+
+
+def test_doctor_and_probe_know_the_transport(tmp_path):
+    def findings(stage, expect):
+        rows = map(json.loads, stage.run("doctor", "--json", expect=expect).stdout.splitlines())
+        return {row["subject"]: row for row in rows}
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        vigil = agent(transport=f'kind = "websocket"\nport = {port}')
+        found = findings(Stage(tmp_path, vigil), expect=1)
+    assert found["websocket token"]["status"] == "failed"
+    assert "NUNCHI_WEBSOCKET_TOKEN" in found["websocket token"]["detail"]
+    assert "openssl rand" in found["websocket token"]["remedy"]
+    assert found["websocket port"]["status"] == "warning"
+    assert "the port is in use" in found["websocket port"]["detail"]
+
+    stage = Stage(tmp_path, vigil, NUNCHI_WEBSOCKET_TOKEN=TOKEN)
+    found, probed = findings(stage, expect=0), stage.run("probe").stdout
+    assert [found[f"websocket {part}"]["status"] for part in ("token", "port")] == ["ok", "ok"]
+    assert json.loads(probed)["listens_on"] == f"ws://127.0.0.1:{port}"
+    assert TOKEN not in probed + json.dumps(found)
 
 
 @pytest.mark.parametrize(

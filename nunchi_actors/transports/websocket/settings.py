@@ -20,9 +20,11 @@ _MAKE_ONE = "`openssl rand -hex 24` makes a good one"
 
 
 def read_token(setup: Setup, variable: str, address: Address) -> str:
-    token = setup.secret(variable)
     try:
+        token = setup.secret(variable)
         check_tokens(token)
+    except ConfigError as error:
+        raise ConfigError(f"{error}; {_MAKE_ONE}") from None
     except ValueError as error:
         raise ConfigError(f"{variable}: {error}; {_MAKE_ONE}") from None
     if len(token) < MIN_PUBLIC_TOKEN_LENGTH and not address.is_loopback:

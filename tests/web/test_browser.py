@@ -129,6 +129,16 @@ def test_stop_ends_a_turn_and_pause_starts_none(site, visit):
     expect(page.locator(".turn .line .tag")).to_have_text(["sent", "cancelled"])
 
 
+def test_a_long_paste_is_refused_with_the_limit_and_kept(site, visit):
+    page, paste = visit(site.chat_link), "a long log line " * 5000
+    page.get_by_label("Your name").fill("zoe")
+    page.get_by_label("Message", exact=True).fill(paste)
+    page.keyboard.press("Enter")
+    expect(page.locator("#chat-problem")).not_to_be_empty()
+    assert "8,000 characters" in page.locator("#chat-problem").inner_text()
+    expect(page.get_by_label("Message", exact=True)).to_have_value(paste)
+
+
 def test_markup_stays_text_and_a_phone_never_scrolls_sideways(site, visit):
     markup = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
     page = visit(site.operator_link, viewport={"width": 320, "height": 640}, has_touch=True)

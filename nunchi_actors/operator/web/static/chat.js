@@ -14,11 +14,13 @@ let names = new Map();
 let replyTo = null;
 let isAtEnd = true;
 let isSending = false;
+let maxTextLength = Infinity;
 
 export function start({ agents, chat }) {
   names = new Map(agents.map(({ id, name }) => [id, name]));
   events = chat.events;
   author.maxLength = chat.max_name_length;
+  maxTextLength = chat.max_text_length;
   byId("company").replaceChildren("with ", words([...names.values()].join(", ")));
   byId("stop-chat").onclick = () => (steer("stop", chat.room), text.focus());
   // Not on a phone, where the keyboard would cover the room.
@@ -108,6 +110,8 @@ async function send(submission) {
   const draft = text.value;
   isSending = isAtEnd = true;
   try {
+    // The process would say so too, but it hangs up on a frame far over the limit.
+    if ([...draft].length > maxTextLength) throw new Error(`a message is 1 to ${maxTextLength.toLocaleString("en")} characters`);
     await ask("say", { author: author.value, text: draft, reply_to: replyTo ?? undefined });
     // Only what has been accepted is cleared, so neither a refusal nor fast typing loses a word.
     if (text.value.startsWith(draft)) text.value = text.value.slice(draft.length);

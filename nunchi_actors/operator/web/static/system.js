@@ -69,7 +69,7 @@ function drawRooms() {
 }
 
 function drawRoom({ id, platform, busy, paused, chosen }) {
-  const [status, tone] = paused ? ["paused", "warn"] : busy ? ["busy", "accent"] : platform ? ["idle", "good"] : ["dormant", ""];
+  const [status, tone] = paused ? ["paused", "warn"] : busy ? ["busy", "accent"] : platform ? ["idle", ""] : ["dormant", ""];
   const control = (command, label) =>
     el("button.small", { "aria-label": `${label} ${id}`, onclick: () => steer(command, id) }, label);
   const showTurns = () => {

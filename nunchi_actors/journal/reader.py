@@ -15,6 +15,7 @@ from .records import (
     TURN_COLUMNS,
     Audit,
     Explanation,
+    OpenTurn,
     StoredEvent,
     TurnRecord,
     TurnStory,
@@ -56,6 +57,25 @@ class Reader:
     ) -> Iterator[TurnRecord]:
         """The turns that have ended, oldest first."""
         return self._turns(*_selection("turns", agent, room, last))
+
+    def open_turns(self) -> Iterator[OpenTurn]:
+        """The turns that are running, in no order."""
+        query = """
+            SELECT request_id, agent, room, started_at, trigger_event_id,
+                (SELECT count(*) FROM receipts WHERE request_id = turns.request_id)
+            FROM turns WHERE outcome IS NULL
+        """
+        rows = self._database.execute(query) if self._is_running else ()
+        for request_id, agent, room, started_at, trigger_id, receipts in rows:
+            is_acting = self._effect(request_id)[1] == "open"
+            yield OpenTurn(
+                request_id=request_id,
+                agent=agent,
+                room=room,
+                started_at=started_at,
+                stage="effect" if is_acting else "participant" if receipts > 1 else "attention",
+                trigger=self._event(agent, room, trigger_id),
+            )
 
     def receipts(self, request_id: str | None = None) -> Iterator[dict[str, Any]]:
         return self._documents("receipts", request_id)
@@ -115,10 +135,9 @@ class Reader:
 
     def _story(self, turn: TurnRecord) -> TurnStory:
         action, status = self._effect(turn.request_id)
-        key = {"agent": turn.agent, "room": turn.room, "id": turn.trigger_event_id}
         return TurnStory(
             turn=turn,
-            trigger=next(self._events("(agent, room, id) = (:agent, :room, :id)", key), None),
+            trigger=self._event(turn.agent, turn.room, turn.trigger_event_id),
             action=action,
             effect_status="unknown" if status == "open" else status,
             receipts=tuple(self.receipts(turn.request_id)),
@@ -130,6 +149,10 @@ class Reader:
         where = _ALL if request_id is None else "request_id = :id"
         query = f"SELECT document FROM {table} WHERE {where} ORDER BY rowid"
         return (json.loads(row[0]) for row in self._database.execute(query, {"id": request_id}))
+
+    def _event(self, agent: str, room: str, id: str) -> StoredEvent | None:
+        key = {"agent": agent, "room": room, "id": id}
+        return next(self._events("(agent, room, id) = (:agent, :room, :id)", key), None)
 
     def _events(self, where: str, named: dict[str, Any]) -> Iterator[StoredEvent]:
         query = "SELECT agent, room, id, received_at, document, extras FROM events"

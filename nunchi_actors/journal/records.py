@@ -105,6 +105,18 @@ class StoredEvent:
 
 
 @frozen(kw_only=True)
+class OpenTurn:
+    """A turn that has yet to end. At the stage `effect` it is past its commit point."""
+
+    request_id: str
+    agent: str
+    room: str
+    started_at: float
+    stage: Literal["attention", "participant", "effect"]
+    trigger: StoredEvent | None
+
+
+@frozen(kw_only=True)
 class TurnStory:
     turn: TurnRecord
     trigger: StoredEvent | None  # None once pruned.

@@ -114,8 +114,11 @@ def test_stop_ends_a_turn_and_pause_starts_none(site, visit):
     page = visit(site.operator_link)
     say(page, "Vigil, ponder")
     site.process.wait_for(site.pondering.is_set)
+    expect(page.locator("#running")).to_contain_text("zoe: Vigil, ponder")
+    expect(page.locator("#running")).to_contain_text("The agent is composing")
     button(page, "Stop this turn").click()
     expect(page.locator(".mark")).to_contain_text("Vigil was stopped")
+    expect(page.locator("#running")).to_be_empty()
     site.released.set()
 
     button(page, "Pause web-console").press("Enter")

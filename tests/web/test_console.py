@@ -158,6 +158,22 @@ async def test_the_timeline_covers_other_rooms_and_forgets_deleted_text(tmp_path
         assert (await page.ask("turns", room="elsewhere"))["result"] == []
 
 
+async def test_a_turn_is_shown_at_each_stage_before_it_ends(tmp_path):
+    async with serving(tmp_path) as scene, scene.page(TOKENS.operator) as page:
+        scene.room = await scene.runtime.join(scene.agent, room="ops", send=scene.send)
+        holds = [scene.hold(back_end)[1] for back_end in ("judge", "speak", "send")]
+        await scene.say("m1", "is it up?")
+        for stage, release in zip(("attention", "participant", "effect"), holds, strict=True):
+            running = []
+            while [turn["stage"] for turn in running] != [stage]:
+                running = (await page.next(of_type("state")))["running"]
+            assert running[0]["trigger"] == {"author": "zoe", "text": "is it up?"}
+            async with scene.page(TOKENS.chat) as guest:
+                assert "running" not in await guest.next(of_type("state"))
+            release.set()
+        await page.next(of_type("state", lambda state: not state["running"]))
+
+
 async def test_the_chat_and_its_marks_survive_a_restart(tmp_path):
     async with serving(tmp_path) as scene, scene.page(TOKENS.chat) as page:
         scene.judgment = nunchi.Judgment(disposition="WAKE", reasons=["asked"])

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 SHOWN_TURNS = 100
 SHOWN_ROOMS = 100
-SAMPLE_SECONDS = 1.0  # The runtime announces turns, but not restarts, outages or other operators.
+SAMPLE_SECONDS = 1.0  # The runtime announces the end of a turn, and no other change.
 REST_SECONDS = 0.2  # Between two updates, so that a busy runtime is not slowed by its console.
 
 
@@ -114,15 +114,27 @@ class Feed:
             with trio.move_on_after(SAMPLE_SECONDS):
                 await self._state_is_stale.wait()
             self._state_is_stale = trio.Event()
+            running = await self._running_turns() if self._audience.has_operators else []
             statistics = self._runtime.statistics()
             public = {"type": "state", "seats": self._seats(statistics)}
-            private = public | self._details(statistics) if self._audience.has_operators else public
+            private: Document = public
+            if self._audience.has_operators:
+                private = public | self._details(statistics) | {"running": running}
             if self._told is None or public != self._told[0]:
                 self._audience.tell_all(public, to_operators=private)
             elif private != self._told[1]:
                 self._audience.tell_operators(private)
             self._told = public, private
             await trio.sleep(REST_SECONDS)
+
+    async def _running_turns(self) -> list[Document]:
+        try:
+            return await trio.to_thread.run_sync(
+                history.running_turns, self._directory, SHOWN_TURNS, limiter=self._one_reader
+            )
+        except JournalError as error:
+            logger.debug("running turns are not shown: %s", error)
+            return []
 
     def _seats(self, statistics: Statistics) -> list[Document]:
         """How each agent is doing in the chat room."""

@@ -2,8 +2,11 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from attrs import asdict
 
 from nunchi_actors.journal import Reader, StoredEvent, TurnRecord, open_reader
 from nunchi_actors.rules.text import shorten
@@ -16,6 +19,14 @@ EXCERPT_LENGTH = 600
 def recent_turns(directory: Path, room: str | None, count: int) -> list[Document]:
     with open_reader(directory) as reader:
         return [_story(reader, turn) for turn in list(reader.turns(room=room, last=count))]
+
+
+def running_turns(directory: Path, count: int) -> list[Document]:
+    with open_reader(directory) as reader:
+        return [
+            asdict(turn, recurse=False) | {"trigger": turn.trigger and _quote(turn.trigger)}
+            for turn in islice(reader.open_turns(), count)
+        ]
 
 
 def stories(directory: Path, turns: Sequence[TurnRecord]) -> list[Document]:
@@ -58,14 +69,15 @@ def _story(reader: Reader, turn: TurnRecord) -> Document:
     row = turn_row(turn)
     for story in reader.explain(turn.request_id).turns[:1]:
         if story.trigger:
-            document = story.trigger.document
-            row["trigger"] = {
-                "author": author_name(story.trigger),
-                "text": None if document is None else _gist(document),
-            }
+            row["trigger"] = _quote(story.trigger)
         if story.action:
             row["action"] = _gist(story.action)
     return row
+
+
+def _quote(event: StoredEvent) -> Document:
+    text = None if event.document is None else _gist(event.document)
+    return {"author": author_name(event), "text": text}
 
 
 def _gist(document: Mapping[str, Any]) -> str:

@@ -28,6 +28,7 @@ const handlers = {
     chat.showSeats(state.seats);
     if (!state.tree) return showHealth("Connected", "good");
     system.update(state);
+    turns.showRunning(state.running);
     approvals.update(state.approval_ids);
     if (state.problems.length) showHealth("Failing", "bad");
     else if (system.isAllPaused()) showHealth("Paused", "warn");

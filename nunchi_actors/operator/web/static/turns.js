@@ -6,9 +6,15 @@ import { because, count, dispositionTag, duration, moment, toneOf } from "./word
 
 const SHOWN_TURNS = 100;
 const REMEMBERED_ROOMS = 100;
+const STAGES = {
+  attention: "Attention is judging",
+  participant: "The agent is composing",
+  effect: "Past the commit point, so it will finish",
+};
 
 const filter = byId("room-filter");
 let turns = new Map();
+let running = [];
 let room = null;
 
 /** The rooms that turns have named, so that a dormant room can still be chosen. */
@@ -37,17 +43,32 @@ export function add(rows) {
   const ordered = [...turns.values()].sort((a, b) => b.started_at - a.started_at);
   for (const turn of ordered.splice(SHOWN_TURNS)) turns.delete(turn.request_id);
   show(byId("timeline"), ordered, ({ request_id }) => request_id, drawTurn);
+  showRunning(running);
   document.dispatchEvent(new Event("rooms-changed"));
 }
 
-function drawTurn(turn) {
-  const { trigger } = turn;
-  const summary = el("summary",
+export function showRunning(rows) {
+  running = rows;
+  // These are sampled, so a turn's end may have been told already.
+  const shown = rows.filter((turn) => !turns.has(turn.request_id) && [null, turn.room].includes(room));
+  shown.sort((a, b) => b.started_at - a.started_at);
+  show(byId("running"), shown, ({ request_id }) => request_id, (turn) =>
+    el("li.card", drawHead(turn, "running", "accent"), el("span.why.busy", `${STAGES[turn.stage]}…`)));
+}
+
+function drawHead({ agent, room, started_at, trigger }, status, tone) {
+  return [
     el("span.line",
-      el(`span.tag.dotted.${toneOf(turn.outcome)}`, turn.outcome),
-      el("span.seat", el("strong", words(turn.agent)), " in ", words(turn.room)),
-      moment(turn.started_at, { precise: true })),
+      el(`span.tag.dotted.${tone}`, status),
+      el("span.seat", el("strong", words(agent)), " in ", words(room)),
+      moment(started_at, { precise: true })),
     trigger && el("span.quote", words(trigger.author), ": ", trigger.text === null ? el("em", "deleted") : words(trigger.text)),
+  ];
+}
+
+function drawTurn(turn) {
+  const summary = el("summary",
+    drawHead(turn, turn.outcome, toneOf(turn.outcome)),
     el("span.why", dispositionTag(turn), " ", because(turn)),
     drawBar(turn),
     el("span.figures", figures(turn).join(" · ")));

@@ -63,7 +63,9 @@ def test_with_no_file_the_default_agent_sits_in_the_chat_room(tmp_path):
             post = trio.run(talk, *links[1])
             done = process.stop()
     assert (post["author"], post["text"]) == ("Nunchi", "hello")
-    stored = b"".join(path.read_bytes() for path in cli.home.rglob("*") if path.is_file())
+    files = {path.name: path for path in cli.home.rglob("*") if path.is_file()}
+    assert files.pop("console-links").stat().st_mode & 0o777 == 0o600
+    stored = b"".join(path.read_bytes() for path in files.values())
     for _, token in links:
         assert (done.stdout + done.stderr).count(token) == 1
         assert stored and token.encode() not in stored

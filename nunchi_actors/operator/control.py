@@ -49,6 +49,8 @@ class ControlSocket(RequestSocket):
     async def _perform(self, document: object, _: trio.SocketStream) -> Any:
         request = read_request(document)
         if request.command in _CHANGES:
-            target = request.id or f"{request.agent or 'all agents'} in {request.room or 'all rooms'}"
+            target = (
+                request.id or f"{request.agent or 'all agents'} in {request.room or 'all rooms'}"
+            )
             logger.info("the local operator asks to %s %s", request.command, target)
         return await perform(request, self._runtime, self._agent_ids)

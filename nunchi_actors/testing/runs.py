@@ -84,7 +84,7 @@ class Setting:
         clock = trio.testing.MockClock(
             rate=1 if self.real_time else 0, autojump_threshold=math.inf if self.real_time else 0
         )
-        with world.cleanup, seeded(seed), _unlogged(), plain_exceptions():
+        with world.cleanup, seeded(seed), _unlogged(), _interruptible(), plain_exceptions():
             trio.run(self._guard, world, stepper, fault, clock, clock=clock, instruments=[stepper])
         happened = [line.text for line in world.history.trace if not line.text.startswith("FAULT")]
         run = Run(
@@ -173,6 +173,17 @@ class Setting:
             await aftermath.check_next_turn(world)
         if not self.real_time:
             await aftermath.check_rooms_go_dormant(world)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """In a group, Ctrl-C would be one failed test, and the next sweep would begin."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        if group.subgroup(KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
 
 
 @contextmanager

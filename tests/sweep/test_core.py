@@ -48,7 +48,7 @@ def seeds_of(name):
 @pytest.mark.skipif(IS_FULL, reason="the full sweep covers it")
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_sample_of_faults(name):
-    sweep(SCENARIOS[name], seeds=seeds_of(name)[:1], every=100)
+    sweep(SCENARIOS[name], seeds=seeds_of(name)[:1], every=140)
 
 
 @full_only

@@ -230,3 +230,15 @@ def test_a_fault_that_raises_fails_the_run():
 def test_an_unknown_fault_is_refused_by_name():
     with pytest.raises(ValueError, match="no fault 'cancle'; the faults are cancel, "):
         sweep(post, faults=["cancle"])
+
+
+def test_ctrl_c_interrupts_the_sweep_rather_than_failing_a_run():
+    async def speak(turn):
+        raise KeyboardInterrupt
+
+    async def interrupted(world):
+        await world.runtime.attach(chat := ScriptedTransport(scripted_agent(speak)))
+        await chat.say("ops", "m1")
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep(interrupted)

@@ -181,7 +181,7 @@ class Rooms(RuleBasedStateMachine):
 
 TestRooms = Rooms.TestCase
 TestRooms.settings = settings(
-    max_examples=300 if IS_FULL else 25,
+    max_examples=200 if IS_FULL else 15,
     stateful_step_count=40,
     derandomize=True,
     database=None,

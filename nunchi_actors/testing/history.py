@@ -3,8 +3,7 @@
 A moment is a line's position in the trace, so moments order everything that was seen.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import trio
@@ -74,11 +73,24 @@ class SeenEffect:
 
 @define
 class Span:
-    """A call or a resource that must end no later than its turn, or the runtime if it has none."""
+    """A call or a resource that must end no later than its turn, or the runtime if it has none.
 
+    Not a generator, which the garbage collector would close on behalf of whoever forgot to.
+    """
+
+    history: "History"
     name: str
     turn: SeenTurn | None
     ended_at_step: int | None = None
+
+    def __enter__(self) -> None:
+        self.history.spans.append(self)
+        self.history.note(f"{self.name} begins")
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.ended_at_step = self.history.step
+        how = f" with {kind.__name__}" if kind else ""
+        self.history.note(f"{self.name} ends{how}")
 
 
 @frozen(kw_only=True)
@@ -142,17 +154,5 @@ class History:
     def latest_turn(self, key: Key) -> SeenTurn | None:
         return next((turn for turn in reversed(self.turns.values()) if turn.key == key), None)
 
-    @contextmanager
-    def span(self, name: str, turn: SeenTurn | None) -> Iterator[None]:
-        span = Span(f"{turn.request_id} {name}" if turn else name, turn)
-        self.spans.append(span)
-        self.note(f"{span.name} begins")
-        how = "ends"
-        try:
-            yield
-        except BaseException as error:
-            how = f"ends with {type(error).__name__}"
-            raise
-        finally:
-            span.ended_at_step = self.step
-            self.note(f"{span.name} {how}")
+    def span(self, name: str, turn: SeenTurn | None) -> Span:
+        return Span(self, f"{turn.request_id} {name}" if turn else name, turn)

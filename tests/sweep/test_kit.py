@@ -112,9 +112,7 @@ async def test_nothing_is_posted_if_the_intent_fails(autojump_clock, operation):
 async def test_leaving_a_world_checks_the_invariants():
     with pytest.raises(AssertionError, match="leak: a lease outlived the runtime"):
         async with open_world() as world:
-            lease = world.resource("a lease")
-            lease.__enter__()
-    lease.__exit__(None, None, None)
+            world.resource("a lease").__enter__()
 
 
 async def test_a_run_can_be_started_from_an_async_test():
@@ -148,6 +146,17 @@ def test_a_sweep_that_never_passes_the_commit_point_fails():
 
     with pytest.raises(AssertionError, match="did not reach both sides"):
         sweep(mute, faults=["cancel"], seeds=1, every=20)
+
+
+def test_a_resource_that_is_dropped_rather_than_released_is_a_leak():
+    async def careless(world):
+        async def speak(turn):
+            world.resource("a lease").__enter__()
+
+        await say_to(world, speak)
+
+    with pytest.raises(Violation, match="leak: #1 a lease outlived the runtime"):
+        replay(careless)
 
 
 def test_a_wrong_expectation_fails():

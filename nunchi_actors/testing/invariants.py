@@ -1,5 +1,6 @@
 """What must hold after every run, whatever struck it. Each yields the ways in which it does not."""
 
+import inspect
 import json
 import sqlite3
 from collections import Counter
@@ -12,7 +13,7 @@ from nunchi_actors.journal import Reader
 
 from .history import EPOCH, History, SeenEffect, SeenTurn, Stop
 from .memory import MemoryStore, opened
-from .world import World
+from .world import Invariant, World
 
 Problems = Iterator[str]
 PROBE_ID = "is-anybody-there"  # The event that asks a room for its next turn.
@@ -37,11 +38,22 @@ def check_invariants(world: World) -> None:
     for moment, image in world.power_cuts:
         problems += (f"after a power cut: {p}" for p in recovery_works(history, moment, image))
     for invariant in world.invariants:
-        try:
-            invariant()
-        except Exception as error:
-            problems.append(f"{getattr(invariant, '__name__', 'invariant')}: {describe(error)}")
+        name = getattr(invariant, "__name__", "invariant")
+        problems += (f"{name}: {problem}" for problem in _users_own_holds(invariant))
     history.problems += problems
+
+
+def _users_own_holds(invariant: Invariant) -> Problems:
+    try:
+        verdict = invariant()
+    except Exception as error:
+        yield describe(error)
+        return
+    if verdict is False:
+        yield "returned False"
+    elif inspect.iscoroutine(verdict):
+        verdict.close()
+        yield "an invariant cannot be async"
 
 
 def cancels_hold(history: History) -> Problems:

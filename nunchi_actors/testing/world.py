@@ -91,7 +91,7 @@ class World:
         return self.history.span(name, self.journal.current_turn())
 
     def invariant(self, check: Invariant) -> Invariant:
-        """Call `check` after every run, once the runtime has closed. It fails by raising."""
+        """Call `check` once the runtime has closed. It fails by raising, or by returning False."""
         self.invariants.append(check)
         return check
 

@@ -159,6 +159,19 @@ def test_a_resource_that_is_dropped_rather_than_released_is_a_leak():
         replay(careless)
 
 
+async def never_awaited():
+    raise AssertionError
+
+
+@pytest.mark.parametrize(
+    ("check", "complaint"), [(lambda: False, "returned False"), (never_awaited, "cannot be async")]
+)
+async def test_an_invariant_cannot_fail_in_silence(check, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        async with open_world() as world:
+            world.invariant(check)
+
+
 def test_a_wrong_expectation_fails():
     async def hopeful(world):
         await say_to(world, ScriptedParticipant(default=ValueError("oops")))

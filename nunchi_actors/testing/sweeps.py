@@ -54,15 +54,17 @@ def sweep(
     `every=n` tries one in n of a fault's steps. `around` opens something, such as a server, that
     outlives the runtime; the scenario finds it in `World.fixture`. `real_time` keeps the clock
     from leaping over sockets and processes. Raises `Violation`, or a plain `AssertionError` if
-    the faults did not reach both sides of the commit point.
+    the faults did not reach both sides of the commit point, or one in `faults` could never strike.
     """
     if every < 1:
         raise ValueError(f"every must be 1 or more, not {every!r}")
     setting = Setting(scenario=scenario, around=around, real_time=real_time)
     chosen = _choose(faults, real_time)
     report = Report()
+    idle = {fault.name for fault in chosen if faults is not None}
     for seed in range(seeds) if isinstance(seeds, int) else seeds:
         survey = setting.run(seed, survey=chosen)
+        idle -= {name for name, steps in survey.occasions.items() if steps}
         left_out = []
         for fault in chosen:
             first = random.Random(f"{seed} {fault.name}").randrange(every)
@@ -78,6 +80,8 @@ def sweep(
                 report.add(setting.run(seed, fault, step))
     if not (report.before_commit and report.after_commit):
         raise AssertionError(f"the sweep did not reach both sides of the commit point: {report}")
+    if idle:
+        raise AssertionError(f"the scenario had nothing to strike for {', '.join(sorted(idle))}")
     return report
 
 
@@ -92,7 +96,11 @@ def replay(
 ) -> Run:
     """One run of a sweep, or without `fault` the scenario as it stands. Raises `Violation`."""
     setting = Setting(scenario=scenario, around=around, real_time=real_time)
-    return setting.run(seed, None if fault is None else _named(fault), step)
+    chosen = None if fault is None else _named(fault)
+    run = setting.run(seed, chosen, step)
+    if chosen and not run.fault:  # A stale step must not pass for a bug that has been fixed.
+        raise AssertionError(f"{chosen.name!r} found nothing to strike from step {step} on")
+    return run
 
 
 @asynccontextmanager

@@ -172,6 +172,17 @@ async def test_an_invariant_cannot_fail_in_silence(check, complaint):
             world.invariant(check)
 
 
+def test_a_replay_whose_fault_never_strikes_fails():
+    with pytest.raises(AssertionError, match="'cancel' found nothing to strike from step 9999"):
+        replay(post, fault="cancel", step=9999)
+
+
+def test_a_sweep_with_a_named_fault_that_never_strikes_fails():
+    idle = Fault(name="idle", strike=lambda world: None, occasion=lambda world: None)
+    with pytest.raises(AssertionError, match="nothing to strike for idle"):
+        sweep(post, faults=["cancel", idle], seeds=1, every=50)
+
+
 def test_a_wrong_expectation_fails():
     async def hopeful(world):
         await say_to(world, ScriptedParticipant(default=ValueError("oops")))

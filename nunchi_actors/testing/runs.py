@@ -18,7 +18,7 @@ from nunchi_actors.journal import TurnRecord
 from nunchi_actors.kernel import plain_exceptions
 
 from . import aftermath
-from .faults import Fault
+from .faults import FAULTS, Fault
 from .history import Line
 from .invariants import check_invariants
 from .leftovers import no_leftovers
@@ -36,7 +36,7 @@ _STOPPED = ("cancelled", "timed-out", "error")
 
 @frozen(kw_only=True)
 class Run:
-    scenario: str
+    call: str  # Of `replay`, to run it again.
     seed: int
     fault: str | None  # None if none struck.
     step: int
@@ -51,9 +51,7 @@ class Run:
     sides: Mapping[bool, set[int]] = field(repr=False)
 
     def __str__(self) -> str:
-        fault = f", fault={self.fault!r}, step={self.step}" if self.fault else ""
-        head = (*self.problems, f"replay({self.scenario}, seed={self.seed}{fault})")
-        return "\n".join((*head, " step      time", *map(str, self.trace)))
+        return "\n".join((*self.problems, self.call, " step      time", *map(str, self.trace)))
 
 
 class Violation(AssertionError):
@@ -88,7 +86,7 @@ class Setting:
             trio.run(self._guard, world, stepper, fault, clock, clock=clock, instruments=[stepper])
         happened = [line.text for line in world.history.trace if not line.text.startswith("FAULT")]
         run = Run(
-            scenario=getattr(self.scenario, "__name__", "scenario"),
+            call=self._call(seed, world.fault, step),
             seed=seed,
             fault=world.fault,
             step=step,
@@ -106,6 +104,17 @@ class Setting:
         if run.problems:
             raise Violation(run)
         return run
+
+    def _call(self, seed: int, fault: str | None, step: int) -> str:
+        arguments = [getattr(self.scenario, "__name__", "scenario"), f"seed={seed}"]
+        if fault:
+            shown = repr(fault) if fault in FAULTS else f"<your Fault {fault!r}>"
+            arguments += [f"fault={shown}", f"step={step}"]
+        if self.around:
+            arguments.append(f"around={getattr(self.around, '__name__', 'around')}")
+        if self.real_time:
+            arguments.append("real_time=True")
+        return f"replay({', '.join(arguments)})"
 
     async def _guard(
         self, world: World, stepper: Stepper, fault: Fault | None, clock: trio.testing.MockClock

@@ -183,6 +183,26 @@ def test_a_sweep_with_a_named_fault_that_never_strikes_fails():
         sweep(post, faults=["cancel", idle], seeds=1, every=50)
 
 
+def test_the_printed_replay_call_keeps_the_sweeps_options():
+    @asynccontextmanager
+    async def server():
+        yield "up"
+
+    async def needs_a_server(world):
+        world.invariant(lambda: world.fixture != "up")
+
+    with pytest.raises(Violation) as raised:
+        sweep(needs_a_server, around=server, real_time=True)
+    call = "replay(needs_a_server, seed=0, around=server, real_time=True)"
+    assert call in str(raised.value).splitlines()
+
+
+def test_a_fault_of_ones_own_is_not_printed_as_a_name_that_replay_refuses():
+    with pytest.raises(Violation) as raised:
+        replay(post, fault=Fault(name="mine", strike=lambda world: 1 / 0))
+    assert "fault=<your Fault 'mine'>" in str(raised.value)
+
+
 def test_a_wrong_expectation_fails():
     async def hopeful(world):
         await say_to(world, ScriptedParticipant(default=ValueError("oops")))

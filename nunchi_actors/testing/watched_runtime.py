@@ -5,6 +5,7 @@ from typing import Any
 import trio
 
 from nunchi_actors.contract import Place
+from nunchi_actors.errors import describe, sole
 from nunchi_actors.ports import Agent, Outlet, Room, Send, Transport, Venue
 from nunchi_actors.runtime import Runtime
 
@@ -75,7 +76,7 @@ class WatchedTransport:
         self._failure, self._status = None, task_status
         try:
             with trio.CancelScope() as self._scope:
-                await self._inner.run(watched, task_status=self)
+                await self._run_inner(watched)
         except* trio.Cancelled:
             for effect in self._history.effects:
                 if effect.status is None and effect.key in self.keys and not self._failure:
@@ -89,6 +90,13 @@ class WatchedTransport:
             self._history.note(f"{self.name} has stopped")
         if self._failure:
             raise self._failure
+
+    async def _run_inner(self, venue: Venue) -> None:
+        try:
+            await self._inner.run(venue, task_status=self)
+        except Exception as crash:  # A sweep mutes the log that would tell of it.
+            self._history.note(f"{self.name} crashes: {describe(sole(crash))}")
+            raise
 
     def started(self, value: None = None) -> None:
         self.is_running = True

@@ -203,6 +203,20 @@ def test_a_fault_of_ones_own_is_not_printed_as_a_name_that_replay_refuses():
     assert "fault=<your Fault 'mine'>" in str(raised.value)
 
 
+def test_the_trace_says_why_a_transport_crashed():
+    class Shaky(ScriptedTransport):
+        async def run(self, venue, *, task_status):
+            with trio.move_on_at(1 if trio.current_time() < 1 else float("inf")):
+                await super().run(venue, task_status=task_status)
+            raise KeyError("token")
+
+    async def shaky(world):
+        await world.runtime.attach(Shaky(scripted_agent()))
+        await trio.sleep(5)
+
+    assert "scripted crashes: KeyError: 'token'" in str(replay(shaky))
+
+
 def test_a_wrong_expectation_fails():
     async def hopeful(world):
         await say_to(world, ScriptedParticipant(default=ValueError("oops")))

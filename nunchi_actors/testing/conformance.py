@@ -117,11 +117,16 @@ def _supports(world: World, arrange: Callable[[], None]) -> bool:
 async def delivers_messages(world: World) -> None:
     """In order, each with its own id, and with its text unchanged."""
     participant = await _seat(world, None)
-    for text in _TEXTS:
-        await _exchange(world, text)
-    events = participant.turns[-1].wake.events
-    heard = tuple(event.text for event in events if isinstance(event, Message))
-    _require(heard == _TEXTS, f"the agent heard {heard}")
+
+    def heard() -> tuple[str, ...]:
+        events = participant.turns[-1].wake.events if participant.turns else ()
+        return tuple(event.text for event in events if isinstance(event, Message))
+
+    for text in _TEXTS:  # In a burst: one at a time, they could not overtake each other.
+        await world.fixture.say(text)
+    await world.until(lambda: len(heard()) >= len(_TEXTS), _PATIENCE_SECONDS)
+    await world.quiet()
+    _require(heard() == _TEXTS, f"the agent heard {heard()}")
 
 
 async def posts_once(world: World) -> None:

@@ -115,6 +115,19 @@ class LosesUnicode(ScriptedTransport):
         await super().say(room_id, event, text.encode("ascii", "replace").decode())
 
 
+class HasATaskForEachMessage(ScriptedTransport):
+    async def run(self, venue, *, task_status):
+        async with trio.open_nursery() as self.nursery:
+            await super().run(venue, task_status=task_status)
+
+    async def say(self, room_id, event, text):
+        self.nursery.start_soon(self.look_up_and_say, room_id, event, text)
+
+    async def look_up_and_say(self, room_id, event, text):
+        await trio.sleep(1 if event == "m1" else 0)  # Its author is not yet in the cache.
+        await super().say(room_id, event, text)
+
+
 class RunsOnlyOnce(ScriptedTransport):
     async def run(self, venue, *, task_status):
         assert not self.posts
@@ -130,6 +143,7 @@ class RunsOnlyOnce(ScriptedTransport):
         (IgnoresTheDeadline, "starts_nothing_after_the_deadline", "attempted after"),
         (EchoesAsAStranger, "posts_once", "own post started a turn"),
         (LosesUnicode, "delivers_messages", "the agent heard"),
+        (HasATaskForEachMessage, "delivers_messages", "the agent heard"),
         (RunsOnlyOnce, "restarts", "keeps failing"),
     ],
 )

@@ -3,7 +3,7 @@
 import inspect
 import json
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -33,6 +33,7 @@ def check_invariants(world: World) -> None:
     ]
     with opened(world.store.image) as database:
         problems += results_are_true(history, database)
+        problems += grants_follow_effects(database)
         problems += events_are_kept(history, database)
         problems += journal_verifies(database)
     for moment, image in world.power_cuts:
@@ -126,6 +127,11 @@ def _not_durable(effect: SeenEffect, database: sqlite3.Connection) -> Problems:
         expiries = [seconds_of(r["expires_at"]) for r in records if r.get("outcome") == "ALLOW"]
         if not any(at and EPOCH + effect.seconds < at + _ROUNDING_SECONDS for at in expiries):
             yield f"effect without authority: {name} had no durable ALLOW that was in force"
+        if not database.execute(
+            "SELECT 1 FROM grants WHERE (agent, room, origin_event_id, status) = (?, ?, ?, ?)",
+            (*effect.key, intent["origin_event_id"], "unknown"),
+        ).fetchone():
+            yield f"effect without authority: {name} had not consumed its grant"
 
 
 def effects_happen_once(history: History) -> Problems:
@@ -163,6 +169,21 @@ def results_are_true(history: History, database: sqlite3.Connection) -> Problems
             yield f"untrue result: {name} ended as {turn.outcome}, stored as {outcomes.get(name)}"
         if any(ending.record.outcome != "awaiting-approval" for ending in turn.endings[:-1]):
             yield f"untrue result: {name} ended more than once"
+
+
+def grants_follow_effects(database: sqlite3.Connection) -> Problems:
+    """A grant's status decides whether its operation may be tried again."""
+    statuses: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for agent, room, action, status in database.execute(
+        "SELECT agent, room, action, status FROM effects JOIN turns USING (request_id)"
+    ):
+        if "capability" in (intent := json.loads(action)):
+            statuses[agent, room, intent["origin_event_id"]].add(status or "unknown")
+    for agent, room, origin, status in database.execute(
+        "SELECT agent, room, origin_event_id, status FROM grants"
+    ):
+        if (truths := statuses[agent, room, origin]) and status not in truths:
+            yield f"untrue result: the grant for {origin} is {status}, not {min(truths)}"
 
 
 def events_are_kept(history: History, database: sqlite3.Connection) -> Problems:

@@ -189,6 +189,18 @@ def test_authority_is_not_checked_again(mutate):
         sweep(scenarios.revoked)
 
 
+def test_a_grant_is_consumed_only_with_the_result(mutate):
+    mutate(ledgers.EffectLedger.intend, ', *self._grant("unknown")', "")
+    with pytest.raises(Violation, match="had not consumed its grant"):
+        replay(scenarios.allowed)
+
+
+def test_the_grant_of_an_aborted_intent_stays_in_doubt(mutate):
+    mutate(ledgers.EffectLedger.abort, '*self._grant("aborted")', "")
+    with pytest.raises(Violation, match="the grant for m1 is unknown"):
+        replay(scenarios.revoked)
+
+
 def test_a_cancelled_ticket_is_never_released(mutate):
     mutate(Work._release, "if ticket not in self._tickets:", "if ticket.scope.cancel_called:")
     caught(post, "cancel", "hang")

@@ -178,6 +178,11 @@ def test_a_fork_is_pinned_before_the_commit_point(mutate):
         sweep(scenarios.sessions)
 
 
+def test_silence_has_no_commit_point(mutate):
+    mutate(effects.commit, "    await commit_point()\n", "")
+    caught(scenarios.sessions, "deadline", "session without commit", since="m2 is observed")
+
+
 def test_staged_state_is_released_only_on_success(mutate):
     mutate(Host._act, "with ExitStack() as staged:", "for staged in [ExitStack()]:")
     caught(scenarios.denied, "cancel", "leak", since="staged state begins")

@@ -120,7 +120,7 @@ class Host:
         deadline, view = trio.current_time() + seconds, None
         try:
             # Outside the deadline, so that even a turn that is late from the start is recorded.
-            view = await self._boxes.observation.ask(Open(log, self._seen, anchor.revisit))
+            view = await sitting.look(Open(log, self._seen, anchor.revisit))
             with sitting, trio.move_on_at(deadline):
                 if view is not None and (decision := await self._attend(sitting, anchor, view)):
                     await self._respond(sitting, anchor, view, decision)
@@ -171,18 +171,18 @@ class Host:
     async def _respond(
         self, sitting: Sitting, anchor: Anchor, view: View, decision: Decision
     ) -> None:
-        observation, looks_again = self._boxes.observation, self._seat.manners.look_again
+        looks_again = self._seat.manners.look_again
         about = (*getattr(decision, "evidence_event_ids", ()), *view.new_event_ids[::-1])
         began = trio.current_time()
-        first = view = await observation.ask(Refresh(view, about))
+        first = view = view if sitting.is_current else await sitting.look(Refresh(view, about))
         action = await self._compose(sitting, anchor, view, decision, draft=None)
-        review = await self._review(anchor.ticket, view, action)
+        review = await self._review(sitting, anchor.ticket, view, action)
         if looks_again and review and review.others_spoke and _has_time_to_repeat(began):
             sitting.log.measures["looked_again"] = True
             keep = (*cited_ids(action), *about)
-            view = await observation.ask(Refresh(view, keep, second_look=True))
+            view = await sitting.look(Refresh(view, keep, second_look=True))
             action = await self._compose(sitting, anchor, view, decision, draft=action)
-            review = await self._review(anchor.ticket, view, action)
+            review = await self._review(sitting, anchor.ticket, view, action)
         if review and not all(review.cited.values()):
             sitting.log.settle("cancelled", DELETED)
             return
@@ -234,11 +234,15 @@ class Host:
                 nursery.cancel_scope.cancel()
         return answer
 
-    async def _review(self, ticket: Ticket, view: View, action: Action | None) -> Review | None:
+    async def _review(
+        self, sitting: Sitting, ticket: Ticket, view: View, action: Action | None
+    ) -> Review | None:
         if not (cited := cited_ids(action)):
             return None
         # First, so that no delete can slip between observation's answer and the ticket.
         ticket.event_ids = (view.trigger_event_id, *cited)
+        if sitting.is_current and not isinstance(action, Propose) and view.holds(cited):
+            return None
         review = await self._boxes.observation.ask(Recheck(view, cited))
         ticket.event_ids = (view.trigger_event_id, *(id for id in cited if review.cited[id]))
         return review

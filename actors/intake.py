@@ -33,7 +33,7 @@ class Intake:
         self._window = window
         self._host = host
         self._work = work
-        self._holds_every_id = False  # Then a duplicate can be told without asking the journal.
+        self._knows_every_id = False  # The window and its sieve hold all of the journal's.
         self._stand_ins: deque[Message] = deque(maxlen=8)
 
     async def restore(self) -> None:
@@ -50,7 +50,9 @@ class Intake:
             self._mark_gap("restart")
         window.draw_line()
         window.has_forgotten |= not history.is_all
-        self._holds_every_id = all(entry for entry, _ in history.entries)
+        for event_id in history.other_ids or ():
+            window.forgotten_ids.add(event_id)
+        self._knows_every_id = history.other_ids is not None
 
     async def accept(self, notes: Sequence[ObservationNote]) -> None:
         """Both waits come first, so a batch is taken whole or stays queued."""
@@ -76,8 +78,11 @@ class Intake:
             if isinstance(note, Observed) or (isinstance(note, Posted) and not note.stand_in)
         }
         known = {event_id for event_id in ids if window.get(event_id)}
-        if ids != known and (window.has_forgotten or not self._holds_every_id):
-            known |= await self._log.known_ids(list(ids - known))
+        doubtful = ids - known
+        if self._knows_every_id:
+            doubtful = set(filter(window.forgotten_ids.may_hold, doubtful))
+        if doubtful:
+            known |= await self._log.known_ids(list(doubtful))
         return known
 
     def _take(
@@ -178,7 +183,6 @@ class Intake:
                 known.add(event_id)
                 stored[event_id] = None
         self._log.audit("delete", event_id=note.event_id)
-        self._holds_every_id = False
         self._tell_host(Retraction(note.ticket))
 
     def _current(self, event_id: str, stored: Mapping[str, Entry | None]) -> Entry | None:

@@ -1,6 +1,5 @@
 """Observation owns the room's window. It accepts deliveries, builds snapshots, and asks nobody."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import trio
@@ -34,21 +33,18 @@ class Observation:
         self._window = Window(seat.identity, seat.agent.limits)
         self._intake = Intake(seat, self._window, host, work)
         self._trigger: Slot | None = None  # Of the active turn. A flood must not evict it.
-        self._latest: View | None = None  # Good until the next delivery.
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._intake.restore()
-        await self._inbox.serve(answer=self._answer, handle=self._accept, task_status=task_status)
+        await self._inbox.serve(
+            answer=self._answer, handle=self._intake.accept, task_status=task_status
+        )
 
     async def salvage(self) -> None:
         """Store what was still queued when the room stopped."""
         await self._intake.restore()
         while self._inbox.last_note is not None:
             await self._inbox.handle_batch(self._intake.accept)
-
-    async def _accept(self, notes: Sequence[ObservationNote]) -> None:
-        self._latest = None
-        await self._intake.accept(notes)
 
     async def _answer(self, call: Open | Refresh | Expand | Recheck) -> Any:
         match call:
@@ -79,7 +75,7 @@ class Observation:
         if trigger is None:
             return None
         self._trigger = trigger
-        view = self._latest = self._with_facts(take_view(window, trigger, since))
+        view = self._with_facts(take_view(window, trigger, since))
         body = ObservationBody(
             trigger_event_id=view.trigger_event_id,
             continuity_scope_id=self._seat.place.continuity_scope_id,
@@ -94,8 +90,6 @@ class Observation:
 
     def _refresh(self, call: Refresh) -> View:
         view, window = call.view, self._window
-        if view is self._latest and not call.second_look:
-            return view
         trigger = self._slot(view.trigger_event_id)
         return self._with_facts(retake_view(window, trigger, view, call.keep, call.second_look))
 

@@ -1,7 +1,7 @@
 """What the host holds for one turn: what the agent was shown, and all that is provisional."""
 
 from contextlib import ExitStack
-from typing import Self, get_args
+from typing import Self, TypeVar, get_args
 
 from nunchi_actors.actors.continuation import Continuation
 from nunchi_actors.actors.messages import Expand, ObservationNote
@@ -9,9 +9,11 @@ from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import Direction, Event, HostBody, HostReceipt, Page
 from nunchi_actors.errors import TurnError
 from nunchi_actors.journal import TurnLog
-from nunchi_actors.kernel import Mailbox
+from nunchi_actors.kernel import Call, Mailbox
 from nunchi_actors.ports import MAX_EXPANSIONS, Attachment, Usage
 from nunchi_actors.rules.packing import Packet
+
+Look = TypeVar("Look")
 
 
 class Sitting:
@@ -27,6 +29,7 @@ class Sitting:
         self.attachments: dict[str, tuple[Attachment, ...]] = {}
         self._seat = seat
         self._observation: Mailbox[ObservationNote] | None = observation
+        self._looked_at = -1
         self._bytes = 0
         self._expansions = 0
         self._is_receipted = False
@@ -37,6 +40,17 @@ class Sitting:
     def __exit__(self, *_: object) -> None:
         self._observation = None
         self.held.close()
+
+    async def look(self, call: Call[Look]) -> Look:
+        observation = self._while_open()
+        view = await observation.ask(call)
+        self._looked_at = observation.handled
+        return view
+
+    @property
+    def is_current(self) -> bool:
+        """Nothing has come to the room since the last look, so there is nothing to ask about."""
+        return self._while_open().told == self._looked_at
 
     def show(self, packet: Packet) -> None:
         self.shown.update({event.id: event for event in packet.events})

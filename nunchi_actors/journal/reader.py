@@ -92,7 +92,7 @@ class Reader:
         return self._audits(_ALL, {})
 
     def explain(self, id: str) -> Explanation:
-        """By request, approval or event id, or by six or more first characters of a request id."""
+        """By request id, approval id or event id."""
         named = {"id": id}
         if turns := list(self._turns("request_id = :id", named)):
             return Explanation(turns=tuple(map(self._story, turns)))
@@ -103,12 +103,10 @@ class Reader:
                 "EXISTS (SELECT 1 FROM json_each(measures, '$.new_event_ids') WHERE value = :id)"
             )
             turns = list(self._turns(f"trigger_event_id = :id OR {judged}", named))
-        elif len(id) >= 6:
+        else:
             approval = "json_extract(document, '$.approval_challenge_id') = :id"
             proposed = f"request_id IN (SELECT request_id FROM authorizations WHERE {approval})"
-            turns = list(
-                self._turns(f"substr(request_id, 1, length(:id)) = :id OR {proposed}", named)
-            )
+            turns = list(self._turns(proposed, named))
         return Explanation(turns=tuple(map(self._story, turns)), events=events, audits=audits)
 
     def verify(self) -> Verification:

@@ -21,6 +21,7 @@ from .statements import Row, Write
 from .writer import Journal
 
 MAX_DETAIL_CHARACTERS = 2000
+_LISTED_IDS = 2000
 _SEAT = "agent = ?1 AND room = ?2 AND scope = ?3"
 _ROOM = "agent = ?1 AND room = ?2"  # In any scope.
 _LISTED = "IN (SELECT value FROM json_each(?4))"
@@ -45,6 +46,7 @@ class History:
     # The newest events, oldest first, with the gap after each. A deleted one is None.
     entries: list[tuple[Entry | None, GapKind | None]]
     is_all: bool
+    other_ids: list[str] | None  # Of older and deleted events, unless there are too many to list.
 
 
 @frozen
@@ -98,22 +100,25 @@ class RoomLog:
         self.journal.write((Write.PIN, (self.agent, self.room, pinned_at, stored, self.scope)))
 
     async def history(self, count: int, max_bytes: int) -> History:
-        def query(database: sqlite3.Connection) -> tuple[list[Any], bool]:
+        def query(database: sqlite3.Connection) -> tuple[list[Any], list[str]]:
             rows: list[Any] = []
             size = 0
-            columns = "document, extras, received_at, gap_after"
-            newest = f"SELECT {columns} FROM events WHERE {_SEAT} ORDER BY rowid DESC"
-            with closing(database.execute(newest, self._row())) as cursor:
+            columns = "document, extras, received_at, gap_after, id"
+            newest = f"FROM events WHERE {_SEAT} ORDER BY rowid DESC"
+            with closing(database.execute(f"SELECT {columns} {newest}", self._row())) as cursor:
                 for row in cursor:
                     if len(rows) >= count or size >= max_bytes:
-                        return rows, False
+                        older = f"SELECT id {newest} LIMIT {_LISTED_IDS + 1} OFFSET {len(rows)}"
+                        listed = f"SELECT json_group_array(id) FROM ({older})"
+                        return rows, json.loads(database.execute(listed, self._row()).fetchone()[0])
                     rows.append(row)
                     size += len(row[0] or "")
-            return rows, True
+            return rows, []
 
-        rows, is_all = await self.journal.read(query)
+        rows, older_ids = await self.journal.read(query)
         entries = [(_entry(*row[:3]) if row[0] else None, row[3]) for row in reversed(rows)]
-        return History(entries, is_all)
+        other_ids = [*older_ids, *(row[4] for row in rows if not row[0])]
+        return History(entries, not older_ids, None if len(older_ids) > _LISTED_IDS else other_ids)
 
     async def known_ids(self, event_ids: Sequence[str]) -> set[str]:
         query = f"SELECT json_group_array(id) FROM events WHERE {_SEAT} AND id {_LISTED}"

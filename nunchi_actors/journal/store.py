@@ -64,6 +64,8 @@ class Store:
         grouped: dict[Write, list[Row]] = defaultdict(list)
         for statement, row in writes:
             grouped[statement].append(row)
+        if turns := grouped.get(Write.TURN):  # Each row holds the whole turn, so its last will do.
+            grouped[Write.TURN] = list({row[0]: row for row in turns}.values())
         if grouped and not self.database.in_transaction:
             self.database.execute("BEGIN IMMEDIATE")
         for statement in Write:

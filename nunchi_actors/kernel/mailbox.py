@@ -21,6 +21,7 @@ Note = TypeVar("Note")
 Reply = TypeVar("Reply")
 
 BATCH = 256  # Notes handled in one go, so that a flooded room lets its neighbours run.
+_GATHERED = 32
 
 
 class ActorDown(NunchiError):
@@ -71,6 +72,14 @@ class Mailbox(Generic[Note]):
         return len(self._notes) >= self._capacity
 
     @property
+    def handled(self) -> int:
+        return self._handled
+
+    @property
+    def told(self) -> int:
+        return self._handled + len(self._notes)
+
+    @property
     def last_note(self) -> Note | None:
         return self._notes[-1] if self._notes else None
 
@@ -86,7 +95,7 @@ class Mailbox(Generic[Note]):
 
     async def catch_up(self) -> None:
         """Wait until every note told so far has been handled, or never will be."""
-        goal = self._handled + len(self._notes)
+        goal = self.told
         while self._handled < goal and not self._closed:
             await self._waiting.park()
 
@@ -145,9 +154,10 @@ class Mailbox(Generic[Note]):
         try:
             while actor.crash is None:
                 if handle and self._notes:
+                    is_stream = len(self._notes) > 1
                     await self.handle_batch(handle)
-                    if self._notes:
-                        await trio.lowlevel.checkpoint()
+                    if is_stream or self._notes:
+                        await self._gather()
                 else:
                     await self._idle.park()
         finally:
@@ -160,6 +170,15 @@ class Mailbox(Generic[Note]):
                         pass
             if actor.crash:
                 raise actor.crash
+
+    async def _gather(self) -> None:
+        """Let notes pile up while they keep coming and nobody waits: a batch is cheaper."""
+        while True:
+            queued = len(self._notes)
+            for _ in range(3):
+                await trio.lowlevel.checkpoint()
+            if self._waiting or not queued < len(self._notes) < _GATHERED:
+                return
 
     async def handle_batch(self, handle: Callable[[Sequence[Note]], Awaitable[None]]) -> None:
         """Handle the oldest notes. If `handle` does not return, they stay queued."""

@@ -70,7 +70,8 @@ def make_entry(
         raise ContractError("mentioned_actor_ids must be a list or tuple of actor ids")
     try:
         plain = dump(event)
-        structure(plain, type(event))
+        if not _is_plain_message(event):
+            structure(plain, type(event))
         cast = tuple([member(id, actors.get(id)) for id in dict.fromkeys(actor_ids(event))])
     except (TypeError, AttributeError) as error:
         raise ContractError(f"event {event.id!r} has a field of the wrong type: {error}") from None
@@ -84,6 +85,16 @@ def make_entry(
         raise ContractError(f"an event is limited to {limits}")
     stamped_at = seconds_of(event.timestamp)
     return Entry(event, size, cast, stamped_at, received_at, tuple(attachments), attested), document
+
+
+def _is_plain_message(event: Event) -> bool:
+    """The usual event is valid at a glance. The converter judges, and explains, all others."""
+    if type(event) is not Message or event.type != "message" or type(event.text) is not str:
+        return False
+    optional = (event.timestamp, event.reply_to_event_id, event.thread_root_event_id)
+    names = [event.id, event.author_id, *event.mentioned_actor_ids]
+    names += [name for name in optional if name is not None]
+    return type(event.mentions_room) is bool and set(map(type, names)) == {str} and all(names)
 
 
 @lru_cache(maxsize=4096)

@@ -24,6 +24,9 @@ class View:
     bot_turns: int  # Zero while a person's message is among the news.
     facts: Mapping[str, Any] = field(factory=dict)
 
+    def holds(self, event_ids: Iterable[str]) -> bool:
+        return {event.id for event in self.packet.events}.issuperset(event_ids)
+
 
 def newest_news(window: Window) -> Slot | None:
     """The trigger of the next opportunity, if anything calls for one."""

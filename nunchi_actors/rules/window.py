@@ -10,6 +10,7 @@ from nunchi_actors.contract import Actor, Event, Identity, Membership, Message, 
 from nunchi_actors.ports import Limits
 
 from .entries import Entry, clip, member
+from .sieve import Sieve
 
 GapKind = Literal["gap", "restart"]
 _HELD_MENTIONS = 8
@@ -33,6 +34,7 @@ class Window:
         self.judged = 0  # How far the last turn looked.
         self.settled = 0  # Up to here is history, or was stopped: never news again.
         self.has_forgotten = False
+        self.forgotten_ids = Sieve()
         self.bot_turns = 0  # Since a person last spoke.
         self.person_spoke_at = 0
         self.gaps: deque[tuple[int, GapKind]] = deque(maxlen=16)  # By the position before each.
@@ -106,6 +108,7 @@ class Window:
             self._evict()
 
     def remove(self, event_id: str) -> None:
+        self.forgotten_ids.add(event_id)
         self._mentions.pop(event_id, None)
         if slot := self._slots.pop(event_id, None):
             self._bytes -= slot.entry.size
@@ -134,7 +137,9 @@ class Window:
         while len(self._slots) > limits.retention_events or (
             self._bytes > limits.retention_bytes and len(self._slots) > 1
         ):
-            self._bytes -= self._slots.popitem(last=False)[1].entry.size
+            event_id, slot = self._slots.popitem(last=False)
+            self._bytes -= slot.entry.size
+            self.forgotten_ids.add(event_id)
             self.has_forgotten = True
 
     def _count_bot_turn(self, entry: Entry) -> None:

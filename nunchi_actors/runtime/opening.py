@@ -1,5 +1,6 @@
 """Opening and closing a runtime."""
 
+import itertools
 import os
 import secrets
 import time
@@ -37,7 +38,7 @@ async def open_runtime(
     if not retention_days > 0:
         raise ValueError(f"retention_days must be above zero, not {retention_days!r}")
     directory = Path(state_directory)
-    clock = Clock(time.time, lambda: secrets.token_hex(8))
+    clock = Clock(time.time, _ids())
     # A mock clock would leap over a real thread, and would leave the time of day behind.
     is_real = not hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
     if not is_real:
@@ -54,6 +55,12 @@ async def open_runtime(
             yield runtime
     finally:
         store.close()
+
+
+def _ids() -> Callable[[], str]:
+    """Unique, and rising: random ones would scatter each commit over the journal's indexes."""
+    numbers = itertools.count(secrets.randbits(31))
+    return lambda: f"{int(time.time()):08x}{next(numbers) % 2**32:08x}"
 
 
 @asynccontextmanager

@@ -17,6 +17,9 @@ from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 from .commons import Commons
 
 _BOT = Actor(kind="bot")
+# After so many events a room waits for the disk. A flood that never paused would keep the GIL
+# from the journal's thread, and every other room's turn waits for that thread.
+_BURST = 128
 
 
 class RoomHandle:
@@ -135,12 +138,15 @@ class RoomHandle:
             await tree.stopped.wait()
 
     async def _wait_for_space(self) -> None:
+        journal, tree = self._commons.journal, self._commons.rooms.get(self._key)
         await trio.lowlevel.checkpoint()
-        if self._commons.journal.is_backed_up:
+        ends_burst = tree and tree.boxes.observation.told % _BURST == _BURST - 1
+        if journal.is_backed_up or (ends_burst and not journal.failure):
             try:
-                await self._commons.journal.flush()
+                await journal.flush()
             except JournalError as error:
-                raise RoomUnavailable(str(error)) from None
+                if journal.is_backed_up:
+                    raise RoomUnavailable(str(error)) from None
         while (tree := self._commons.rooms.get(self._key)) and tree.boxes.observation.is_full:
             await tree.boxes.observation.wait_for_space()
 

@@ -29,6 +29,16 @@ async def test_a_duplicate_makes_no_turn_beyond_retention_or_after_a_restart(
     assert audits(tmp_path) == [("duplicate", "m1")] * 3
 
 
+async def test_a_duplicate_is_known_in_a_history_too_long_to_list(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        for n in range(2600):
+            await scene.room.observe(message(f"m{n}"), context_only=True)
+    async with scene.open(tmp_path):
+        for id in ("m0", "new"):
+            await scene.turn(id)
+    assert [request.trigger_event_id for request in scene.requests] == ["new"]
+
+
 async def test_self_is_the_actor_id_and_never_a_name(autojump_clock, scene, tmp_path):
     async with scene.open(tmp_path, names=["Vigil"]):
         await scene.turn("own", author="vigil")

@@ -72,7 +72,7 @@ def test_sigkill_ends_the_program_too_and_the_next_start_removes_its_fork(bench,
     cli = cli_for(bench, kind)
     with cli.start("run") as process:
         process.send({"author": "zoe", "text": "never answered"})
-        process.wait_for(lambda: bench.provider.requests and list(bench.state.rglob("*.jsonl")))
+        process.wait_for(lambda: bench.provider.requests and traces())
         process.stop(signal.SIGKILL, expect=None)
     groups = {run["pid"] for run in bench.runs}
     wait_until(lambda: not members_of(groups))

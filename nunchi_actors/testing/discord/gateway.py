@@ -30,7 +30,8 @@ class Gateway:
         self.attempts += 1
         with suppress(ConnectionClosed, trio.BrokenResourceError):
             if self.is_down:
-                await request.reject(503, body=b"down")
+                # Or the client tries again on a connection that nobody serves any more.
+                await request.reject(503, extra_headers=[(b"connection", b"close")], body=b"down")
                 return
             compressed = "compress=zlib-stream" in request.path
             connection = Connection(self, await request.accept(), compressed)

@@ -24,6 +24,22 @@ async def test_cancel_before_the_commit_point_has_no_effect(
     assert stages(tmp_path) == [receipts, "OAHT"]
 
 
+@pytest.mark.parametrize("stage", ["judge", "speak", "ready"])
+async def test_a_cancel_unwinds_a_stage_at_once(autojump_clock, scene, tmp_path, stage):
+    class Outlet(nunchi.Outlet):
+        async def ready(self):
+            await scene.pass_gate("ready")
+
+    async with scene.open(tmp_path, send=Outlet()):
+        reached, _ = scene.hold(stage)
+        await scene.say("m1")
+        await reached.wait()
+        cancelled_at = trio.current_time()
+        scene.room.cancel()
+        await scene.room.wait_idle()
+        assert (scene.outcomes, trio.current_time()) == (["cancelled"], cancelled_at)
+
+
 async def test_cancel_between_intent_and_commit_point_aborts_the_intent(
     autojump_clock, scene, tmp_path
 ):

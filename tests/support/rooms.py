@@ -26,24 +26,24 @@ class Scene:
         self._holds[stage] = trio.Event(), trio.Event()
         return self._holds[stage]
 
-    async def _pass(self, stage):
+    async def pass_gate(self, stage):
         if events := self._holds.pop(stage, None):
             events[0].set()
             await events[1].wait()
 
     async def judge(self, request):
         self.requests.append(request)
-        await self._pass("judge")
+        await self.pass_gate("judge")
         return await _answer(self.judgment, request)
 
     async def speak(self, turn):
         self.turns.append(turn)
-        await self._pass("speak")
+        await self.pass_gate("speak")
         return await _answer(self.action, turn)
 
     async def send(self, action):
         self.sent.append(action)
-        await self._pass("send")
+        await self.pass_gate("send")
         return nunchi.Delivery(status="sent")
 
     async def say(self, id, text="hi", author="zoe", *, actors=None, **fields):

@@ -52,7 +52,7 @@ class Forest:
 
     def chances(self, values: Floats) -> Floats:
         odds = np.asarray(self._booster.predict(values, raw_score=True, num_threads=1), np.float64)
-        return 1 / (1 + np.exp(-odds - self._shift))
+        return np.asarray(1 / (1 + np.exp(-odds - self._shift)), dtype=np.float64)
 
     def trees(self) -> list[Tree]:
         dumped = self._booster.dump_model()["tree_info"]

@@ -178,6 +178,7 @@ def traced_bytes():
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 async def test_a_thousand_rejected_turns_leave_memory_and_disk_flat(bench, scripted, caplog):
     async def reject(numbers):
         for number in numbers:

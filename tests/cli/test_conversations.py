@@ -6,6 +6,8 @@ import os
 import pty
 import re
 
+import pytest
+
 from tests.cli.stage import COMMAND, NO_WAITING, Stage, agent, line
 from tests.support.command import Cli
 from tests.support.model_server import CutOff, ModelServer, refusal
@@ -22,6 +24,7 @@ def shown(call):
     return [event["id"] for event in call["wake"]["events"]]
 
 
+@pytest.mark.slow
 def test_a_real_irc_log_runs_to_its_end_over_http(tmp_path):
     def answer(request):
         if not request.is_attention:
@@ -89,6 +92,7 @@ def test_stop_ends_the_turn_and_what_waits_and_keeps_it_all_as_context(tmp_path)
     assert "a stop or a restart came first, and the next turn" in stage.run("why", "m2").stdout
 
 
+@pytest.mark.slow
 def test_a_quick_correction_is_judged_with_what_it_corrects(tmp_path):
     stage = Stage(tmp_path, agent(manners="settle_seconds = 0.6", limits="snapshot_events = 2"))
     [post] = stage.run("run", lines=[line("chatter"), line("use-a"), line("wait-b")]).rows
@@ -136,6 +140,7 @@ def test_only_a_real_answer_reaches_the_room(tmp_path):
     assert not any(b"SECRET" in file.read_bytes() for file in (tmp_path / "state").iterdir())
 
 
+@pytest.mark.slow
 def test_a_cut_off_judge_wakes_the_agent_and_a_refusal_reaches_only_the_operator(tmp_path):
     key = "sk-dummy-0123456789"
     cut_off = CutOff('{"disposition": "SUPPRESS", "confidence": 0.99')

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from nunchi_actors.cli.approvals import describe_proposal
 from tests.cli.stage import Stage, agent, line
 from tests.support.command import Cli, json_lines
@@ -40,6 +42,7 @@ def test_stop_works_even_while_the_file_is_half_edited(tmp_path):
     assert stage.outcomes() == {"m1": "cancelled", "m2": "sent"}
 
 
+@pytest.mark.slow
 def test_a_pause_outlasts_a_kill_and_the_stale_socket_is_replaced(tmp_path):
     stage = Stage(tmp_path)
     with stage.start("run") as process:
@@ -59,6 +62,7 @@ def test_a_pause_outlasts_a_kill_and_the_stale_socket_is_replaced(tmp_path):
     assert stage.outcomes() == {"m2": "sent", "m3": "sent"}
 
 
+@pytest.mark.slow
 def test_an_approval_counts_once_and_a_denial_writes_nothing(tmp_path):
     def answer(request):
         if "result" in request.data:
@@ -118,6 +122,7 @@ def test_an_approver_is_shown_everything_and_nothing_hides():
     assert '"size_bytes": 7' in shown
 
 
+@pytest.mark.slow
 def test_a_key_that_a_provider_echoes_shows_nowhere(tmp_path):
     key = "sk-dummy-9876543210"
     with ModelServer(refusal(401, f"Incorrect API key provided: {key}")) as server:

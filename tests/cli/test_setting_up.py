@@ -21,6 +21,7 @@ from tests.support.command import Cli
 from tests.support.model_server import ModelServer, refusal
 
 
+@pytest.mark.slow
 def test_from_init_through_doctor_to_a_first_reply_on_discord(tmp_path):
     keyboard, terminal = pty.openpty()
     with discord_in_thread() as discord, ModelServer({"kind": "message", "text": "hi!"}) as model:

@@ -63,6 +63,7 @@ def test_no_number_of_signals_breaks_a_committed_post(tmp_path, narrow_pipe):
     assert stage.outcomes() == {"m1": "sent"}
 
 
+@pytest.mark.slow
 def test_a_post_cut_off_by_a_kill_is_unknown_and_never_repeated(tmp_path, narrow_pipe):
     stage = Stage(tmp_path)
     request = line("m1", participant=LONG_POST)
@@ -75,6 +76,7 @@ def test_a_post_cut_off_by_a_kill_is_unknown_and_never_repeated(tmp_path, narrow
     stage.run("verify")
 
 
+@pytest.mark.slow
 def test_full_output_streams_neither_hang_shutdown_nor_count_as_sent(tmp_path, narrow_pipe):
     _, writer = narrow_pipe
     os.write(writer.fileno(), b"\n" * 8192)

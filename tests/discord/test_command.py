@@ -269,6 +269,7 @@ def test_forwards_and_webhooks_are_marked(bot):
     assert wake["actors"][hooked["author_id"]]["display_name"] == "zoe (webhook)"
 
 
+@pytest.mark.slow
 def test_typing_ends_with_silence_an_error_and_a_stop(bot):
     def typed():
         return [[r.channel.id in t.path for t in bot.discord.requests("typing")] for r in rooms]
@@ -288,6 +289,7 @@ def test_typing_ends_with_silence_an_error_and_a_stop(bot):
     rooms[2].composing.set(), rooms[3].composing.set()
 
 
+@pytest.mark.slow
 def test_a_restart_and_a_silent_gateway_in_mid_conversation(tmp_path):
     with configured(tmp_path, heartbeat_seconds=0.2, judged=1) as bot:
         room, discord = bot.room(action=say("first answer")), bot.discord
@@ -353,6 +355,7 @@ def test_a_token_a_channel_and_a_model_are_enough_and_a_missing_permission_is_to
         ("access", "discord.com/oauth2/authorize?client_id="),
     ],
 )
+@pytest.mark.slow
 def test_a_set_up_mistake_gives_one_message_and_no_reconnect(tmp_path, mistake, remedy):
     with discord_in_thread() as discord, ModelServer(SILENCE) as model:
         cli = Cli(tmp_path, **discord.environment())

@@ -42,6 +42,7 @@ def tried(discord):
     ],
     ids=["429", "global 429", "502", "no answer"],
 )
+@pytest.mark.slow
 async def test_the_retry_is_vetoed_and_the_next_send_works(fault, doubtful, rate_limit):
     async with poster(rate_limit=rate_limit) as (discord, post):
         discord.inject(fault)

@@ -180,6 +180,7 @@ async def test_unreadable_events_and_notices_cost_only_themselves(tmp_path, capl
     assert (len(discord.gateway.identifies), discord.gateway.resumes) == (1, [])
 
 
+@pytest.mark.slow
 async def test_a_burst_keeps_its_order_and_leaves_no_gap(tmp_path):
     limits = nunchi.Limits(snapshot_events=400, snapshot_bytes=1 << 20)
     async with scene_in(tmp_path, agent={"limits": limits}) as scene:

@@ -81,6 +81,7 @@ async def test_a_cancel_before_it_sends_nothing(tmp_path, faults, stored, outcom
 
 
 @each_fault
+@pytest.mark.slow
 async def test_a_shutdown_in_flight_waits_for_the_truth(tmp_path, faults, stored, outcome):
     async def run(task_status):
         with trio.CancelScope() as scope:

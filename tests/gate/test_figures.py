@@ -14,6 +14,7 @@ from tests.support.needs import shared
     ("threshold", "recall", "wake_rate", "in_silence"),
     [("default", 0.95, 0.38, 0.6), ("thrifty", 0.90, 0.22, 0.3)],
 )
+@pytest.mark.slow
 async def test_targets(threshold, recall, wake_rate, in_silence):
     tally, chances = await measure(read_log(shared("data/irc/dev.jsonl.gz")), threshold)
     assert (tally.judged, tally.answered, tally.errors) == (22_264, 1_047, 0)

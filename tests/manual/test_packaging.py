@@ -62,6 +62,7 @@ def test_the_wheel_holds_every_file_and_one_top_level_name(sources):
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.slow
 def test_it_runs_beside_a_host_with_its_own_actors_module(sources, source, tmp_path):
     target = tmp_path / "installed"
     offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile")

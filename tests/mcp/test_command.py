@@ -118,6 +118,7 @@ def test_a_wake_is_pushed_and_a_killed_client_ends_its_turn(cli):
     assert [turn["outcome"] for turn in cli.turns()] == ["error"]
 
 
+@pytest.mark.slow
 def test_a_policy_that_the_agent_could_satisfy_itself_is_refused(cli):
     def write_policy(*approvers):
         rule = {

@@ -62,6 +62,7 @@ def is_healthy(port):
         return False
 
 
+@pytest.mark.slow
 def test_the_server_takes_both_schemas_and_its_answers_parse(base_url, tmp_path):
     cli = Cli(tmp_path, KEY=KEY)
     model = (

@@ -135,6 +135,7 @@ def test_the_manuals_policy_allows_denies_and_is_revoked_with_no_restart(office)
     ]
 
 
+@pytest.mark.slow
 def test_approvals_over_the_control_socket(office):
     office.allow({}, {"resource_prefix": "drafts"})
     with office.start("run") as process:
@@ -162,6 +163,7 @@ def test_approvals_over_the_control_socket(office):
     assert office.outcomes() == ["sent", "denied", "cancelled", "cancelled"]
 
 
+@pytest.mark.slow
 def test_a_proposal_survives_neither_a_kill_nor_its_expiry(office):
     office.allow({})
     with office.start("run") as process:
@@ -179,6 +181,7 @@ def test_a_proposal_survives_neither_a_kill_nor_its_expiry(office):
     assert office.files == {}
 
 
+@pytest.mark.slow
 def test_an_approval_has_no_effect_while_the_journal_cannot_be_written(office):
     office.allow({})
     with office.start("run") as process:
@@ -195,6 +198,7 @@ def test_an_approval_has_no_effect_while_the_journal_cannot_be_written(office):
     assert (office.files, office.outcomes()) == ({}, ["error"])
 
 
+@pytest.mark.slow
 def test_a_stop_between_the_intent_and_the_commit_point_writes_nothing(office):
     office.allow(DIRECT)
     with office.held_at("intent") as process:
@@ -207,6 +211,7 @@ def test_a_stop_between_the_intent_and_the_commit_point_writes_nothing(office):
 @pytest.mark.parametrize(
     ("upset", "outcome"), [("stop", "sent"), ("drift", "unknown"), ("kill", "unknown")]
 )
+@pytest.mark.slow
 def test_past_the_commit_point_a_write_is_finished_or_unknown(office, upset, outcome):
     office.allow(DIRECT)
     with office.held_at("rename") as process:
@@ -227,6 +232,7 @@ def test_past_the_commit_point_a_write_is_finished_or_unknown(office, upset, out
     assert ("notes/a.md" in office.files, "moved/a.md" in office.files) == (upset == "stop", False)
 
 
+@pytest.mark.slow
 def test_a_discord_attachment_is_read_shown_to_its_approver_and_saved(office):
     data = "café,7\r\n".encode()
     with discord_in_thread() as discord:

@@ -107,6 +107,7 @@ def test_killed_at_each_durable_boundary(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(4 if IS_FULL else 1))
+@pytest.mark.slow
 def test_killed_at_random_moments(tmp_path, seed):
     lives, chance = Lives(tmp_path), random.Random(seed)
     for _ in range(6 if IS_FULL else 2):

@@ -91,6 +91,7 @@ def test_people_chat_and_see_what_attention_decided(site, visit):
     expect(operator.locator("#tree").get_by_text("executor").last).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_write_is_shown_exactly_and_happens_only_on_approval(site, visit, tmp_path):
     content, written = "pay \u202e01\u200b\x1b[2J <b>now</b>", tmp_path / "workspace/notes/a.md"
     page = visit(site.operator_link)
@@ -110,6 +111,7 @@ def test_a_write_is_shown_exactly_and_happens_only_on_approval(site, visit, tmp_
     expect(page.locator(".approval")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_stop_ends_a_turn_and_pause_starts_none(site, visit):
     page = visit(site.operator_link)
     say(page, "Vigil, ponder")
@@ -132,6 +134,7 @@ def test_stop_ends_a_turn_and_pause_starts_none(site, visit):
     expect(page.locator(".turn .line .tag")).to_have_text(["sent", "cancelled"])
 
 
+@pytest.mark.slow
 def test_a_long_paste_is_refused_with_the_limit_and_kept(site, visit):
     page, paste = visit(site.chat_link), "a long log line " * 5000
     page.get_by_label("Your name").fill("zoe")
@@ -142,6 +145,7 @@ def test_a_long_paste_is_refused_with_the_limit_and_kept(site, visit):
     expect(page.get_by_label("Message", exact=True)).to_have_value(paste)
 
 
+@pytest.mark.slow
 def test_markup_stays_text_and_a_phone_never_scrolls_sideways(site, visit):
     markup = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
     page = visit(site.operator_link, viewport={"width": 320, "height": 640}, has_touch=True)
@@ -160,6 +164,7 @@ def test_markup_stays_text_and_a_phone_never_scrolls_sideways(site, visit):
     assert page.locator("main :is(img, script, u)").count() == 0
 
 
+@pytest.mark.slow
 def test_by_keyboard_alone_and_across_a_restart(tmp_path, visit):
     environment = {"NUNCHI_WEB_CHAT_TOKEN": "a+chosen/token=="}
     with Site().serving(tmp_path) as site:

@@ -13,7 +13,6 @@ from nunchi_actors.rules.window import Window
 
 SELF = contract.Identity(participant_id="vigil", actor_id="vigil", names=("Vigil",))
 PLACE = Place(platform="test", id="ops", continuity_scope_id="test:ops")
-repeatable = settings(derandomize=True, deadline=None, max_examples=150)
 people = st.sampled_from(["zoe", "sam", "émile"])
 deliveries = st.tuples(
     people,
@@ -35,7 +34,7 @@ def chatter(count, start=0):
     return [Message(id=f"m{n}", author_id="sam", text="x") for n in range(start, start + count)]
 
 
-@repeatable
+@settings(max_examples=150)
 @given(st.lists(deliveries, min_size=1, max_size=20), st.integers(1, 8), st.integers(700, 5000))
 def test_a_snapshot_is_valid_bounded_and_truthful(arrivals, max_events, max_bytes):
     limits = Limits(snapshot_events=max_events, snapshot_bytes=max_bytes, retention_events=12)
@@ -66,7 +65,7 @@ def test_a_snapshot_is_valid_bounded_and_truthful(arrivals, max_events, max_byte
     assert coverage.has_gaps == (positions[-1] - positions[0] >= len(positions))
 
 
-@repeatable
+@settings(max_examples=150)
 @given(st.lists(st.none() | st.integers(0, 5), max_size=8))
 def test_the_fewest_timestamps_are_left_out(times):
     def is_ordered_without(left_out):

@@ -7,7 +7,6 @@ from nunchi_actors.contract import TransportBody, TransportReceipt, dump, to_jso
 INTERRUPTED_EFFECT = "the process ended between the intent and its result; it was not tried again"
 INTERRUPTED_TURN = "the process ended before the commit point"
 UNANSWERED = "the room stopped with the proposal unanswered"
-_PRUNED_AT_ONCE = 1000
 
 
 def recover(database: sqlite3.Connection) -> None:
@@ -36,11 +35,11 @@ def recover(database: sqlite3.Connection) -> None:
     database.execute("COMMIT")
 
 
-def prune(database: sqlite3.Connection, cutoff: float) -> bool:
+def prune(database: sqlite3.Connection, cutoff: float, at_most: int) -> bool:
     """Remove some rows from before `cutoff`, oldest first. True if there may be more."""
 
     def oldest(table: str, time: str) -> str:
-        front = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {_PRUNED_AT_ONCE}"
+        front = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {at_most}"
         return f"{table} WHERE rowid IN ({front}) AND {time} < ?"
 
     def delete(rows: str) -> int:

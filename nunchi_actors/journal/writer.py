@@ -44,6 +44,7 @@ class Journal:
 
     def __init__(self, store: Store, *, threaded: bool = True) -> None:
         self.failure: str | None = None  # Why the last attempt to write failed.
+        self.rows_written = 0
         self._store = store
         self._threaded = threaded
         self._clock = time.monotonic if threaded else trio.current_time
@@ -73,6 +74,7 @@ class Journal:
         """Queue rows that become durable together, and after all that were queued before."""
         with self._changed:
             self._backlog += writes
+            self.rows_written += len(writes)
             self._characters += characters
             if self._due == math.inf:
                 self._due = self._clock() + LINGER_SECONDS

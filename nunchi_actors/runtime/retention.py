@@ -12,6 +12,7 @@ from nunchi_actors.ports import SessionStore
 
 logger = logging.getLogger(__name__)
 
+_PRUNED_AT_ONCE = 1000
 _PINNED = "SELECT json_extract(session, '$[0]') FROM pins WHERE agent = ? AND session IS NOT NULL"
 
 
@@ -46,5 +47,8 @@ class Retention:
                     self._stores[agent_id].discard(session_id)
                 except Exception as error:
                     logger.warning("session %s was not removed: %s", session_id, describe(error))
-        while await self._journal.read(partial(prune, cutoff=cutoff), commit=True):
-            pass
+        at_most, before = _PRUNED_AT_ONCE, self._journal.rows_written
+        while await self._journal.read(partial(prune, cutoff=cutoff, at_most=at_most), commit=True):
+            # Small rounds keep commits quick, but must outpace what arrives between them.
+            at_most = max(_PRUNED_AT_ONCE, 2 * (self._journal.rows_written - before))
+            before = self._journal.rows_written

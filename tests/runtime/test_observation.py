@@ -4,6 +4,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.runtime import retention
 from tests.support.rooms import ids
 
 
@@ -246,6 +247,23 @@ async def test_a_paused_room_keeps_context_and_stays_paused_after_a_restart(
         await scene.runtime.resume(room="ops")
         await scene.turn("m3")
     assert [ids(request) for request in scene.requests] == [["m1", "m2", "m3"]]
+
+
+async def test_pruning_keeps_up_with_what_is_written(autojump_clock, scene, tmp_path, monkeypatch):
+    """However much each commit brings, the next round of pruning may remove more."""
+
+    def prune(database, cutoff, at_most):
+        limits.append(at_most)
+        for n in range(3000):
+            scene.runtime._commons.log("vigil", "ops").audit("refused", str(n))
+        return len(limits) < 4
+
+    limits = []
+    async with scene.open(tmp_path):
+        await trio.sleep(1)
+        monkeypatch.setattr(retention, "prune", prune)
+        await trio.sleep(3600)
+    assert limits[0] < 3000 < limits[-1]
 
 
 async def test_old_rows_are_pruned_whole(autojump_clock, scene, tmp_path):

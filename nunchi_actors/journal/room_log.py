@@ -17,14 +17,14 @@ from nunchi_actors.rules.text import shorten, storable
 from nunchi_actors.rules.window import GapKind
 
 from .records import TURN_COLUMNS, TurnRecord, turn_record
-from .statements import Row, Write
+from .statements import Row, Write, numbered
 from .writer import Journal
 
 MAX_DETAIL_CHARACTERS = 2000
 _LISTED_IDS = 2000
-_SEAT = "agent = ?1 AND room = ?2 AND scope = ?3"
-_ROOM = "agent = ?1 AND room = ?2"  # In any scope.
-_LISTED = "IN (SELECT value FROM json_each(?4))"
+_SEAT = "agent = :1 AND room = :2 AND scope = :3"
+_ROOM = "agent = :1 AND room = :2"  # In any scope.
+_LISTED = "IN (SELECT value FROM json_each(:4))"
 
 
 @frozen
@@ -102,15 +102,15 @@ class RoomLog:
     async def history(self, count: int, max_bytes: int) -> History:
         def query(database: sqlite3.Connection) -> tuple[list[Any], list[str]]:
             rows: list[Any] = []
-            size = 0
+            size, seat = 0, numbered(self._row())
             columns = "document, extras, received_at, gap_after, id"
             newest = f"FROM events WHERE {_SEAT} ORDER BY rowid DESC"
-            with closing(database.execute(f"SELECT {columns} {newest}", self._row())) as cursor:
+            with closing(database.execute(f"SELECT {columns} {newest}", seat)) as cursor:
                 for row in cursor:
                     if len(rows) >= count or size >= max_bytes:
                         older = f"SELECT id {newest} LIMIT {_LISTED_IDS + 1} OFFSET {len(rows)}"
                         listed = f"SELECT json_group_array(id) FROM ({older})"
-                        return rows, json.loads(database.execute(listed, self._row()).fetchone()[0])
+                        return rows, json.loads(database.execute(listed, seat).fetchone()[0])
                     rows.append(row)
                     size += len(row[0] or "")
             return rows, []
@@ -135,7 +135,7 @@ class RoomLog:
     async def newest_message_id(self, not_ending_in: str, not_by: str) -> str | None:
         query = (
             f"SELECT id FROM events WHERE {_SEAT} AND json_extract(document, '$.type') = 'message'"
-            " AND id NOT LIKE '%' || ?4 AND json_extract(document, '$.author_id') != ?5"
+            " AND id NOT LIKE '%' || :4 AND json_extract(document, '$.author_id') != :5"
             " ORDER BY rowid DESC LIMIT 1"
         )
         rows = await self._rows(query, not_ending_in, not_by)
@@ -143,7 +143,7 @@ class RoomLog:
 
     async def turns_since(self, seconds: float) -> list[TurnRecord]:
         query = (
-            f"SELECT {TURN_COLUMNS} FROM turns WHERE {_ROOM} AND started_at >= ?4"
+            f"SELECT {TURN_COLUMNS} FROM turns WHERE {_ROOM} AND started_at >= :4"
             " AND outcome IS NOT NULL AND outcome != 'limited' ORDER BY started_at DESC LIMIT 10000"
         )
         return [turn_record(row) for row in reversed(await self._rows(query, seconds))]
@@ -159,7 +159,7 @@ class RoomLog:
         """Which of these events were edited since then (False), or are deleted (True)."""
         query = (
             f"SELECT id, document IS NULL FROM events WHERE {_SEAT} AND id {_LISTED}"
-            " AND changed_at IS NOT NULL AND (changed_at >= ?5 OR document IS NULL)"
+            " AND changed_at IS NOT NULL AND (changed_at >= :5 OR document IS NULL)"
         )
         return dict(await self._rows(query, to_json(list(event_ids)), since))
 
@@ -167,12 +167,12 @@ class RoomLog:
         """The earlier uses of exactly this operation, newest first."""
         query = (
             f"SELECT origin_event_id, status, idempotency_key FROM grants WHERE {_ROOM}"
-            " AND operation_key = ?4 ORDER BY rowid DESC"
+            " AND operation_key = :4 ORDER BY rowid DESC"
         )
         return [Consumed(*row) for row in await self._rows(query, operation_key)]
 
     async def _rows(self, query: str, *values: str | float) -> list[Any]:
-        row = self._row(*values)
+        row = numbered(self._row(*values))
         return await self.journal.read(lambda database: database.execute(query, row).fetchall())
 
     def _row(self, *values: str | float | None) -> Row:

@@ -6,7 +6,7 @@ Each is idempotent, because a batch whose commit was uncertain is written again.
 
 from enum import Enum
 
-_THE_EVENT = "agent = ?1 AND room = ?2 AND scope = ?3 AND id = ?4"
+_THE_EVENT = "agent = :1 AND room = :2 AND scope = :3 AND id = :4"
 
 
 class Write(Enum):
@@ -17,7 +17,7 @@ class Write(Enum):
         VALUES {rows}
     """
     EDIT = f"""
-        UPDATE events SET changed_at = ?5, document = ?6, extras = ?7
+        UPDATE events SET changed_at = :5, document = :6, extras = :7
         WHERE {_THE_EVENT} AND document IS NOT NULL
     """
     DELETE = """
@@ -26,7 +26,7 @@ class Write(Enum):
         DO UPDATE SET document = NULL, extras = NULL, changed_at = excluded.received_at
     """
     WITHDRAW = f"UPDATE events SET document = NULL WHERE {_THE_EVENT}"
-    GAP = f"UPDATE events SET gap_after = ?5 WHERE {_THE_EVENT}"
+    GAP = f"UPDATE events SET gap_after = :5 WHERE {_THE_EVENT}"
     AUDIT = "INSERT OR IGNORE INTO audits VALUES {rows}"
     TURN = """
         INSERT INTO turns VALUES {rows} ON CONFLICT (request_id) DO UPDATE
@@ -40,17 +40,17 @@ class Write(Enum):
     # After a delete. The first sets off `forget_reasons`; the second is for the agent's own post.
     SCRUB_REASONS = """
         UPDATE turns SET outcome = outcome
-        WHERE agent = ?1 AND room = ?2 AND started_at >= ?4
+        WHERE agent = :1 AND room = :2 AND started_at >= :4
             AND EXISTS (
                 SELECT 1 FROM receipts, json_each(document, '$.body.included_event_ids')
-                WHERE receipts.request_id = turns.request_id AND value = ?3
+                WHERE receipts.request_id = turns.request_id AND value = :3
             )
     """
     SCRUB_POST = """
         UPDATE effects SET action = json_remove(action, '$.text')
         WHERE request_id IN (
-            SELECT request_id FROM turns WHERE agent = ?1 AND room = ?2 AND started_at >= ?4
-        ) AND EXISTS (SELECT 1 FROM json_each(posted_event_ids) WHERE value = ?3)
+            SELECT request_id FROM turns WHERE agent = :1 AND room = :2 AND started_at >= :4
+        ) AND EXISTS (SELECT 1 FROM json_each(posted_event_ids) WHERE value = :3)
     """
     AUTHORIZATION = "INSERT OR IGNORE INTO authorizations VALUES {rows}"
     GRANT = """
@@ -65,3 +65,8 @@ class Write(Enum):
 
 
 Row = tuple[str | float | None, ...]
+
+
+def numbered(row: Row) -> dict[str, str | float | None]:
+    """Values for `:1`, `:2` and so on. Python 3.12 before 3.12.4 warns about `?1`."""
+    return {str(number): value for number, value in enumerate(row, start=1)}

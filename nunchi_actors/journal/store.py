@@ -14,7 +14,7 @@ from nunchi_actors.errors import JournalError
 
 from .files import JOURNAL_NAME, locked, prepare_directory, stored_version
 from .schema import APPLICATION_ID, MIGRATIONS
-from .statements import Row, Write
+from .statements import Row, Write, numbered
 from .upkeep import recover
 
 # Rows go in by the hundred. SQLite gives up the GIL for each statement, and with a busy event
@@ -90,7 +90,7 @@ class Store:
 
     def _execute(self, statement: Write, rows: list[Row]) -> None:
         if "{rows}" not in statement.value:
-            self.database.executemany(statement.value, rows)
+            self.database.executemany(statement.value, map(numbered, rows))
             return
         done = 0
         for count in _CHUNKS:

@@ -29,8 +29,8 @@ def recover(database: sqlite3.Connection) -> None:
         (INTERRUPTED_TURN,),
     )
     database.execute(
-        "UPDATE turns SET detail = ?1 WHERE outcome = 'awaiting-approval' AND detail != ?1",
-        (UNANSWERED,),
+        "UPDATE turns SET detail = ? WHERE outcome = 'awaiting-approval' AND detail != ?",
+        (UNANSWERED, UNANSWERED),
     )
     database.execute("COMMIT")
 
@@ -40,16 +40,16 @@ def prune(database: sqlite3.Connection, cutoff: float, at_most: int) -> bool:
 
     def oldest(table: str, time: str) -> str:
         front = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {at_most}"
-        return f"{table} WHERE rowid IN ({front}) AND {time} < ?"
+        return f"{table} WHERE rowid IN ({front}) AND {time} < :cutoff"
 
     def delete(rows: str) -> int:
-        return database.execute(f"DELETE FROM {rows}", (cutoff,)).rowcount
+        return database.execute(f"DELETE FROM {rows}", {"cutoff": cutoff}).rowcount
 
     if not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")
     turns = (
         oldest("turns", "started_at") + " AND outcome IS NOT NULL"
-        " AND (outcome != 'awaiting-approval' OR started_at < ?1 - 86400)"
+        " AND (outcome != 'awaiting-approval' OR started_at < :cutoff - 86400)"
     )
     for table in ("receipts", "effects", "authorizations"):
         delete(f"{table} WHERE request_id IN (SELECT request_id FROM {turns})")
@@ -58,7 +58,7 @@ def prune(database: sqlite3.Connection, cutoff: float, at_most: int) -> bool:
     )
     # A grant can be replayed for as long as its origin event can be cited.
     delete(
-        "grants WHERE consumed_at < ? AND NOT EXISTS (SELECT 1 FROM events"
+        "grants WHERE consumed_at < :cutoff AND NOT EXISTS (SELECT 1 FROM events"
         " WHERE (agent, room, id) = (grants.agent, grants.room, grants.origin_event_id))"
     )
     return removed > 0

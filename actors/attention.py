@@ -68,8 +68,11 @@ class Attention:
                 log.spend("attention", judgment.usage)
             return route(judgment, request, self._policy)
 
-        with log.timing("attention"):
+        began = trio.current_time()
+        try:
             result = await attempt(judge, self._policy.timeout_seconds)
+        finally:
+            log.add_time("attention", began)
         if isinstance(result, BackendError):
             log.spend("attention", Usage(*result.tokens))
             fault = Fault(code=detail_of(result.code) or "failure", detail=detail_of(result.detail))

@@ -11,7 +11,7 @@ from nunchi_actors.actors.ledgers import EffectLedger, Result
 from nunchi_actors.actors.messages import Authorize, Complete, Waiting
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.capabilities.policy_file import current_policy
-from nunchi_actors.contract import Message, seconds_of, to_json
+from nunchi_actors.contract import Message, seconds_of, strict_json, to_json
 from nunchi_actors.errors import BackendError, ConfigError, NunchiError
 from nunchi_actors.journal import TurnLog
 from nunchi_actors.kernel import attempt, commit, commit_point, lend_stack, perform
@@ -106,7 +106,7 @@ class Guard:
         staged = await case.capability.stage(staging)
         if event_ids := tuple(staged.event_ids):
             await call.depend_on(event_ids)
-        return Staged(staged.value, json.loads(to_json(dict(staged.details))), event_ids)
+        return Staged(staged.value, json.loads(strict_json(dict(staged.details))), event_ids)
 
     async def _deny(self, call: Authorize, case: Case, check: Check) -> None:
         call.log.authorize(*direct_records(call.log.request_id, case.binding, check))

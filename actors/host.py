@@ -100,7 +100,7 @@ class Host:
     async def _take_turns(self) -> None:
         while True:
             due = await self._schedule.next()
-            with due.ticket.redeemed():
+            with due.ticket, due.ticket.scope:
                 if anchor := await self._reason_to_look(due):
                     await self._pacing.wait_for_the_moment(self._opened)
                     await self._take_turn(anchor)

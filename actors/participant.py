@@ -27,10 +27,11 @@ class Participant:
             with Continuation(self._seat.sessions, self._seat.log) as continuation:
                 await attempt(continuation.session)
             return None
-        with call.log.timing("participant"):
-            return await attempt(
-                lambda: self._compose(call), self._agent.participant_timeout_seconds
-            )
+        began, seconds = trio.current_time(), self._agent.participant_timeout_seconds
+        try:
+            return await attempt(lambda: self._compose(call), seconds)
+        finally:
+            call.log.add_time("participant", began)
 
     async def _compose(self, call: Compose) -> Action | None:
         authorization = self._agent.authorization

@@ -57,7 +57,7 @@ class Schedule:
                 return due
 
     async def _add_after(self, timer: Ticket, revisit: Revisit, seconds: float) -> None:
-        with timer.redeemed():
+        with timer, timer.scope:
             await trio.sleep(seconds)
             await commit_point()
             self.add(Anchor(self._work.issue(), revisit=revisit))

@@ -70,9 +70,7 @@ class RoomTree:
         boxes = self.boxes
         try:
             if boxes.observation.last_note is not None:
-                with trio.CancelScope(
-                    shield=True
-                ):  # It waits only for the journal, in bounded time.
+                with trio.CancelScope(shield=True):  # Every wait for the journal is bounded.
                     await Observation(self.seat, boxes.observation, boxes.host, self.work).salvage()
         except Exception as error:
             logger.error("%s: queued events were lost: %s", self.supervisor.name, describe(error))

@@ -13,6 +13,7 @@ from nunchi_actors.kernel import plain_exceptions
 logger = logging.getLogger(__name__)
 
 Strategy = Literal["one_for_one", "rest_for_one", "one_for_all"]
+State = Literal["running", "starting", "stopped"]
 
 
 class GaveUp(NunchiError):
@@ -48,7 +49,7 @@ class Node:
     """A part of the supervision tree, for display."""
 
     name: str
-    state: Literal["running", "starting", "stopped"]
+    state: State
     restarts: int = 0
     last_error: str | None = None
     children: tuple["Node", ...] = ()
@@ -64,6 +65,12 @@ class _Life:
 
     def started(self, value: None = None) -> None:
         self.ready.set()
+
+    @property
+    def state(self) -> State:
+        if self.gone.is_set():
+            return "stopped"
+        return "running" if self.ready.is_set() else "starting"
 
 
 class Supervisor:
@@ -119,14 +126,9 @@ class Supervisor:
     def _node(self, index: int) -> Node:
         life = self._lives.get(index)
         restarts, last_error = self._history.get(index, (0, None))
-        is_down = life is None or life.gone.is_set()
         return Node(
             name=self._children[index].name,
-            state="stopped"
-            if is_down
-            else "running"
-            if life and life.ready.is_set()
-            else "starting",
+            state=life.state if life else "stopped",
             restarts=restarts,
             last_error=last_error,
         )

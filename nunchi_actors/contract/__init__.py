@@ -18,7 +18,7 @@ from .authorization import (
     Scope,
     Verdict,
 )
-from .converter import dump, structure, to_json
+from .converter import dump, strict_json, structure, to_json
 from .decisions import (
     Advice,
     Bypassed,
@@ -148,6 +148,7 @@ __all__ = [
     "dump",
     "load",
     "seconds_of",
+    "strict_json",
     "structure",
     "timestamp_of",
     "to_json",

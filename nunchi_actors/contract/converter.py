@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import attrs
 import cattrs
+import orjson
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from nunchi_actors.errors import ContractError
@@ -188,5 +189,13 @@ def dump(document: object) -> dict[str, Any]:
 
 
 def to_json(value: object) -> str:
-    """Compact JSON for plain data. This is the form whose bytes the limits count."""
+    """Compact JSON for data that is known to be plain. The limits count this form's bytes."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # Half a surrogate pair, a huge integer, or deep nesting.
+        return strict_json(value)
+
+
+def strict_json(value: object) -> str:
+    """The same for other people's data. It raises for NaN or a date, which `to_json` converts."""
     return _encode(value)

@@ -4,12 +4,12 @@ A batch is applied one statement at a time, in the order below, with all of that
 Each is idempotent, because a batch whose commit was uncertain is written again.
 """
 
-from enum import Enum
+from enum import StrEnum
 
 _THE_EVENT = "agent = :1 AND room = :2 AND scope = :3 AND id = :4"
 
 
-class Write(Enum):
+class Write(StrEnum):
     """`{rows}` stands for a list of value tuples."""
 
     EVENT = """

@@ -20,9 +20,10 @@ from .upkeep import recover
 # Rows go in by the hundred. SQLite gives up the GIL for each statement, and with a busy event
 # loop it can take milliseconds to get it back.
 _CHUNKS = (256, 64, 16, 4, 3, 2, 1)
+_ORDER = tuple(Write)
 _PRAGMAS = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608;
+    PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY;
 """
 
 
@@ -68,7 +69,7 @@ class Store:
             grouped[Write.TURN] = list({row[0]: row for row in turns}.values())
         if grouped and not self.database.in_transaction:
             self.database.execute("BEGIN IMMEDIATE")
-        for statement in Write:
+        for statement in _ORDER:
             if rows := grouped.get(statement):
                 self._execute(statement, rows)
         self._holds_deleted_text |= Write.DELETE in grouped
@@ -89,8 +90,8 @@ class Store:
         self._held.close()
 
     def _execute(self, statement: Write, rows: list[Row]) -> None:
-        if "{rows}" not in statement.value:
-            self.database.executemany(statement.value, map(numbered, rows))
+        if "{rows}" not in statement:
+            self.database.executemany(statement, map(numbered, rows))
             return
         done = 0
         for count in _CHUNKS:
@@ -112,4 +113,4 @@ def cause_of(error: Exception) -> str:
 
 @cache
 def _sql(statement: Write, rows: int, columns: int) -> str:
-    return statement.value.format(rows=",".join([f"({','.join('?' * columns)})"] * rows))
+    return statement.format(rows=",".join([f"({','.join('?' * columns)})"] * rows))

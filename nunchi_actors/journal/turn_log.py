@@ -1,7 +1,6 @@
 """The record of one turn. Each stage writes its own part; the first outcome settled stands."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import trio
@@ -56,13 +55,10 @@ class TurnLog:
                 name = f"{stage}_{side}_tokens"
                 self.measures[name] = self.measures.get(name, 0) + max(0, int(tokens))
 
-    @contextmanager
-    def timing(self, stage: Stage) -> Iterator[None]:
-        began = self._elapsed_ms() - self.measures.get(f"{stage}_ms", 0)
-        try:
-            yield
-        finally:
-            self.measures[f"{stage}_ms"] = round(self._elapsed_ms() - began, 1)
+    def add_time(self, stage: Stage, began: float) -> None:
+        """Count the time since `began`, on trio's clock, towards a stage."""
+        name, milliseconds = f"{stage}_ms", (trio.current_time() - began) * 1000
+        self.measures[name] = round(self.measures.get(name, 0) + milliseconds, 1)
 
     def mark_commit_point(self) -> None:
         self.measures["committed_at_ms"] = self._elapsed_ms()

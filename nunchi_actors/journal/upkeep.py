@@ -64,6 +64,11 @@ def prune(database: sqlite3.Connection, cutoff: float, at_most: int) -> bool:
     return removed > 0
 
 
+def pinned_sessions(database: sqlite3.Connection, agent: str) -> set[str]:
+    query = "SELECT json_extract(session, '$[0]') FROM pins WHERE agent = ? AND session NOTNULL"
+    return {session_id for (session_id,) in database.execute(query, (agent,))}
+
+
 def expire_pins(database: sqlite3.Connection, cutoff: float) -> list[tuple[str, str | None]]:
     """Unpin the sessions last used before `cutoff`. Returns the agent and session id of each."""
     query = "DELETE FROM pins WHERE pinned_at < ? RETURNING agent, json_extract(session, '$[0]')"

@@ -48,13 +48,14 @@ class Journal:
         self._store = store
         self._threaded = threaded
         self._clock = time.monotonic if threaded else trio.current_time
-        self._changed = threading.Condition(threading.Lock())  # Guards the next five.
+        self._lock = threading.Lock()  # Guards the next five.
         self._backlog: list[tuple[Write, Row]] = []  # Not yet durable.
         self._characters = 0
         self._requests: list[_Request] = []
         self._due = math.inf
         self._is_open = True
         self._applied = 0  # How much of the backlog is in the open transaction.
+        self._changed = threading.Condition(self._lock)
         self._nap = trio.CancelScope()
 
     @property
@@ -72,7 +73,7 @@ class Journal:
 
     def write(self, *writes: tuple[Write, Row], characters: int = 0) -> None:
         """Queue rows that become durable together, and after all that were queued before."""
-        with self._changed:
+        with self._lock:
             self._backlog += writes
             self.rows_written += len(writes)
             self._characters += characters
@@ -93,14 +94,12 @@ class Journal:
         return result
 
     async def _request(self, request: _Request) -> Any:
-        with self._changed:
+        with self._lock:
             if not self._is_open:
                 raise JournalError(self.failure or "the journal is closed")
             self._requests.append(request)
             self._wake()
-        with trio.move_on_after(
-            WAIT_SECONDS
-        ):  # Ends our wait. The write itself is never abandoned.
+        with trio.move_on_after(WAIT_SECONDS):  # It ends our wait, and never the write.
             await request.done.wait()
         if not request.done.is_set():
             raise JournalError(f"the journal {self._store.name} hung for {WAIT_SECONDS:.0f} s")
@@ -120,7 +119,7 @@ class Journal:
             try:
                 await trio.sleep_forever()
             finally:
-                with self._changed:
+                with self._lock:
                     self._is_open = False
                     self._wake()
 
@@ -139,7 +138,7 @@ class Journal:
 
     def _write_in_thread(self, token: trio.lowlevel.TrioToken) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 while not self._has_work():
                     self._changed.wait(min(self._due - self._clock(), threading.TIMEOUT_MAX))
                 is_last = not self._is_open
@@ -152,13 +151,13 @@ class Journal:
         return bool(self._requests) or self._clock() >= self._due or not self._is_open
 
     def _step(self) -> list[_Request]:
-        with self._changed:
+        with self._lock:
             requests, self._requests = self._requests, []
             writes, characters = self._backlog[self._applied :], self._characters
             commit = not self._is_open or self._clock() >= self._due
             commit = commit or any(request.commit for request in requests)
-            if commit:
-                self._due = math.inf
+            if commit:  # While writes keep coming the timer stays set, and none has to wake us.
+                self._due = self._clock() + LINGER_SECONDS if self._backlog else math.inf
         try:
             self._store.apply(writes)
             self._applied += len(writes)
@@ -184,7 +183,7 @@ class Journal:
             request.failure = f"cannot read the journal {self._store.name}: {cause_of(error)}"
 
     def _committed(self, characters: int) -> None:
-        with self._changed:
+        with self._lock:
             del self._backlog[: self._applied]
             self._characters -= characters
         self._applied = 0
@@ -195,7 +194,7 @@ class Journal:
     def _failed(self, error: sqlite3.Error) -> None:
         self._store.roll_back()
         self._applied = 0
-        with self._changed:
+        with self._lock:
             self._due = self._clock() + RETRY_SECONDS
         failure = f"cannot write the journal {self._store.name}: {cause_of(error)}"
         if not self.failure:

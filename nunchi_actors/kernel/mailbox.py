@@ -21,7 +21,6 @@ Note = TypeVar("Note")
 Reply = TypeVar("Reply")
 
 BATCH = 256  # Notes handled in one go, so that a flooded room lets its neighbours run.
-_GATHERED = 32
 
 
 class ActorDown(NunchiError):
@@ -63,13 +62,17 @@ class Mailbox(Generic[Note]):
         self._handled = 0
         self._actor: _Incarnation | None = None
         self._closed = False
-        self._turnstile = trio.StrictFIFOLock()
+        self._turnstile = trio.Semaphore(1)  # First come, first served.
         self._idle = trio.lowlevel.ParkingLot()  # The actor, with nothing to do.
         self._waiting = trio.lowlevel.ParkingLot()  # Callers, until the mailbox changes.
 
     @property
     def is_full(self) -> bool:
         return len(self._notes) >= self._capacity
+
+    @property
+    def queued(self) -> int:
+        return len(self._notes)
 
     @property
     def handled(self) -> int:
@@ -87,7 +90,8 @@ class Mailbox(Generic[Note]):
         """Queue a note. Whoever could send them without bound checks `is_full` first."""
         self._raise_if_closed()
         self._notes.append(note)
-        self._idle.unpark_all()
+        if self._idle:
+            self._idle.unpark_all()
 
     async def wait_for_space(self) -> None:
         while self.is_full and not self._closed:
@@ -119,10 +123,10 @@ class Mailbox(Generic[Note]):
                 self._turnstile.release()
 
     async def _enter(self) -> None:
-        if self._turnstile.locked():
-            await self._turnstile.acquire()
-        else:
+        if self._turnstile.value:
             self._turnstile.acquire_nowait()
+        else:
+            await self._turnstile.acquire()
 
     async def _lend_task(self, actor: _Incarnation, message: object) -> Any:
         assert actor.answer is not None, f"{self.name} takes no calls"
@@ -154,31 +158,21 @@ class Mailbox(Generic[Note]):
         try:
             while actor.crash is None:
                 if handle and self._notes:
-                    is_stream = len(self._notes) > 1
                     await self.handle_batch(handle)
-                    if is_stream or self._notes:
-                        await self._gather()
+                    if self._notes:
+                        await trio.lowlevel.checkpoint()
                 else:
                     await self._idle.park()
         finally:
             self._actor = None
             if actor.call:
                 actor.call.cancel()
-            if self._turnstile.locked():
+            if not self._turnstile.value:
                 with trio.CancelScope(shield=True):  # As bounded as the call's own shields.
                     async with self._turnstile:
                         pass
             if actor.crash:
                 raise actor.crash
-
-    async def _gather(self) -> None:
-        """Let notes pile up while they keep coming and nobody waits: a batch is cheaper."""
-        while True:
-            queued = len(self._notes)
-            for _ in range(3):
-                await trio.lowlevel.checkpoint()
-            if self._waiting or not queued < len(self._notes) < _GATHERED:
-                return
 
     async def handle_batch(self, handle: Callable[[Sequence[Note]], Awaitable[None]]) -> None:
         """Handle the oldest notes. If `handle` does not return, they stay queued."""
@@ -188,7 +182,8 @@ class Mailbox(Generic[Note]):
             await handle(batch)
             del self._notes[: len(batch)]
             self._handled += len(batch)
-            self._waiting.unpark_all()
+            if self._waiting:
+                self._waiting.unpark_all()
         finally:
             self._turnstile.release()
 

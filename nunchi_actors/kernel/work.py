@@ -1,7 +1,6 @@
 """A room's outstanding work, as cancel scopes that exist before anything runs in them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import trio
 
@@ -20,14 +19,11 @@ class Ticket:
     def is_held(self) -> bool:
         return self in self._work._tickets
 
-    @contextmanager
-    def redeemed(self) -> Iterator[None]:
-        """Run the work in the ticket's scope, and release the ticket afterwards."""
-        try:
-            with self.scope:
-                yield
-        finally:
-            self.release()
+    def __enter__(self) -> None:
+        """Hold the ticket while its work runs. Enter `scope` inside."""
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
     def to_foreground(self) -> None:
         """From now on, `wait_idle` waits for this work too."""
@@ -85,7 +81,7 @@ class Work:
             return
         del self._tickets[ticket]
         self._foreground.discard(ticket)
-        if not self._foreground:
+        if not self._foreground and self._idle:
             self._idle.unpark_all()
         if not self._tickets:
             self._on_empty()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
-from nunchi_actors.contract import CAPABILITY_NAME, Event, Message, Resource, to_json
+from nunchi_actors.contract import CAPABILITY_NAME, Event, Message, Resource, strict_json
 from nunchi_actors.errors import TurnError
 from nunchi_actors.ports import Action, Propose, React, Reply, Say, Wait
 
@@ -87,7 +87,7 @@ def _vet_proposal(proposal: Propose, shown: Mapping[str, Event]) -> Propose:
     if not (isinstance(resource, Resource) and _is_name(resource.kind) and _is_name(resource.id)):
         raise TurnError("a proposal's resource needs a kind and an id")
     try:
-        encoded = to_json(dict(proposal.operation)).encode()
+        encoded = strict_json(dict(proposal.operation)).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise TurnError(f"a proposal's operation must be a JSON object: {error}") from None
     if len(encoded) > MAX_OPERATION_BYTES:

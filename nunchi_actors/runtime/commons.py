@@ -1,6 +1,5 @@
 """What all rooms of one runtime share."""
 
-import json
 import logging
 from collections.abc import Callable, Collection
 
@@ -9,7 +8,8 @@ import trio
 from nunchi_actors.actors.desk import Desk
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import Identity, Place
-from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord, Write
+from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
+from nunchi_actors.journal.settings import load_setting, save_setting
 from nunchi_actors.ports import NO_MANNERS, Agent, Service, SessionStore
 from nunchi_actors.rules.manners import BackOff
 from nunchi_actors.rules.pauses import Order, with_order
@@ -19,8 +19,6 @@ from nunchi_actors.supervisors.runtime import Services
 from .retention import Retention
 
 logger = logging.getLogger(__name__)
-
-_PAUSES = "SELECT value FROM settings WHERE name = 'pauses'"
 
 
 class Commons:
@@ -47,8 +45,8 @@ class Commons:
         self._preparing = trio.Lock()
 
     async def restore(self) -> None:
-        for (value,) in await self.journal.read(lambda db: db.execute(_PAUSES).fetchall()):
-            self.orders = tuple(Order(*order) for order in json.loads(value))
+        stored = await load_setting(self.journal, "pauses", ())
+        self.orders = tuple(Order(*order) for order in stored)
 
     async def prepare(self, agent: Agent) -> None:
         """Start the agent's services, and clear what a killed process left of its sessions."""
@@ -101,8 +99,7 @@ class Commons:
             self.orders = with_order(self.orders, order)
             if order.paused:
                 self.cancel(order.agent, order.room)
-        self.journal.write((Write.SETTING, ("pauses", json.dumps(self.orders))))
-        await self.journal.flush()
+        await save_setting(self.journal, "pauses", self.orders)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:
         """Until there is a moment at which all these rooms are idle: one may wake another."""

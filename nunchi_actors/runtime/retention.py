@@ -7,13 +7,12 @@ import trio
 
 from nunchi_actors.errors import JournalError, describe
 from nunchi_actors.journal import Clock, Journal
-from nunchi_actors.journal.upkeep import expire_pins, prune
+from nunchi_actors.journal.upkeep import expire_pins, pinned_sessions, prune
 from nunchi_actors.ports import SessionStore
 
 logger = logging.getLogger(__name__)
 
 _PRUNED_AT_ONCE = 1000
-_PINNED = "SELECT json_extract(session, '$[0]') FROM pins WHERE agent = ? AND session IS NOT NULL"
 
 
 class Retention:
@@ -26,8 +25,7 @@ class Retention:
     async def adopt(self, agent_id: str, store: SessionStore) -> None:
         """Clear what a killed process left of an agent's sessions, and expire them from now on."""
         if agent_id not in self._stores:
-            rows = await self._journal.read(lambda db: db.execute(_PINNED, (agent_id,)).fetchall())
-            store.keep_only({session_id for (session_id,) in rows})
+            store.keep_only(await self._journal.read(partial(pinned_sessions, agent=agent_id)))
         self._stores[agent_id] = store
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:

@@ -72,6 +72,7 @@ class Room(Protocol):
     ) -> None:
         """Deliver an event. Waits only for space in the queue, never for a turn.
 
+        It always checks for cancellation. In a stream it yields at least once in 32 events.
         `attested=False` marks words that are not provably their author's own (a forward, a
         webhook): they carry no authority. `context_only` starts no turn, as for backfill.
         Raises `ContractError` for a bad event, and `RoomUnavailable`.

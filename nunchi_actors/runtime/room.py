@@ -20,7 +20,7 @@ _BOT = Actor(kind="bot")
 # After so many events a room waits for the disk. A flood that never paused would keep the GIL
 # from the journal's thread, and every other room's turn waits for that thread.
 _BURST = 128
-_RUN = 16
+_RUN = 32  # Events that may queue between yields. A pass of the scheduler costs more than one event.
 
 
 class RoomHandle:
@@ -140,11 +140,12 @@ class RoomHandle:
 
     async def _wait_for_space(self) -> None:
         journal, tree = self._commons.journal, self._commons.rooms.get(self._key)
-        if tree and 0 < tree.boxes.observation.queued < _RUN:
+        inbox = tree.boxes.observation if tree else None
+        if inbox and 0 < inbox.queued < _RUN:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.lowlevel.checkpoint()
-        ends_burst = tree and tree.boxes.observation.told % _BURST == _BURST - 1
+        ends_burst = inbox and inbox.told % _BURST == _BURST - 1
         if journal.is_backed_up or (ends_burst and not journal.failure):
             try:
                 await journal.flush()

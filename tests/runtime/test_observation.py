@@ -1,5 +1,7 @@
 """Duplicates, restarts, edits, deletes and gaps."""
 
+import itertools
+
 import pytest
 import trio
 
@@ -104,6 +106,37 @@ async def test_overflow_is_refused_and_recorded_as_one_gap(autojump_clock, scene
     assert taken == [True] * 1024 + [False] * 76
     assert audits(tmp_path) == [("gap", None)]
     assert scene.requests[-1].coverage.has_gaps
+
+
+async def test_a_stream_of_events_lets_other_tasks_run(autojump_clock, scene, tmp_path):
+    observed, seen_at = 0, []
+
+    async def neighbour():
+        while True:
+            seen_at.append(observed)
+            await trio.lowlevel.checkpoint()
+
+    async with scene.open(tmp_path), trio.open_nursery() as nursery:
+        nursery.start_soon(neighbour)
+        while observed < 500:
+            await scene.say(f"m{observed}")
+            observed += 1
+        nursery.cancel_scope.cancel()
+    # Trio shuffles each pass, so the stream can run twice between two of its neighbour's steps.
+    assert max(b - a for a, b in itertools.pairwise([*seen_at, observed])) <= 2 * 32
+
+
+@pytest.mark.parametrize("queued", [0, 1, 31, 32])
+async def test_a_cancelled_observe_delivers_nothing(autojump_clock, scene, tmp_path, queued):
+    async with scene.open(tmp_path):
+        for number in range(queued):
+            scene.room.observe_nowait(message(f"m{number}"))
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await scene.say("late")
+        assert scope.cancelled_caught
+    with nunchi.open_reader(tmp_path) as reader:
+        assert "late" not in [event.id for event in reader.events()]
 
 
 async def test_an_edit_wakes_only_when_it_newly_mentions_the_agent(autojump_clock, scene, tmp_path):

@@ -20,7 +20,7 @@ _BOT = Actor(kind="bot")
 # After so many events a room waits for the disk. A flood that never paused would keep the GIL
 # from the journal's thread, and every other room's turn waits for that thread.
 _BURST = 128
-_RUN = 32  # Events that may queue between yields. A pass of the scheduler costs more than one event.
+_RUN = 32  # Events that may queue between yields: a pass of the scheduler costs more than one.
 
 
 class RoomHandle:

@@ -1,7 +1,8 @@
 """The `nunchi-trio` command.
 
-Each command is a small module. They import the rest of the package inside their functions, so
-that `--help` and a mistyped option answer at once.
+`app` lists the commands. Each family of them has a folder, and the modules beside `app` are what
+they share. A module that defines a command imports the rest of the package inside its functions,
+so that `--help` and a mistyped option answer at once.
 """
 
 from .app import main

@@ -8,47 +8,45 @@ import typer
 
 from nunchi_actors.errors import ConfigError, NunchiError, describe, sole
 
-from . import (
-    approvals,
-    doctor,
-    init,
-    mcp,
-    probe,
-    receipts,
-    replay,
-    run,
-    scenes,
-    status,
-    steering,
-    turns,
-    verify,
-    why,
-)
+from .control.approvals import approvals, approve, deny
+from .control.status import status
+from .control.steering import pause, resume, stop
+from .journal.receipts import receipts
+from .journal.turns import turns
+from .journal.verify import verify
+from .journal.why import why
+from .mcp import mcp
 from .output import complain, exit_code, prepare_streams, say
 from .redaction import redact
+from .replay.command import replay
+from .run.command import run
+from .scenes.command import scenes
+from .setup.doctor import doctor
+from .setup.init import init
+from .setup.probe import probe
 
 INTERRUPTED = 130
 _COMMON_OPTIONS = ("--config", "--config-sha256", "--state-directory")
 
 COMMANDS = (
-    run.run,
-    init.init,
-    doctor.doctor,
-    probe.probe,
-    turns.turns,
-    why.why,
-    receipts.receipts,
-    verify.verify,
-    status.status,
-    steering.stop,
-    steering.pause,
-    steering.resume,
-    approvals.approvals,
-    approvals.approve,
-    approvals.deny,
-    mcp.mcp,
-    replay.replay,
-    scenes.scenes,
+    run,
+    init,
+    doctor,
+    probe,
+    turns,
+    why,
+    receipts,
+    verify,
+    status,
+    stop,
+    pause,
+    resume,
+    approvals,
+    approve,
+    deny,
+    mcp,
+    replay,
+    scenes,
 )
 
 app = typer.Typer(

@@ -61,6 +61,12 @@ def find_config(path: Path | None, pin: str | None) -> "Config":
     return from_document(quick_document(), Path.cwd())
 
 
+def with_state_in(state_directory: Path | None, config: "Config") -> "Config":
+    from attrs import evolve
+
+    return evolve(config, state_directory=state_directory.absolute()) if state_directory else config
+
+
 def find_state(path: Path | None, pin: str | None, state_directory: Path | None) -> Path:
     """The state directory. It needs no secret, and builds no back end."""
     if state_directory and path is None and pin is None:

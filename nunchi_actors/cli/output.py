@@ -12,6 +12,8 @@ from nunchi_actors.rules.text import visible
 
 from .redaction import redact
 
+Fact = tuple[str, str]  # A label and its text.
+
 
 def prepare_streams() -> None:
     for descriptor in (0, 1, 2):
@@ -34,7 +36,7 @@ def inert(text: str) -> str:
     return visible(redact(text))
 
 
-def labelled(heading: str, facts: Iterable[tuple[str, str]]) -> Iterator[str]:
+def labelled(heading: str, facts: Iterable[Fact]) -> Iterator[str]:
     yield heading
     yield from (f"  {label:11} {text}" for label, text in facts)
 

@@ -11,11 +11,15 @@ from nunchi_actors.errors import sole
 logger = logging.getLogger(__name__)
 
 
-async def run_until_signalled(work: Callable[[], Awaitable[None]]) -> bool:
-    """Run the last work of this process, and say whether it came to its own end.
+def run_until_signalled(work: Callable[[], Awaitable[None]]) -> bool:
+    """Run the last work of this process under trio, and say whether it came to its own end.
 
     Further signals wait for the shutdown that the first one began.
     """
+    return trio.run(_run, work)
+
+
+async def _run(work: Callable[[], Awaitable[None]]) -> bool:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
         numbers.append(signal.SIGHUP)

@@ -9,9 +9,9 @@ import sys
 import pytest
 import trio
 
-from nunchi_actors.cli.interview import Answers
-from nunchi_actors.cli.quick import Quick
-from nunchi_actors.cli.starter import starter_file
+from nunchi_actors.cli.agent_options import AgentOptions
+from nunchi_actors.cli.setup.interview import Answers
+from nunchi_actors.cli.setup.starter_file import starter_file
 from nunchi_actors.config import load
 from nunchi_actors.config.checkup import check_up
 from nunchi_actors.errors import ConfigError
@@ -65,7 +65,9 @@ def test_init_replaces_a_file_only_when_forced(tmp_path):
 def test_what_is_typed_stays_text_in_the_file(tmp_path):
     hostile = 'Zoë\'s "bot"\\\n[[agents]]\x7f\x00 👋'
     path = tmp_path / "nunchi.toml"
-    path.write_text(starter_file(Answers(hostile, hostile, Quick(agent="claude-code"), None)))
+    path.write_text(
+        starter_file(Answers(hostile, hostile, AgentOptions(agent="claude-code"), None))
+    )
     [written] = load(path).agents
     assert (written.names, written.instructions) == ((hostile,), hostile)
 

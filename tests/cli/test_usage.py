@@ -9,8 +9,9 @@ from importlib.metadata import version
 
 import pytest
 
-from nunchi_actors.cli.diagnostics import BackgroundHandler, LineFormatter
+from nunchi_actors.cli.log_writer import BackgroundHandler
 from nunchi_actors.cli.redaction import keep_secret
+from nunchi_actors.cli.stderr_log import LineFormatter
 from tests.cli.stage import Stage, agent
 from tests.support.command import Cli
 

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
-from nunchi_actors.cli.replay_seating import choose_messages
+from nunchi_actors.cli.replay.seating import choose_messages
 from nunchi_actors.contract import dump
 from nunchi_actors.evaluation import timeline
 from nunchi_actors.evaluation.logs import read_log

@@ -1,0 +1,1 @@
+"""`replay`: its options (`command`) choose the `judges` and the `seating`; `results` prints."""

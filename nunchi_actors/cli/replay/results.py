@@ -1,0 +1,105 @@
+"""A replay, running: its rows, its progress bar, its summary and its timeline."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from nunchi_actors.cli.output import complain, inert, say
+from nunchi_actors.cli.phrases import count
+from nunchi_actors.cli.progress import progress_bar
+from nunchi_actors.cli.redaction import redact
+from nunchi_actors.cli.signals import run_until_signalled
+from nunchi_actors.contract import Message
+from nunchi_actors.errors import NunchiError
+from nunchi_actors.evaluation.files import check_writable, write_whole
+from nunchi_actors.evaluation.logs import Log
+from nunchi_actors.evaluation.moments import count_moments, moments
+from nunchi_actors.evaluation.replay import Verdict, replay
+from nunchi_actors.evaluation.seats import Seat
+from nunchi_actors.evaluation.summary import Tally
+from nunchi_actors.evaluation.timeline import Timeline
+from nunchi_actors.rules.text import shorten
+
+from .seating import Seating
+
+
+def run_replay(
+    log: Log,
+    title: str,
+    seating: Seating,
+    is_wanted: Callable[[Seat, str, Message], bool],
+    *,
+    jobs: int,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """What was judged before an interruption or a failure is still summed up."""
+    if html:
+        check_writable(html)
+    for problem in log.problems:
+        complain(f"warning: {problem}")
+    seats = list(seating.judges)
+    tallies = _tallies(seating)
+    timeline = Timeline(log, seats, title) if html else None
+    total = count_moments(log, seats, is_wanted)
+
+    def record(verdict: Verdict) -> None:
+        tallies[verdict.moment.seat].add(verdict)
+        if timeline:
+            timeline.add(verdict)
+        if as_json:
+            print(inert(json.dumps(verdict.row())), flush=True)
+        elif verdict.woke and not seating.is_pooled:
+            print(inert(_wake_line(log, verdict, is_named=len(seats) > 1)), flush=True)
+        advance()
+
+    async def work() -> None:
+        with suppress(BrokenPipeError):  # `head` has had enough, so no more tokens are spent.
+            walk = moments(log, seats, seating.viewers.__getitem__, is_wanted)
+            await replay(walk, seating.judges, record, jobs=jobs)
+
+    distinct = list(dict.fromkeys(tallies.values()))
+    try:
+        with progress_bar("Judging", total) as advance:
+            has_ended = run_until_signalled(work)
+    finally:
+        _report(log, distinct, as_json=as_json)
+        if html and timeline:
+            write_whole(html, redact(timeline.page(distinct)))
+            complain(f"the timeline is in {html}")
+    if not has_ended:
+        complain(f"stopped after {sum(tally.judged for tally in distinct):,} of {total:,}")
+        raise KeyboardInterrupt
+    if all(tally.errors == tally.judged > 0 for tally in distinct):
+        raise NunchiError(f"every judgment failed: {distinct[0].last_error}")
+
+
+def _tallies(seating: Seating) -> dict[Seat, Tally]:
+    if seating.is_pooled:
+        label = next(iter(seating.labels.values()))
+        return dict.fromkeys(seating.labels, Tally(count(len(seating.labels), "regular"), label))
+    return {seat: Tally(seat.name, label) for seat, label in seating.labels.items()}
+
+
+def _report(log: Log, tallies: list[Tally], *, as_json: bool) -> None:
+    messages = count(sum(1 for _ in log.messages()), "message")
+    lines = [f"{log.format}: {messages} in {count(len(log.places), 'room')}"]
+    lines += [line for tally in tallies for line in tally.lines()]
+    if as_json:
+        complain(*lines)
+    say([] if as_json else ["", *lines])
+
+
+def _wake_line(log: Log, verdict: Verdict, *, is_named: bool) -> str:
+    moment = verdict.moment
+    message, place = moment.message, log.places[moment.room]
+    author = moment.request.actors[message.author_id].display_name or message.author_id
+    parts = [
+        f"{verdict.disposition:<5}",
+        f"{moment.seat.name}:" if is_named else "",
+        f"#{place.name or place.id}" if len(log.places) > 1 else "",
+        f"{message.id} <{author}> {shorten(' '.join(message.text.split()), 100)}",
+        f"({shorten(why, 100)})" if (why := verdict.error or "; ".join(verdict.reasons)) else "",
+    ]
+    return " ".join(part for part in parts if part)

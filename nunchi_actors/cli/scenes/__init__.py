@@ -1,0 +1,1 @@
+"""`scenes`: its options (`command`), `playing` into a file, and `grading` from one."""

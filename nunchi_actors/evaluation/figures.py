@@ -19,10 +19,10 @@ from nunchi_actors.models.local.gate import Threshold
 from nunchi_actors.models.local.weights import shipped
 
 from .logs import Log, read_log
-from .moments import moments
-from .replay import Judge, Verdict, replay
-from .seats import regulars
-from .summary import Tally, aligned, percent
+from .replay.judging import Judge, Verdict, replay
+from .replay.moments import moments
+from .replay.seats import regulars
+from .replay.summary import Tally, aligned, percent
 
 _BANDS = (0, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 _TIMED = 1000

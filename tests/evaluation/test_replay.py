@@ -7,12 +7,12 @@ import trio
 import nunchi_actors as nunchi
 from nunchi_actors.cli.replay.seating import choose_messages
 from nunchi_actors.contract import dump
-from nunchi_actors.evaluation import timeline
 from nunchi_actors.evaluation.logs import read_log
-from nunchi_actors.evaluation.moments import Viewer, count_moments, moments
-from nunchi_actors.evaluation.replay import Judge, replay
-from nunchi_actors.evaluation.seats import regulars, seat_named
-from nunchi_actors.evaluation.summary import Tally
+from nunchi_actors.evaluation.replay import timeline
+from nunchi_actors.evaluation.replay.judging import Judge, replay
+from nunchi_actors.evaluation.replay.moments import Viewer, count_moments, moments
+from nunchi_actors.evaluation.replay.seats import regulars, seat_named
+from nunchi_actors.evaluation.replay.summary import Tally
 from nunchi_actors.models.local import LocalGate
 from tests.gate.rooms import BUSY
 from tests.support.command import Cli

@@ -9,8 +9,8 @@ from attrs import evolve
 import nunchi_actors as nunchi
 from nunchi_actors.evaluation.scenes import report
 from nunchi_actors.evaluation.scenes.grading import grade_run
-from nunchi_actors.evaluation.scenes.running import run_scenes
-from nunchi_actors.evaluation.scenes.script import SHIPPED, load_scenes
+from nunchi_actors.evaluation.scenes.loading import SHIPPED, load_scenes
+from nunchi_actors.evaluation.scenes.playing import run_scenes
 from nunchi_actors.evaluation.scenes.stage import MAX_POSTS
 from nunchi_actors.evaluation.scenes.takes import read_takes, recording
 from nunchi_actors.models.local import LocalGate
@@ -92,7 +92,7 @@ async def test_without_a_second_look_the_scenes_about_timing_are_missed(autojump
 
 def test_the_profile_pair_differs_in_nothing_else():
     on, off = SCENES["profile-on-topic"], SCENES["profile-off-topic"]
-    assert [step.action for step in on.steps] == [step.action for step in off.steps]
+    assert [step.cue for step in on.steps] == [step.cue for step in off.steps]
     assert on.roles != off.roles
 
 
@@ -152,7 +152,7 @@ async def test_what_cannot_be_graded_never_passes(autojump_clock):
     takes = await play([ASKED], talkative)
     history, step = ASKED.steps
     wrong = evolve(step, expectations=(evolve(step.expectations[0], says=("(",)),))
-    changed = evolve(step, action=evolve(step.action, say=("zoe: other",)))
+    changed = evolve(step, cue=evolve(step.cue, say=("zoe: other",)))
     scenes = [evolve(ASKED, steps=(history, s)) for s in (step, wrong, changed)] + [
         SCENES["banter"]
     ]

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from nunchi_actors.cli.agent_options import AgentOptions
 from nunchi_actors.config import AgentConfig, Config, build_attention, setup_for
-from nunchi_actors.evaluation.replay import Judge
+from nunchi_actors.evaluation.replay.judging import Judge
 from nunchi_actors.models.local import LocalSettings
 
 

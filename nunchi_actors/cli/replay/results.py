@@ -14,11 +14,11 @@ from nunchi_actors.contract import Message
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.evaluation.files import check_writable, write_whole
 from nunchi_actors.evaluation.logs import Log
-from nunchi_actors.evaluation.moments import count_moments, moments
-from nunchi_actors.evaluation.replay import Verdict, replay
-from nunchi_actors.evaluation.seats import Seat
-from nunchi_actors.evaluation.summary import Tally
-from nunchi_actors.evaluation.timeline import Timeline
+from nunchi_actors.evaluation.replay.judging import Verdict, replay
+from nunchi_actors.evaluation.replay.moments import count_moments, moments
+from nunchi_actors.evaluation.replay.seats import Seat
+from nunchi_actors.evaluation.replay.summary import Tally
+from nunchi_actors.evaluation.replay.timeline import Timeline
 from nunchi_actors.rules.text import shorten
 
 from .seating import Seating

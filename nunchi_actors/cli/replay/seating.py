@@ -12,11 +12,11 @@ from nunchi_actors.config import (
 from nunchi_actors.config.values import nearest
 from nunchi_actors.contract import Message
 from nunchi_actors.errors import NunchiError
-from nunchi_actors.evaluation import seats
 from nunchi_actors.evaluation.logs import Log
-from nunchi_actors.evaluation.moments import Viewer
-from nunchi_actors.evaluation.replay import Judge
-from nunchi_actors.evaluation.seats import Seat
+from nunchi_actors.evaluation.replay import seats
+from nunchi_actors.evaluation.replay.judging import Judge
+from nunchi_actors.evaluation.replay.moments import Viewer
+from nunchi_actors.evaluation.replay.seats import Seat
 
 from .judges import Judges
 

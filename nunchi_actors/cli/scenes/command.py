@@ -88,7 +88,7 @@ def scenes(
 
 
 def _choose(path: Path | None, only: Sequence[str] | None) -> list["Scene"]:
-    from nunchi_actors.evaluation.scenes.script import SHIPPED, load_scenes
+    from nunchi_actors.evaluation.scenes.loading import SHIPPED, load_scenes
 
     scenes = load_scenes(path or SHIPPED)
     chosen = [scene for scene in scenes if not only or any(text in scene.id for text in only)]

@@ -14,7 +14,7 @@ from nunchi_actors.cli.progress import progress_bar
 from nunchi_actors.cli.signals import run_until_signalled
 from nunchi_actors.cli.stderr_log import logging_to_stderr
 from nunchi_actors.config import AgentConfig, Config, build_agent, setup_for
-from nunchi_actors.evaluation.scenes.running import Outage, run_scenes
+from nunchi_actors.evaluation.scenes.playing import Outage, run_scenes
 from nunchi_actors.evaluation.scenes.script import Scene
 from nunchi_actors.evaluation.scenes.takes import Take, recording
 

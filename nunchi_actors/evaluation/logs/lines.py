@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from attrs import evolve
 
@@ -24,7 +25,7 @@ def read_lines(lines: Sequence[tuple[int, str]]) -> Log:
         log.labels.annotated = set()
     for number, text in lines:
         with log.reading(where := f"line {number}"):
-            match parse_line(text, f"line-{number}".__str__):
+            match parse_line(text, partial("line-{}".format, number)):
                 case Observe(room, event, actors, warning):
                     extras = _fields(text) if '"time"' in text or '"replied_by"' in text else {}
                     if not event.timestamp and (

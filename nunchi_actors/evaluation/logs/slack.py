@@ -50,9 +50,8 @@ def read_slack(paths: Iterable[PurePosixPath], load: Callable[[PurePosixPath], A
         numbered = enumerate(items(path), 1)
         channels[path.parent.name or "main"] += [(f"{path} message {n}", m) for n, m in numbered]
     for name, found in channels.items():
-        _Channel(log, log.room(name, name, "direct" if name in direct else "group"), people).read(
-            found
-        )
+        room = log.room(name, name, "direct" if name in direct else "group")
+        _Channel(log, room, people).read(found)
     return log
 
 

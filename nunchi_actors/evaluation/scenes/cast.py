@@ -30,10 +30,6 @@ def cast(
     return players
 
 
-def name_of(agent: Agent) -> str:
-    return agent.names[0] if agent.names else agent.id
-
-
 def with_names(text: str, names: Sequence[str]) -> str:
     """The text with each {agent} placeholder filled in."""
 

@@ -3,23 +3,15 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from attrs import asdict, field, frozen
 from attrs.validators import optional
 
-from nunchi_actors.config.files import read_source
-from nunchi_actors.config.tables import Table
-from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports.validators import at_least, must_be, name, not_negative
 
-T = TypeVar("T")
 Move = Literal["speak", "react", "propose", "silence"]
 
-SHIPPED = Path(__file__).with_name("shipped")
-MAX_AGENTS = 8
 ROLE = re.compile(r"\{agent(\d*)\}")  # {agent}, {agent2} and so on.
 _LINE = re.compile(r"([^\s:][^:\n]{0,63}):\s(.+)", re.DOTALL)
 
@@ -45,7 +37,7 @@ class Expectation:
 
 
 @frozen(kw_only=True)
-class Action:
+class Cue:
     """What happens in the room in one step."""
 
     say: tuple[str, ...] = field(default=(), validator=_lines)
@@ -57,7 +49,7 @@ class Action:
 
 @frozen
 class Step:
-    action: Action
+    cue: Cue
     expectations: tuple[Expectation, ...]
 
 
@@ -78,7 +70,7 @@ class Scene:
     @property
     def digest(self) -> str:
         """Of all that shapes a run. The title and the expectations may change afterwards."""
-        parts = [asdict(role) for role in self.roles] + [asdict(s.action) for s in self.steps]
+        parts = [asdict(role) for role in self.roles] + [asdict(s.cue) for s in self.steps]
         script = [self.setting.room, self.setting.bots, *parts]
         return hashlib.sha256(json.dumps(script).encode()).hexdigest()[:16]
 
@@ -92,74 +84,3 @@ def split_line(line: str) -> tuple[str, str]:
 
 def role_number(placeholder: re.Match[str]) -> int:
     return int(placeholder[1][:3] or 1)
-
-
-def load_scenes(path: Path) -> list[Scene]:
-    """One file, or all in a folder. Raises `ConfigError` with the problems of every file."""
-    files = sorted(path.rglob("[!.]*.toml")) if path.is_dir() else [path]
-    if not files:
-        raise ConfigError(f"{path} holds no scene: there is no .toml file in it")
-    scenes, problems = [], list[str]()
-    for file in files:
-        scene_id = file.relative_to(path).with_suffix("").as_posix() if path.is_dir() else file.stem
-        try:
-            table = Table(read_source(file).toml(), "", file.parent, [])
-        except ConfigError as error:
-            problems += error.problems
-            continue
-        if scene := _scene(scene_id, table):
-            scenes.append(scene)
-        problems += [f"{file}: {problem}" for problem in table.problems]
-    if problems:
-        raise ConfigError(*problems)
-    return scenes
-
-
-def _scene(scene_id: str, table: Table) -> Scene | None:
-    setting = table.build(Setting)
-    roles = _built(Role, _tables(table, "agents")) or [Role()]
-    steps = [step for inner in _tables(table, "steps") if (step := _step(inner))]
-    table.finish()
-    if not table.problems:
-        _check(table, len(roles), steps)
-    return Scene(scene_id, setting, tuple(roles), tuple(steps)) if setting else None
-
-
-def _step(table: Table) -> Step | None:
-    action, expectations = table.build(Action), _built(Expectation, _tables(table, "expect"))
-    table.finish()
-    return Step(action, tuple(expectations)) if action else None
-
-
-def _tables(table: Table, key: str) -> list[Table]:
-    found = table.take(key, list[dict], [])  # type: ignore[type-arg]
-    return [table.inner(values, f"{table.path_of(key)}[{n}]") for n, values in enumerate(found, 1)]
-
-
-def _built(cls: type[T], tables: Sequence[Table]) -> list[T]:
-    built = [table.build(cls) for table in tables]
-    for table in tables:
-        table.finish()
-    return [item for item in built if item is not None]
-
-
-def _check(table: Table, roles: int, steps: Sequence[Step]) -> None:
-    if roles > MAX_AGENTS:
-        table.problem("agents", f"a scene can have {MAX_AGENTS} at most")
-    if not any(step.expectations for step in steps):
-        table.problem("steps", 'none has an expectation, such as expect = { fit = "speak" }')
-    said = 0
-    for number, step in enumerate(steps, 1):
-        where, action = f"steps[{number}]", step.action
-        lines = (*action.say, *action.interrupt)
-        used = [role_number(found) for line in lines for found in ROLE.finditer(line)]
-        used += [expected.agent for expected in step.expectations if expected.agent]
-        if not all(1 <= role <= roles for role in used):
-            table.problem(where, f"names an agent beyond the scene's {roles}; add an [[agents]]")
-        if not action.say and (action.interrupt or not action.pause_seconds):
-            table.problem(where, "needs say, or pause_seconds alone")
-        if action.reply_to and action.reply_to >= said + len(action.say):
-            table.problem(f"{where}.reply_to", "must be the number of an earlier line")
-        if action.history and (step.expectations or action.interrupt):
-            table.problem(where, "history starts no turn, so it takes no expect and no interrupt")
-        said += len(lines)

@@ -10,9 +10,10 @@ from nunchi_actors.contract import Actor, Event, Message, Place, Reaction, times
 from nunchi_actors.journal import TurnRecord
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, React, Reply, Room
 from nunchi_actors.runtime import Runtime
+from nunchi_actors.transports.lines.hub import display_name
 
-from .cast import cast, name_of, with_names
-from .script import ROLE, Action, Scene, role_number, split_line
+from .cast import cast, with_names
+from .script import ROLE, Cue, Scene, role_number, split_line
 from .takes import Beat, Said, TurnTaken
 
 MAX_POSTS = 12  # In one step. Without manners, two agents could answer each other for ever.
@@ -26,7 +27,7 @@ class Stage(Outlet):
     def __init__(self, scene: Scene, agents: Sequence[Agent], room_id: str) -> None:
         self._scene = scene
         self._players = cast(scene.roles, agents, self._interrupt)
-        self.names = [name_of(player) for player in self._players]
+        self.names = [display_name(player) for player in self._players]
         self._place = Place(
             platform="scene",
             id=room_id,
@@ -34,7 +35,9 @@ class Stage(Outlet):
             kind=scene.setting.room,
         )
         self._numbers = {player.id: number for number, player in enumerate(self._players, 1)}
-        self._actors = {p.id: Actor(display_name=name_of(p), kind="bot") for p in self._players}
+        self._actors = {
+            p.id: Actor(display_name=display_name(p), kind="bot") for p in self._players
+        }
         self._rooms: dict[str, Room] = {}
         self._beats: list[Beat] = []
         self._interruption: Sequence[str] = ()
@@ -49,7 +52,7 @@ class Stage(Outlet):
                 self._rooms[player.id] = await runtime.join(player, room=self._place, send=self)
             for step in self._scene.steps:
                 self._beats.append(Beat([], []))
-                await self._act(step.action)
+                await self._act(step.cue)
         finally:
             unsubscribe()
         for room in self._rooms.values():
@@ -79,15 +82,15 @@ class Stage(Outlet):
                 room.observe_nowait(event, actors=self._actors, context_only=is_runaway)
         return Delivery(status="sent", events=(event,))
 
-    async def _act(self, action: Action) -> None:
-        self._interruption = action.interrupt
-        await self._say(action.say, reply_to=action.reply_to, is_history=action.history)
+    async def _act(self, cue: Cue) -> None:
+        self._interruption = cue.interrupt
+        await self._say(cue.say, reply_to=cue.reply_to, is_history=cue.history)
         await self._settle()
         await self._interrupt()  # If nobody began to compose, it is said all the same.
         await self._settle()
-        waited = min(action.pause_seconds, max(0, self._asked_again_at - trio.current_time()))
+        waited = min(cue.pause_seconds, max(0, self._asked_again_at - trio.current_time()))
         await trio.sleep(waited)
-        self._skipped_seconds += action.pause_seconds - waited
+        self._skipped_seconds += cue.pause_seconds - waited
         await self._settle()
 
     async def _interrupt(self) -> None:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from nunchi_actors.contract import Message
 from nunchi_actors.evaluation.logs import Log
-from nunchi_actors.evaluation.moments import moments, was_answered
-from nunchi_actors.evaluation.seats import Seat, regulars
+from nunchi_actors.evaluation.replay.moments import moments, was_answered
+from nunchi_actors.evaluation.replay.seats import Seat, regulars
 from nunchi_actors.models.local.certain import rule_for_message
 from nunchi_actors.models.local.features import features
 from nunchi_actors.models.local.gate import SILENT_SHARE

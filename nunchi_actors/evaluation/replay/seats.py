@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from nunchi_actors.contract import Identity
+from nunchi_actors.evaluation.logs import Log, LogError
 from nunchi_actors.models.local.wording import fold
-
-from .logs import Log, LogError
 
 REGULAR_RESPONSES = 5
 

@@ -8,10 +8,10 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from nunchi_actors.contract import Message, seconds_of
+from nunchi_actors.evaluation.logs import Log
 from nunchi_actors.rules.text import shorten, visible
 
-from .logs import Log
-from .replay import Verdict
+from .judging import Verdict
 from .seats import Seat
 from .summary import Tally
 

@@ -7,12 +7,12 @@ from itertools import islice
 from attrs import Factory, frozen
 
 from nunchi_actors.contract import AttentionRequest, Message
+from nunchi_actors.evaluation.logs import Log
 from nunchi_actors.ports import Limits
 from nunchi_actors.rules.facts import room_facts
 from nunchi_actors.rules.snapshot import shared_fields, take_view
 from nunchi_actors.rules.window import Slot, Window
 
-from .logs import Log
 from .seats import Seat
 
 RECENT_MESSAGES = 10

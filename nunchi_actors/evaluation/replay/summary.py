@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from nunchi_actors.ports import Usage
 
+from .judging import Verdict
 from .moments import RECENT_MESSAGES
-from .replay import Verdict
 
 MENTION_ONLY = "mention only"
 RECENT_SPEAKER = f"mention, or spoke in the last {RECENT_MESSAGES}"

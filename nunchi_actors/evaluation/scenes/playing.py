@@ -41,9 +41,8 @@ async def run_scenes(
         nonlocal failures
         for round_, scene in queue:
             for attempt in range(1, retries + 2):
-                take = await _take(
-                    runtime, Stage(scene, agents, next(rooms)), scene, round_, attempt
-                )
+                stage = Stage(scene, agents, next(rooms))
+                take = await _take(runtime, stage, scene, round_, attempt)
                 on_take(take)
                 if not take.failure:
                     break

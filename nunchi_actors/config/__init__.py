@@ -8,8 +8,8 @@ from .assembly import Assembly, assemble, build_agent, build_attention, setup_fo
 from .defaults import quick_document
 from .document import default_state_directory, from_document
 from .loader import DEFAULT_FILE, load, stated_state_directory
-from .model import AgentConfig, Choice, Config
-from .summary import summarize
+from .parsed import AgentConfig, Choice, Config
+from .probe import summarize
 
 __all__ = [
     "DEFAULT_FILE",

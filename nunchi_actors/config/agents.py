@@ -16,7 +16,7 @@ from nunchi_actors.ports import AttentionPolicy, Limits, Manners
 from nunchi_actors.ports.validators import at_least, name, positive
 
 from . import kinds
-from .model import AgentConfig, Choice
+from .parsed import AgentConfig, Choice
 from .profiles import read_profile
 from .tables import Table
 from .values import WrongValue, choose

@@ -14,7 +14,7 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Agent, Attention, Setup, Transport
 
 from .files import check_pin_if_readable
-from .model import AgentConfig, Choice, Config
+from .parsed import AgentConfig, Choice, Config
 
 
 @attrs.frozen

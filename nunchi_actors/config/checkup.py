@@ -13,7 +13,7 @@ from nunchi_actors.journal.files import JOURNAL_NAME, is_in_use, stored_version
 from nunchi_actors.ports import Checked, Finding, Setup
 
 from .assembly import assemble, setup_for
-from .model import Choice, Config
+from .parsed import Choice, Config
 
 CHECK_SECONDS = 180.0
 LOW_DISK_BYTES = 100 * 1024 * 1024

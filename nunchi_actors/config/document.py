@@ -12,7 +12,7 @@ from nunchi_actors.ports.validators import at_least, positive
 
 from . import kinds
 from .agents import read_agent
-from .model import AgentConfig, Config
+from .parsed import AgentConfig, Config
 from .tables import Table
 
 

@@ -20,7 +20,7 @@ ATTENTION: Mapping[str, str] = {
     "command": "nunchi_actors.models.settings:CommandAttentionSettings",
     "claude-code": "nunchi_actors.participants.claude_code:ClaudeCodeAttentionSettings",
     LOCAL: "nunchi_actors.models.local:LocalSettings",
-    OFF: "nunchi_actors.config.model:NoSettings",
+    OFF: "nunchi_actors.config.parsed:NoSettings",
 }
 
 PARTICIPANTS: Mapping[str, str] = {

@@ -8,8 +8,8 @@ from attrs import evolve
 
 from .document import default_state_directory, from_document
 from .files import read_source
-from .model import Config
-from .runner import PIN_VARIABLE, from_runner_document
+from .parsed import Config
+from .runner_file import PIN_VARIABLE, from_runner_document
 from .tables import Table
 
 DEFAULT_FILE = Path("nunchi.toml")

@@ -13,7 +13,7 @@ from nunchi_actors.ports import Probed, Setup
 
 from . import kinds
 from .assembly import setup_for, stale_policy_pins
-from .model import AgentConfig, Choice, Config
+from .parsed import AgentConfig, Choice, Config
 
 
 async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from nunchi_actors.ports.validators import must_be, name, positive
 
 from . import kinds
 from .document import from_document
-from .model import Config
+from .parsed import Config
 from .tables import Table
 
 PIN_VARIABLE = "NUNCHI_CLAUDE_CODE_CONFIG_SHA256"

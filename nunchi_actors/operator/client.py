@@ -6,19 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nunchi_actors.errors import NunchiError
-
 from .address import socket_address
+from .errors import ControlError, NotRunning
 
 ANSWER_SECONDS = 120.0  # An approval is answered only once its effect has ended.
-
-
-class ControlError(NunchiError):
-    """The running process could not be asked, or refused the request."""
-
-
-class NotRunning(ControlError):
-    """No process is listening in the state directory."""
 
 
 def ask(state_directory: Path, command: str, **arguments: str | None) -> Any:

@@ -3,7 +3,6 @@
 Whoever can talk to it is `local:operator`.
 """
 
-import logging
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -17,11 +16,7 @@ from .address import SOCKET_NAME
 from .requests import perform, read_request
 from .sockets import RequestSocket
 
-logger = logging.getLogger(__name__)
-
 MAX_REQUEST_BYTES = 16 * 1024
-
-_CHANGES = frozenset({"stop", "pause", "resume", "approve", "deny"})
 
 
 class ControlSocket(RequestSocket):
@@ -48,9 +43,6 @@ class ControlSocket(RequestSocket):
 
     async def _perform(self, document: object, _: trio.SocketStream) -> Any:
         request = read_request(document)
-        if request.command in _CHANGES:
-            target = (
-                request.id or f"{request.agent or 'all agents'} in {request.room or 'all rooms'}"
-            )
-            logger.info("the local operator asks to %s %s", request.command, target)
-        return await perform(request, self._runtime, self._agent_ids)
+        return await perform(
+            request, self._runtime, asker="the local operator", agent_ids=self._agent_ids
+        )

@@ -1,5 +1,6 @@
-"""What each request on the control socket does to the runtime."""
+"""What each of an operator's requests does to the runtime."""
 
+import logging
 import os
 from collections.abc import Collection
 from typing import Any
@@ -10,7 +11,12 @@ from nunchi_actors.contract import structure, timestamp_of
 from nunchi_actors.ports.validators import has_surrogates
 from nunchi_actors.runtime import Runtime
 
-from .client import ControlError
+from .errors import ControlError
+from .health import Health
+
+logger = logging.getLogger(__name__)
+
+_CHANGES = frozenset({"stop", "pause", "resume", "approve", "deny"})
 
 
 @frozen(kw_only=True)
@@ -31,14 +37,19 @@ def read_request(document: object) -> Request:
     return request
 
 
-async def perform(request: Request, runtime: Runtime, agent_ids: Collection[str] | None) -> Any:
+async def perform(
+    request: Request, runtime: Runtime, *, asker: str, agent_ids: Collection[str] | None = None
+) -> Any:
     """The result, as JSON data. Raises `NunchiError`."""
     agent, room = request.agent, request.room
+    if request.command in _CHANGES:
+        target = request.id or f"{agent or 'all agents'} in {room or 'all rooms'}"
+        logger.info("%s asks to %s %s", asker, request.command, target)
     if agent is not None and agent_ids is not None and agent not in agent_ids:
         raise ControlError(f"there is no agent {agent}; the agents are {', '.join(agent_ids)}")
     match request.command:
         case "status":
-            return status_of(runtime, agent_ids or ())
+            return _status(runtime, agent_ids or ())
         case "approvals":
             return [approval.row() for approval in runtime.approvals()]
         case "approve" | "deny" if request.id:
@@ -49,13 +60,12 @@ async def perform(request: Request, runtime: Runtime, agent_ids: Collection[str]
     raise ControlError(f"this process does not know the request {request.command}")
 
 
-def status_of(runtime: Runtime, agent_ids: Collection[str]) -> dict[str, Any]:
+def _status(runtime: Runtime, agent_ids: Collection[str]) -> dict[str, Any]:
     statistics = runtime.statistics()
-    connected = all(transport.connected for transport in statistics.transports)
     return asdict(evolve(statistics, pauses=())) | {
         "pid": os.getpid(),
         "agents": list(agent_ids),
-        "healthy": connected and not statistics.journal_failure and not statistics.quarantined,
+        "healthy": not Health().problems(statistics),
         "started_at": timestamp_of(statistics.started_at),
         "quarantined": [
             {"agent": agent, "room": room, "reason": reason}

@@ -16,7 +16,7 @@ import trio
 from nunchi_actors.errors import NunchiError, describe, sole
 
 from .address import peer_uid, socket_address
-from .client import ControlError
+from .errors import ControlError
 
 logger = logging.getLogger(__name__)
 

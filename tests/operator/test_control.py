@@ -14,7 +14,8 @@ import trio.testing
 import nunchi_actors as nunchi
 from nunchi_actors.operator import control, sockets
 from nunchi_actors.operator.address import SOCKET_NAME, peer_uid
-from nunchi_actors.operator.client import ControlError, NotRunning, ask
+from nunchi_actors.operator.client import ask
+from nunchi_actors.operator.errors import ControlError, NotRunning
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from nunchi_actors.operator.address import socket_address
-from nunchi_actors.operator.client import ControlError
+from nunchi_actors.operator.errors import ControlError
 from nunchi_actors.operator.sockets import Documents, send_document
 
 from . import SOCKET_NAME

@@ -13,38 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from attrs import frozen
 
-from nunchi_actors.contract import ContractError, Direction, structure
-from nunchi_actors.contract.scalars import Budget
-from nunchi_actors.errors import TurnError
-from nunchi_actors.journal import open_reader
-from nunchi_actors.operator.client import ControlError
+from nunchi_actors.operator.errors import ControlError
 from nunchi_actors.operator.sockets import RequestSocket, send_document
-from nunchi_actors.participants.mcp import Client, McpSeat
+from nunchi_actors.participants.mcp import McpSeat
 from nunchi_actors.ports import Agent
 from nunchi_actors.runtime import Runtime
 
 from . import MAX_REQUEST_BYTES, SOCKET_NAME
+from .calls import ToolCalls
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_WAIT_SECONDS = 50  # Many harnesses give up on a tool call after a minute.
-MAX_WAIT_SECONDS = 3600
-
-
-@frozen(kw_only=True)
-class _Wait:
-    timeout_seconds: float | None = None
-
-
-@frozen(kw_only=True)
-class _Read:
-    request_id: str | None = None
-    room: str | None = None
-    direction: Direction | None = None
-    anchor_event_id: str | None = None
-    max_events: Budget | None = None
 
 
 class McpSeats:
@@ -55,10 +34,10 @@ class McpSeats:
     ) -> None:
         self._runtime = runtime
         self._directory = Path(state_directory)
-        self.seated = {
+        self._seated = {
             a.id: (a, a.participant) for a in agents if isinstance(a.participant, McpSeat)
         }
-        self._clients: dict[str, tuple[Agent, Client]] = {}
+        self._clients: dict[str, ToolCalls] = {}
 
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         socket = RequestSocket(
@@ -68,7 +47,7 @@ class McpSeats:
             serves="`nunchi-trio mcp`",
         )
         with ExitStack() as subscriptions:
-            for _, seat in self.seated.values():
+            for _, seat in self._seated.values():
                 subscriptions.callback(self._runtime.subscribe(seat.turn_ended))
             await socket.serve(task_status=task_status)
 
@@ -92,12 +71,12 @@ class McpSeats:
         return result
 
     async def _attend(self, agent_id: str, stream: trio.SocketStream) -> None:
-        if agent_id not in self.seated:
+        if agent_id not in self._seated:
             raise ControlError(f"the running process has no agent {agent_id} of kind mcp")
-        (agent, seat), token = self.seated[agent_id], secrets.token_hex(16)
+        (agent, seat), token = self._seated[agent_id], secrets.token_hex(16)
         announced: set[str] = set()
         with seat.client() as client:
-            self._clients[token] = agent, client
+            self._clients[token] = ToolCalls(self._runtime, self._directory, agent, client)
             logger.info("an MCP client has come for %s", agent_id)
             try:
                 await send_document(stream, {"result": token})
@@ -110,60 +89,4 @@ class McpSeats:
     async def _call(self, token: str, tool: str, arguments: dict[str, Any]) -> Any:
         if token not in self._clients:
             raise ControlError("the running process has restarted; call again")
-        agent, client = self._clients[token]
-        match tool, arguments:
-            case "wait_for_turn", _:
-                seconds = _read(arguments, _Wait).timeout_seconds
-                seconds = DEFAULT_WAIT_SECONDS if seconds is None else seconds
-                if not seconds >= 0:
-                    raise TurnError("timeout_seconds must be zero or more")
-                return await client.wait_for_turn(min(seconds, MAX_WAIT_SECONDS))
-            case "read_room", _:
-                return await self._read_room(agent, client, _read(arguments, _Read))
-            case "act", {"request_id": str(request_id), "action": dict() | str() as action}:
-                return await client.act(request_id, action)
-            case "act", _:
-                raise TurnError("act needs a request_id and an action object")
-        raise TurnError("the tools are wait_for_turn, read_room and act")
-
-    async def _read_room(self, agent: Agent, client: Client, read: _Read) -> Any:
-        request_id, is_paging = read.request_id, read.direction or read.anchor_event_id
-        if read.room is not None and (request_id or is_paging):
-            raise TurnError("room gives the latest events; it goes with max_events alone")
-        if request_id is None and read.room is None and len(client.open_request_ids) == 1:
-            (request_id,) = client.open_request_ids
-        if request_id is None and is_paging:
-            raise TurnError("a direction or an anchor needs the request_id of an open turn")
-        if request_id is not None:
-            asks_for_more = read.anchor_event_id or read.max_events
-            direction = read.direction or ("before" if asks_for_more else None)
-            return await client.read_room(
-                request_id, direction, read.anchor_event_id, read.max_events
-            )
-        await self._runtime.flush()
-        return await trio.to_thread.run_sync(self._latest_events, agent, read)
-
-    def _latest_events(self, agent: Agent, read: _Read) -> dict[str, Any]:
-        """Between turns there is no window to page through, so this reads the journal."""
-        limits = agent.limits
-        count = min(read.max_events or limits.snapshot_events, limits.retention_events)
-        with open_reader(self._directory) as reader:
-            room = read.room
-            if room is None:
-                room = next((event.room for event in reader.events(agent=agent.id, last=1)), "")
-            stored = [e for e in reader.events(agent=agent.id, room=room, last=count) if e.document]
-        if read.room is not None and not stored:
-            raise TurnError(f"the agent has seen no event in a room {read.room!r}")
-        return {
-            "request_id": None,
-            "room": room or None,
-            "actors": {id: actor for event in stored for id, actor in event.actors.items()},
-            "events": [event.document for event in stored],
-        }
-
-
-def _read(arguments: dict[str, Any], shape: type[Any]) -> Any:
-    try:
-        return structure(arguments, shape)
-    except ContractError as error:
-        raise TurnError(f"wrong arguments: {error}") from None
+        return await self._clients[token].call(tool, arguments)

@@ -12,7 +12,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from nunchi_actors.models.prompts import user_message
-from nunchi_actors.operator.client import ControlError
+from nunchi_actors.operator.errors import ControlError
 
 from .link import Link
 from .tools import INSTRUCTIONS, TOOLS

@@ -1,5 +1,6 @@
 """The web console, the health endpoint and the metrics, on one port."""
 
-from .console import DEFAULT_PORT, Console, Tokens
+from .console import DEFAULT_PORT, Console
+from .tokens import Tokens
 
 __all__ = ["DEFAULT_PORT", "Console", "Tokens"]

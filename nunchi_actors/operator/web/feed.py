@@ -1,6 +1,5 @@
 """What open pages are told without asking. With no page open, it does no work."""
 
-import heapq
 import logging
 import time
 from collections import deque
@@ -8,26 +7,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import trio
-from attrs import asdict, evolve
 
 from nunchi_actors.errors import JournalError
 from nunchi_actors.journal import TurnRecord
+from nunchi_actors.operator.health import Health
 from nunchi_actors.ports import Agent
-from nunchi_actors.rules.pauses import is_paused
-from nunchi_actors.runtime import Runtime, Statistics
-from nunchi_actors.supervisors.supervisor import Node
+from nunchi_actors.runtime import Runtime
 from nunchi_actors.transports.lines.hub import display_name
 from nunchi_actors.transports.websocket.peers import Peer
 
-from . import history
+from . import history, state
 from .audience import Audience, Document, tell
 from .chat import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, ChatRoom
-from .health import Health
 
 logger = logging.getLogger(__name__)
 
 SHOWN_TURNS = 100
-SHOWN_ROOMS = 100
 SAMPLE_SECONDS = 1.0  # The runtime announces the end of a turn, and no other change.
 REST_SECONDS = 0.2  # Between two updates, so that a busy runtime is not slowed by its console.
 
@@ -116,10 +111,11 @@ class Feed:
             self._state_is_stale = trio.Event()
             running = await self._running_turns() if self._audience.has_operators else []
             statistics = self._runtime.statistics()
-            public = {"type": "state", "seats": self._seats(statistics)}
+            public = {"type": "state", "seats": state.chat_seats(statistics, self._chat)}
             private: Document = public
             if self._audience.has_operators:
-                private = public | self._details(statistics) | {"running": running}
+                system = state.system(statistics, self._health, self._runtime.approvals())
+                private = public | system | {"running": running}
             if self._told is None or public != self._told[0]:
                 self._audience.tell_all(public, to_operators=private)
             elif private != self._told[1]:
@@ -135,39 +131,3 @@ class Feed:
         except JournalError as error:
             logger.debug("running turns are not shown: %s", error)
             return []
-
-    def _seats(self, statistics: Statistics) -> list[Document]:
-        """How each agent is doing in the chat room."""
-        if not (chat := self._chat):
-            return []
-        busy = {room.agent for room in statistics.rooms if room.room == chat.room and room.busy}
-        away = {agent for agent, room, _ in statistics.quarantined if room == chat.room}
-        return [
-            {
-                "agent": agent.id,
-                "busy": agent.id in busy,
-                "away": agent.id in away,
-                "paused": is_paused(statistics.pauses, agent.id, chat.room),
-            }
-            for agent in chat.agents
-        ]
-
-    def _details(self, statistics: Statistics) -> dict[str, object]:
-        rooms = heapq.nsmallest(SHOWN_ROOMS, statistics.rooms, key=lambda room: not room.busy)
-        return {
-            "problems": self._health.problems(statistics),
-            "transports": list(map(asdict, self._health.transports(statistics))),
-            "live_rooms": len(statistics.rooms),
-            "rooms": list(map(asdict, rooms)),
-            "pauses": [order._asdict() for order in statistics.pauses],
-            "approval_ids": [approval.id for approval in self._runtime.approvals()],
-            "tree": asdict(_pruned(statistics.tree)),
-        }
-
-
-def _pruned(node: Node) -> Node:
-    """Where there are too many children to show, those in trouble are kept."""
-    children = node.children
-    if len(children) > SHOWN_ROOMS:
-        children = tuple(heapq.nlargest(SHOWN_ROOMS, children, key=lambda child: child.restarts))
-    return evolve(node, children=tuple(map(_pruned, children)))

@@ -15,10 +15,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from nunchi_actors.journal import Outcome, TurnRecord
+from nunchi_actors.operator.health import Health
 from nunchi_actors.runtime import Runtime
 from nunchi_actors.supervisors.supervisor import Node
-
-from .health import Health
 
 _BUCKET_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 

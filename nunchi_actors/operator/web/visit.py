@@ -1,7 +1,6 @@
 """What one open page may ask for. Each request has a `ref`, and gets one reply with it."""
 
 import json
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,12 +19,8 @@ from .audience import Document, tell
 from .chat import ChatRoom
 from .feed import Feed
 
-logger = logging.getLogger(__name__)
-
 MAX_FRAME_SIZE = 64 * 1024
 MAX_OPEN_REQUESTS = 32
-
-_CHANGES = ("stop", "pause", "resume", "approve", "deny")
 
 
 @frozen(kw_only=True)
@@ -85,10 +80,7 @@ class Visit:
         if request.command == "approval":
             waiting = (_card(a) for a in self._runtime.approvals() if a.id == request.id)
             return next(waiting, None)
-        if request.command in _CHANGES:
-            target = request.id or f"{request.agent or 'all'} in {request.room or 'all rooms'}"
-            logger.info("the operator's console asks to %s %s", request.command, target)
-        return await perform(request, self._runtime, None)
+        return await perform(request, self._runtime, asker="the operator's console")
 
     async def _say(self, saying: _Saying) -> None:
         if self._chat is None:

@@ -48,7 +48,7 @@ def assert_is_the_conversation(log):
     question, answer, thanks = messages(log)
     assert [question.text, answer.text, thanks.text] == TEXTS
     assert seat_named(log, "vigil").identity.actor_id == answer.author_id != thanks.author_id
-    assert log.problems == []
+    assert log.omissions.problems == []
     if log.platform != "irc":
         links = [message.reply_to_event_id for message in messages(log)]
         assert links == [None, question.id, answer.id]
@@ -92,12 +92,12 @@ def test_slack_markup_becomes_text_and_a_broken_day_costs_only_itself(tmp_path):
     last = messages(log)[-1]
     assert last.text == "@here @Vigil a < #ops b (ftp://x.io)"
     assert (last.mentioned_actor_ids, last.mentions_room) == (("U2",), True)
-    assert len(messages(log)) == 4 and "2026-03-16.json skipped" in log.problems[0]
+    assert len(messages(log)) == 4 and "2026-03-16.json skipped" in log.omissions.problems[0]
 
 
 def test_a_real_slack_export():
     log = read_log(shared("data/slack/testarchive.zip"))
-    assert (len(messages(log)), len(log.places), log.problems) == (147, 2, [])
+    assert (len(messages(log)), len(log.places), log.omissions.problems) == (147, 2, [])
     assert all(message.text and message.timestamp for message in messages(log))
 
 
@@ -132,8 +132,34 @@ def test_the_time_of_day_runs_on_over_a_wrap(read, times):
 def test_a_bad_item_is_reported_and_the_rest_is_read(read):
     log = read(LINES + '{"author": "zoe"}\nnonsense\n' + LINES.splitlines()[0])
     assert len(messages(log)) == 3
-    assert [problem[:6] for problem in log.problems] == ["line 4", "line 5", "line 6"]
-    assert read(LINES + "x\n" * 500).problems[-1] == "and 490 more problems"
+    assert [problem[:6] for problem in log.omissions.problems] == ["line 4", "line 5", "line 6"]
+    assert read(LINES + "x\n" * 500).omissions.problems[-1] == "and 490 more problems"
+
+
+@pytest.mark.parametrize(
+    ("content", "left_out"),
+    [
+        (FILES["discord"], {"ChannelPinnedMessage": 1}),
+        (FILES["telegram"], {"topic_created": 1}),
+        (FILES["irc"], {"server notice": 1}),
+        (SLACK["cafe/2026-03-14.json"], {"channel_join": 1}),
+        (
+            LINES + '{"control": "stop"}\n{"control": "delete", "id": "9"}',
+            {"stop": 1, "delete of an absent message": 1},
+        ),
+    ],
+    ids=["discord", "telegram", "irc", "slack", "lines"],
+)
+def test_what_is_not_talk_is_counted_by_its_kind(read, content, left_out):
+    assert read(content).omissions.left_out == left_out
+
+
+def test_unknown_types_are_counted_within_a_bound_and_explain_an_empty_log(read):
+    odd = [DISCORD["messages"][0] | {"id": f"x{n}", "type": f"Novel{n}"} for n in range(100)]
+    left_out = read(DISCORD | {"messages": DISCORD["messages"] + odd}).omissions.left_out
+    assert left_out.total() == 101 and len(left_out) < 20
+    with pytest.raises(LogError, match=r"holds no messages.*Novel0 \(1\)"):
+        read(DISCORD | {"messages": odd})
 
 
 def test_two_people_with_one_name_must_be_told_apart(read):

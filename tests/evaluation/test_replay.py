@@ -14,6 +14,7 @@ from nunchi_actors.evaluation.replay.moments import Viewer, count_moments, momen
 from nunchi_actors.evaluation.replay.seats import regulars, seat_named
 from nunchi_actors.evaluation.replay.summary import Tally
 from nunchi_actors.models.local import LocalGate
+from nunchi_actors.transports.lines import parse_line
 from tests.gate.rooms import BUSY
 from tests.support.command import Cli
 from tests.support.model_server import INPUT_TOKENS, ModelServer
@@ -92,6 +93,67 @@ def test_rooms_edits_and_deletes_act_as_in_a_live_room(tmp_path):
     assert [event.text for event in last.events] == ["new", "last"]
     assert last.facts["pace"]["messages_in_last_5_minutes"] == 2 and walked[1].request.facts == {}
     nunchi.contract.load("attention-request", dump(last))
+
+
+def change(control, id, text="", *mentions):
+    row = {"id": id, "author": "zoe", "text": text, "mentions": mentions}
+    return row | ({"control": control} if control else {"timestamp": f"2026-01-01T10:0{id}:00Z"})
+
+
+EDITS = [
+    change(None, "1", "anyone?"),
+    change("edit", "1", "sam?", "sam"),
+    change("edit", "1", "vigil?", "vigil"),  # This is the first to mention the agent.
+    change("edit", "1", "nobody"),
+    change("edit", "1", "vigil, again?", "vigil"),
+    change(None, "2", "vigil!", "vigil"),
+    change("edit", "2", "vigil!!", "vigil"),
+    change("edit", "0", "from before the log began", "vigil"),
+    change("delete", "1"),
+    change(None, "3", "soon gone"),
+    change("delete", "3"),
+    change("edit", "3", "too late", "vigil"),
+    change("edit", "2", "never mind"),
+    change("edit", "2", "vigil, after all", "vigil"),
+    change(None, "4", "bye"),
+]
+
+
+async def test_edits_are_judged_exactly_when_a_live_room_judges_them(tmp_path):
+    seen = []
+
+    async def attention(request):
+        seen.append((request.trigger_event_id, request.events))
+        return nunchi.Judgment(disposition="WAKE")
+
+    async def nothing(_):
+        return None
+
+    await run(write(tmp_path / "log", EDITS), attention)
+    replayed, seen = seen, []
+    agent = nunchi.Agent(id="vigil", attention=attention, participant=nothing, manners=None)
+    async with nunchi.open_runtime(tmp_path / "state") as runtime:
+        room = await runtime.join(agent, room="main", send=nothing)
+        for row in EDITS:
+            line = parse_line(json.dumps(row), str)
+            if row.get("control") == "delete":
+                await room.delete(line.event_id)
+            else:
+                await (room.edit if "control" in row else room.observe)(line.event)
+            await room.wait_idle()
+    triggers = ["1", "1:edited", "2", "0:edited", "3", "2:edited", "4"]
+    assert [trigger for trigger, _ in replayed] == triggers
+    assert replayed == seen
+
+
+def test_the_command_shows_a_judged_edit_and_what_it_left_out(tmp_path):
+    write(tmp_path / "log", [*EDITS[:3], {"control": "stop"}])
+    arguments = ("--as", "vigil", "--last", 1, "--html", "page.html")
+    shown = Cli(tmp_path).run("replay", "log", *arguments).stdout
+    assert "1:edited <zoe> vigil?" in shown and "vigil: 1 judged" in shown
+    assert "1 message in 1 room; left out: stop (1)" in shown
+    page = (tmp_path / "page.html").read_text()
+    assert "vigil?" in page and "sam?" not in page
 
 
 def test_the_last_messages_are_the_latest_of_all_rooms(tmp_path):

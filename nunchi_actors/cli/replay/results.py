@@ -37,7 +37,7 @@ def run_replay(
     """What was judged before an interruption or a failure is still summed up."""
     if html:
         check_writable(html)
-    for problem in log.problems:
+    for problem in log.omissions.problems:
         complain(f"warning: {problem}")
     seats = list(seating.judges)
     tallies = _tallies(seating)
@@ -84,7 +84,8 @@ def _tallies(seating: Seating) -> dict[Seat, Tally]:
 
 def _report(log: Log, tallies: list[Tally], *, as_json: bool) -> None:
     messages = count(sum(1 for _ in log.messages()), "message")
-    lines = [f"{log.format}: {messages} in {count(len(log.places), 'room')}"]
+    read = f"{log.format}: {messages} in {count(len(log.places), 'room')}"
+    lines = ["; ".join(filter(None, (read, log.omissions.left_out_phrase)))]
     lines += [line for tally in tallies for line in tally.lines()]
     if as_json:
         complain(*lines)

@@ -40,7 +40,8 @@ def read_log(path: Path, max_bytes: int = MAX_BYTES) -> Log:
     try:
         log = _from_path(path, Budget(max_bytes))
         if not any(log.messages()):
-            cause = f" ({log.problems[0]})" if log.problems else ""
+            causes = filter(None, (*log.omissions.problems[:1], log.omissions.left_out_phrase))
+            cause = "".join(f" ({cause})" for cause in causes)
             raise LogError(f"it reads as {log.format}, but holds no messages{cause}")
     except TooLarge:
         raise LogError(

@@ -22,9 +22,11 @@ def read_discord(document: Fields) -> Log:
         "direct" if is_direct else "group",
     )
     for number, item in enumerate(document["messages"], 1):
-        with log.reading(where := f"message {number}"):
-            if string(as_object(item), "type").strip().lower() in _SPOKEN:
+        with log.omissions.reading(where := f"message {number}"):
+            if (kind := string(as_object(item), "type").strip()).lower() in _SPOKEN:
                 _add(log, room, item, where)
+            else:
+                log.omissions.leave_out(f"type {kind}" if kind.isdigit() else kind)
     return log
 
 

@@ -51,7 +51,9 @@ def timestamp(log: Log, where: str, text: str) -> str | None:
     try:
         return read_timestamp(text) if text else None
     except UnclearDate as error:
-        log.note(f'{where}: the time "{shorten(text, 40)}" {error}; the message is kept without it')
+        log.omissions.note(
+            f'{where}: the time "{shorten(text, 40)}" {error}; the message is kept without it'
+        )
         return None
 
 

@@ -37,14 +37,15 @@ def read_irc(lines: Sequence[tuple[int, str]]) -> Log:
     for number, coloured in lines:
         where, line = f"line {number}", _COLOURS.sub("", coloured)
         if _SYSTEM.match(line):
+            log.omissions.leave_out("server notice")
             continue
         if not (match := _spoken(line)):
-            log.note(f'{where} skipped: it is not like "[12:34] <nick> text"')
+            log.omissions.note(f'{where} skipped: it is not like "[12:34] <nick> text"')
             continue
         nick, text, when = match["nick"], match["text"] or "", _when(match)
         if stamp := clock.stamp(when):
             log.has_dates = False
-        with log.reading(where):
+        with log.omissions.reading(where):
             message = Message(
                 id=str(number),
                 author_id=nick,

@@ -7,7 +7,7 @@ from functools import partial
 
 from attrs import evolve
 
-from nunchi_actors.transports.lines import Delete, Edit, Observe, parse_line
+from nunchi_actors.transports.lines import Delete, Edit, Observe, Stop, parse_line
 
 from .clock import Clock
 from .fields import Fields, flag, string
@@ -24,7 +24,7 @@ def read_lines(lines: Sequence[tuple[int, str]]) -> Log:
     if any("replied_by" in _fields(text) for _, text in lines if '"replied_by"' in text):
         log.labels.annotated = set()
     for number, text in lines:
-        with log.reading(where := f"line {number}"):
+        with log.omissions.reading(where := f"line {number}"):
             match parse_line(text, partial("line-{}".format, number)):
                 case Observe(room, event, actors, warning):
                     extras = _fields(text) if '"time"' in text or '"replied_by"' in text else {}
@@ -35,11 +35,13 @@ def read_lines(lines: Sequence[tuple[int, str]]) -> Log:
                     log.add(room, event, actors)
                     _label(log, (room, event.id), extras)
                     if warning:
-                        log.note(f"{where}: {warning}")
+                        log.omissions.note(f"{where}: {warning}")
                 case Edit(room, message, actors):
                     log.edit(room, message, actors)
                 case Delete(room, event_id):
                     log.delete(room, event_id)
+                case Stop():
+                    log.omissions.leave_out("stop")
     return log
 
 

@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from attrs import Factory, define, evolve
 
-from nunchi_actors.contract import Actor, ContractError, Event, Message, Place, RoomKind
+from nunchi_actors.contract import Actor, Event, Message, Place, RoomKind
 from nunchi_actors.errors import NunchiError
-from nunchi_actors.rules.entries import Entry, make_entry
+from nunchi_actors.ports import EDITED_SUFFIX
+from nunchi_actors.rules.entries import UNKNOWN, Entry, make_entry
 from nunchi_actors.rules.packing import contradicting
 from nunchi_actors.transports.lines import BadLine
 
+from .omissions import Omissions
+
 MAX_EVENTS = 500_000  # Each takes about 1 KiB of memory, however short its text.
-_LISTED_PROBLEMS = 10
 
 Key = tuple[str, str]  # A room's id and an event's. Event ids repeat between rooms.
 
@@ -27,6 +28,15 @@ class Record(NamedTuple):
     room: str
     entry: Entry
     change: Literal["add", "edit", "delete"] = "add"
+    only_for: frozenset[str] | None = None  # Actor ids, on the event that an edit derives for them.
+
+    @property
+    def new_message(self) -> Message | None:
+        event = self.entry.event
+        return event if self.change == "add" and isinstance(event, Message) else None
+
+    def reaches(self, actor_id: str) -> bool:
+        return self.only_for is None or actor_id in self.only_for
 
 
 @define
@@ -50,9 +60,10 @@ class Log:
     names: dict[str, dict[str, None]] = Factory(lambda: defaultdict(dict))  # By actor, in order.
     labels: Labels = Factory(Labels)
     has_dates: bool = True  # False if the log gave only the time of day.
-    _entries: dict[Key, Entry] = Factory(dict)
-    _problems: list[str] = Factory(list)
-    _problem_count: int = 0
+    omissions: Omissions = Factory(Omissions)
+    _entries: dict[Key, Entry] = Factory(dict)  # As last edited.
+    _deleted: set[Key] = Factory(set)
+    _told_by_edit: dict[Key, set[str]] = Factory(lambda: defaultdict(set))
 
     def room(self, room_id: str, name: str | None = None, kind: RoomKind | None = None) -> str:
         if room_id not in self.places:
@@ -65,13 +76,8 @@ class Log:
     def add(self, room: str, event: Event, actors: Mapping[str, Actor]) -> None:
         if (room, event.id) in self._entries:
             raise BadLine(f"the id {event.id} has already been used in this room")
-        if len(self._entries) >= MAX_EVENTS:
-            raise LogError(
-                f"it is too large: the limit is {MAX_EVENTS:,} events;"
-                " export fewer days or channels, or split it"
-            )
         entry = self._entries[room, event.id] = make_entry(event, actors, received_at=0)[0]
-        self.records.append(Record(self.room(room), entry))
+        self._append(Record(room, entry))
         for member in entry.cast:
             self.name(member.id, member.actor.display_name)
         if isinstance(event, Message) and event.reply_to_event_id and self.labels.annotated is None:
@@ -79,12 +85,28 @@ class Log:
             self.labels.responses.add((room, event.id))
 
     def edit(self, room: str, message: Message, actors: Mapping[str, Actor]) -> None:
-        if (room, message.id) in self._entries:
-            self.records.append(Record(room, make_entry(message, actors, received_at=0)[0], "edit"))
+        """As in a live room, an edit is also a new event for those it newly mentions, once each."""
+        key = (room, message.id)
+        before = self._entries.get(key)
+        if key in self._deleted or not (before or message.mentioned_actor_ids):
+            self.omissions.leave_out("edit of an absent message")
+            return
+        actors = _with_earlier_cast(actors, before)
+        entry = self._entries[key] = make_entry(message, actors, received_at=0)[0]
+        self._append(Record(room, entry, "edit"))
+        mentioned_before = getattr(before.event, "mentioned_actor_ids", ()) if before else ()
+        told = self._told_by_edit[key]
+        if newly := frozenset(message.mentioned_actor_ids).difference(mentioned_before, told):
+            told |= newly
+            derived = evolve(message, id=message.id + EDITED_SUFFIX, timestamp=None)
+            self._append(Record(room, make_entry(derived, actors, received_at=0)[0], "add", newly))
 
     def delete(self, room: str, event_id: str) -> None:
+        self._deleted.add((room, event_id))
         if entry := self._entries.get((room, event_id)):
-            self.records.append(Record(room, entry, "delete"))
+            self._append(Record(room, entry, "delete"))
+        else:
+            self.omissions.leave_out("delete of an absent message")
 
     def set_arrivals(self) -> None:
         """Let each event arrive at its timestamp, or with its neighbour if that is no guide."""
@@ -104,33 +126,30 @@ class Log:
         self.names[actor_id].update(dict.fromkeys(name for name in names if name))
 
     def messages(self) -> Iterator[tuple[str, Message]]:
-        for room, entry, change in self.records:
-            if change == "add" and isinstance(entry.event, Message):
-                yield room, entry.event
+        """As they were first posted."""
+        for record in self.records:
+            if record.only_for is None and (message := record.new_message):
+                yield record.room, message
 
     def oldest_first(self) -> list[Key]:
-        """The messages by date, since an export lists one room after another."""
+        """All that can be judged, by date, since an export lists one room after another."""
         arrivals = {
-            (room, entry.event.id): entry.received_at
-            for room, entry, change in self.records
-            if change == "add" and isinstance(entry.event, Message)
+            (record.room, message.id): record.entry.received_at
+            for record in self.records
+            if (message := record.new_message)
         }
         return sorted(arrivals, key=arrivals.__getitem__) if self.has_dates else list(arrivals)
 
-    @contextmanager
-    def reading(self, where: str) -> Iterator[None]:
-        """One item of the file. If it cannot be used, that is noted and the rest is read."""
-        try:
-            yield
-        except (BadLine, ContractError) as error:
-            self.note(f"{where} skipped: {error}")
+    def _append(self, record: Record) -> None:
+        if len(self.records) >= MAX_EVENTS:
+            raise LogError(
+                f"it is too large: the limit is {MAX_EVENTS:,} events;"
+                " export fewer days or channels, or split it"
+            )
+        self.room(record.room)
+        self.records.append(record)
 
-    def note(self, problem: str) -> None:
-        self._problem_count += 1
-        if len(self._problems) < _LISTED_PROBLEMS:
-            self._problems.append(problem)
 
-    @property
-    def problems(self) -> list[str]:
-        unlisted = self._problem_count - len(self._problems)
-        return self._problems + ([f"and {unlisted:,} more problems"] if unlisted else [])
+def _with_earlier_cast(actors: Mapping[str, Actor], before: Entry | None) -> dict[str, Actor]:
+    earlier = {member.id: member.actor for member in before.cast} if before else {}
+    return earlier | {id: actor for id, actor in actors.items() if actor != UNKNOWN}

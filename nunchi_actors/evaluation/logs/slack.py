@@ -33,9 +33,9 @@ def read_slack(paths: Iterable[PurePosixPath], load: Callable[[PurePosixPath], A
         try:
             if isinstance(value := load(path), list):
                 return value
-            log.note(f"{path} skipped: it is not a JSON list")
+            log.omissions.note(f"{path} skipped: it is not a JSON list")
         except LogError as error:
-            log.note(f"{path} skipped: {error}")
+            log.omissions.note(f"{path} skipped: {error}")
         return []
 
     def listed(name: str) -> list[Fields]:
@@ -86,15 +86,17 @@ class _Channel:
     def read(self, found: list[tuple[str, Any]]) -> None:
         messages = []
         for where, item in found:
-            with self._log.reading(where):
-                if string(as_object(item), "subtype") in _SPOKEN:
+            with self._log.omissions.reading(where):
+                if (kind := string(as_object(item), "subtype")) in _SPOKEN:
                     stamp = timestamp(self._log, where, required(item, "ts"))
                     messages.append((stamp, where, item))
+                else:
+                    self._log.omissions.leave_out(kind)
         # A day's file may list a thread's replies right after its first message.
         if all(stamp for stamp, _, _ in messages):
             messages.sort(key=lambda message: seconds_of(message[0]) or 0)
         for stamp, where, item in messages:
-            with self._log.reading(where):
+            with self._log.omissions.reading(where):
                 self._add(item, stamp)
 
     def _add(self, fields: Fields, stamp: str | None) -> None:

@@ -21,9 +21,10 @@ def read_telegram(chats: Sequence[Fields]) -> Log:
         services: set[str] = set()
         items = chat.get("messages")
         for number, item in enumerate(items if isinstance(items, list) else [], 1):
-            with log.reading(where := f"message {number}"):
+            with log.omissions.reading(where := f"message {number}"):
                 if string(as_object(item), "type").strip().lower() == "service":
                     services.add(string(item, "id"))
+                    log.omissions.leave_out(string(item, "action") or "service")
                 else:
                     _add(log, room, item, where, services)
     return log

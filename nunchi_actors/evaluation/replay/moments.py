@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from nunchi_actors.contract import AttentionRequest, Message
-from nunchi_actors.evaluation.logs import Log
-from nunchi_actors.ports import Limits
+from nunchi_actors.evaluation.logs import Log, Record
+from nunchi_actors.ports import EDITED_SUFFIX, Limits
+from nunchi_actors.rules.entries import make_entry
 from nunchi_actors.rules.facts import room_facts
 from nunchi_actors.rules.snapshot import shared_fields, take_view
 from nunchi_actors.rules.window import Slot, Window
@@ -51,24 +52,19 @@ def moments(
     by_room = _by_room(seats)
     records_left = Counter(record.room for record in log.records)
     rooms: dict[str, list[tuple[Seat, Window]]] = {}
-    for room, entry, change in log.records:
+    for record in log.records:
+        room = record.room
         if room not in rooms:
             seated = by_room[None] + by_room[room]
             rooms[room] = [(seat, Window(seat.identity, viewer_of(seat).limits)) for seat in seated]
-        event = entry.event
         for seat, window in rooms[room]:
-            if change == "delete":
-                window.remove(event.id)
-            elif change == "edit":
-                window.replace(entry)
-            else:
-                slot = window.add(entry, is_news=True)
-                if (
-                    isinstance(event, Message)
-                    and _is_judged(log, seat, room, event)
-                    and is_wanted(seat, room, event)
-                ):
-                    yield _moment(log, seat, room, event, window, slot, viewer_of(seat))
+            slot = _apply(record, window)
+            if (
+                slot
+                and (message := _to_judge(log, seat, record))
+                and is_wanted(seat, room, message)
+            ):
+                yield _moment(log, seat, room, message, window, slot, viewer_of(seat))
         records_left[room] -= 1
         if not records_left[room]:
             del rooms[room]
@@ -79,9 +75,10 @@ def count_moments(
 ) -> int:
     by_room = _by_room(seats)
     return sum(
-        _is_judged(log, seat, room, message) and is_wanted(seat, room, message)
-        for room, message in log.messages()
-        for seat in by_room[None] + by_room[room]
+        is_wanted(seat, record.room, message)
+        for record in log.records
+        for seat in by_room[None] + by_room[record.room]
+        if (message := _to_judge(log, seat, record))
     )
 
 
@@ -98,10 +95,30 @@ def _by_room(seats: Sequence[Seat]) -> dict[str | None, list[Seat]]:
     return by_room
 
 
-def _is_judged(log: Log, seat: Seat, room: str, message: Message) -> bool:
-    if seat.only_labelled and not log.labels.covers((room, message.id)):
-        return False
-    return message.author_id != seat.identity.actor_id
+def _apply(record: Record, window: Window) -> Slot | None:
+    """The slot of a new event. An edit or a delete also reaches the event that an edit derived."""
+    if record.change == "add":
+        is_seen = record.reaches(window.identity.actor_id)
+        return window.add(record.entry, is_news=True) if is_seen else None
+    event = record.entry.event
+    for event_id in (event.id, event.id + EDITED_SUFFIX):
+        if not (old := window.get(event_id)):
+            continue
+        if record.change == "delete":
+            window.remove(event_id)
+        else:
+            edited = evolve(event, id=event_id, timestamp=old.entry.event.timestamp)
+            actors = {member.id: member.actor for member in record.entry.cast}
+            window.replace(make_entry(edited, actors, old.entry.received_at)[0])
+    return None
+
+
+def _to_judge(log: Log, seat: Seat, record: Record) -> Message | None:
+    message, me = record.new_message, seat.identity.actor_id
+    if message is None or message.author_id == me or not record.reaches(me):
+        return None
+    is_unlabelled = seat.only_labelled and not log.labels.covers((record.room, message.id))
+    return None if is_unlabelled else message
 
 
 def _moment(

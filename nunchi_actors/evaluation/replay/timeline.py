@@ -88,8 +88,10 @@ class Timeline:
     def _rooms(self) -> dict[str, list[_Row]]:
         """In each room, the stretch that was judged and a little around it."""
         rooms: dict[str, list[_Row]] = defaultdict(list)
-        for room, message in self._log.messages():
-            rooms[room].append((message, self._marks.get((room, message.id), [])))
+        for record in self._log.records:
+            room, message = record.room, record.new_message
+            if message and any(record.reaches(actor_id) for _, actor_id in self._seated):
+                rooms[room].append((message, self._marks.get((room, message.id), [])))
         return {
             room: rows[max(0, judged[0] - _CONTEXT_MESSAGES) : judged[-1] + 1 + _CONTEXT_MESSAGES]
             for room, rows in rooms.items()

@@ -57,6 +57,10 @@ Channels = Annotated[
         "--discord", metavar="CHANNEL_ID", help="Join this channel, with NUNCHI_DISCORD_TOKEN."
     ),
 ]
+WebSocket = Annotated[
+    bool,
+    typer.Option("--websocket", help="Serve JSON lines on a port, with NUNCHI_WEBSOCKET_TOKEN."),
+]
 Stdio = Annotated[bool, typer.Option("--stdio", help="Speak JSON lines instead of plain text.")]
 
 
@@ -68,6 +72,7 @@ class AgentOptions:
     attention: str | None = None
     agent: str | None = None
     discord: Sequence[str] | None = None
+    websocket: bool = False
     stdio: bool = False
 
     def __bool__(self) -> bool:
@@ -117,11 +122,13 @@ class AgentOptions:
                 table |= keys
 
     def _transport(self) -> Keys | None:
-        if self.discord and self.stdio:
-            raise typer.BadParameter("it cannot go with --stdio", param_hint="--discord")
+        asked = {"discord": self.discord, "websocket": self.websocket, "stdio": self.stdio}
+        kinds = [kind for kind, value in asked.items() if value]
+        if len(kinds) > 1:
+            raise typer.BadParameter(f"it cannot go with --{kinds[1]}", param_hint=f"--{kinds[0]}")
         if self.discord:
             return {"kind": "discord", "rooms": list(self.discord)}
-        return {"kind": "stdio"} if self.stdio else None
+        return {"kind": kinds[0]} if kinds else None
 
 
 def _under_its_option(problem: str) -> str:

@@ -62,6 +62,17 @@ def test_init_replaces_a_file_only_when_forced(tmp_path):
     assert load(path).agents[0].participant.label == "anthropic:small"
 
 
+@pytest.mark.parametrize("how", ["option", "answer"])
+def test_init_can_choose_the_websocket_transport(tmp_path, how):
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb", buffering=0) as typing, open(terminal, "rb") as stdin:
+        # A refused answer would fall through to stdio, rather than wait for ever.
+        typing.write(b"Scout\n\n\n" + (b"websocket\n" if how == "answer" else b"") + b"stdio\n")
+        done = Cli(tmp_path).run("init", *["--websocket"] * (how == "option"), stdin=stdin)
+    assert load(tmp_path / "nunchi.toml").agents[0].transport.kind == "websocket"
+    assert "export NUNCHI_WEBSOCKET_TOKEN=" in done.stdout
+
+
 def test_what_is_typed_stays_text_in_the_file(tmp_path):
     hostile = 'Zoë\'s "bot"\\\n[[agents]]\x7f\x00 👋'
     path = tmp_path / "nunchi.toml"

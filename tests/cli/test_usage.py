@@ -38,6 +38,7 @@ def test_the_package_runs_as_a_module(tmp_path):
         ("run --model gpt", 2, "openai:NAME"),
         ("run --api-key-env MY_KEY", 2, "--model"),
         ("run --model openai:m --config other.toml", 2, "take the place of a file"),
+        ("run --websocket --stdio", 2, "cannot go with --stdio"),
         ("run --discord general", 3, "--discord: must"),
         ("run --config absent.toml", 3, "absent.toml cannot be read"),
         ("--config absent.toml why m1", 3, "absent.toml cannot be read"),

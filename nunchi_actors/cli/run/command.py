@@ -32,6 +32,7 @@ def run(
     attention: agent_options.Attention = None,
     agent: agent_options.Program = None,
     discord: agent_options.Channels = None,
+    websocket: agent_options.WebSocket = False,
     stdio: agent_options.Stdio = False,
     web: console.Enabled = False,
     web_port: console.Port = None,
@@ -52,7 +53,9 @@ def run(
     With no configuration, this seats one agent in a terminal room, on a small embedded model.
     The options from --model to --stdio change that agent, and take the place of a file.
     """
-    options = AgentOptions(model, base_url, api_key_env, attention, agent, discord, stdio)
+    options = AgentOptions(
+        model, base_url, api_key_env, attention, agent, discord, websocket, stdio
+    )
     if options:
         chosen = _in_place_of_a_file(options, config, config_sha256)
     else:

@@ -30,6 +30,7 @@ def init(
     attention: agent_options.Attention = None,
     agent: agent_options.Program = None,
     discord: agent_options.Channels = None,
+    websocket: agent_options.WebSocket = False,
     stdio: agent_options.Stdio = False,
     application_id: Annotated[
         int | None,
@@ -54,7 +55,9 @@ def init(
     from .starter_file import invite_link, starter_file
 
     _check_target(config, config_sha256, force=force)
-    options = AgentOptions(model, base_url, api_key_env, attention, agent, discord, stdio)
+    options = AgentOptions(
+        model, base_url, api_key_env, attention, agent, discord, websocket, stdio
+    )
     answers = Answers(name, instructions, options, application_id)
     options.config()  # A mistyped option is refused before any question.
     if not yes and sys.stdin and sys.stdin.isatty():

@@ -28,7 +28,7 @@ def interview(given: Answers) -> Answers:
     options, application_id = given.options, given.application_id
     if not (options.model or options.agent):
         options = _speaker(options)
-    if not (options.discord or options.stdio):
+    if not (options.discord or options.websocket or options.stdio):
         options = _place(options)
     if options.discord and not application_id and not os.environ.get(TOKEN_VARIABLE):
         question = "The bot's Application ID, for the invite link (Enter: skip)"
@@ -58,9 +58,9 @@ def _speaker(options: AgentOptions) -> AgentOptions:
 
 
 def _place(options: AgentOptions) -> AgentOptions:
-    kind = _choose("Where does it sit?", ("terminal", "discord", "stdio"))
+    kind = _choose("Where does it sit?", ("terminal", "discord", "websocket", "stdio"))
     if kind != "discord":
-        return replace(options, stdio=kind == "stdio")
+        return replace(options, websocket=kind == "websocket", stdio=kind == "stdio")
     hint = "In Discord, turn on Developer Mode, right-click the channel and choose Copy Channel ID."
     typer.echo(hint, err=True)
     return replace(options, discord=[_ask("The channel's id", None, _not_an_id)])

@@ -10,6 +10,7 @@ from nunchi_actors.config import kinds
 from nunchi_actors.config.defaults import INSTRUCTIONS, NAME
 from nunchi_actors.rules.text import storable
 from nunchi_actors.transports.discord.permissions import application_id_of, invite_url
+from nunchi_actors.transports.websocket import WebSocketSettings
 
 from .interview import TOKEN_VARIABLE, Answers
 
@@ -41,6 +42,9 @@ def _lines(answers: Answers) -> Iterator[str]:
     )
     yield f"\n[agents.transport]  # Where it sits: {_or(kinds.TRANSPORTS)}."
     yield from _keys(tables["transport"] or {"kind": kinds.DEFAULT_TRANSPORT})
+    if answers.options.websocket:
+        usual = WebSocketSettings()
+        yield from _keys({"host": usual.host, "port": usual.port, "token_env": usual.token_env})
     if link := invite_link(answers):
         yield f'token_env = "{TOKEN_VARIABLE}"'
         yield f"# Invite the bot: {link}"

@@ -14,6 +14,7 @@ from nunchi_actors.ports import Probed, Setup
 from . import kinds
 from .assembly import setup_for, stale_policy_pins
 from .parsed import AgentConfig, Choice, Config
+from .rooms import rooms_of
 
 
 async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any]:
@@ -21,7 +22,7 @@ async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any
     if problems := stale_policy_pins(config):
         raise ConfigError(*problems)
     setup = setup_for(config, environ)
-    agents = [await _agent(agent, setup) for agent in config.agents]
+    agents = [await _agent(agent, config, setup) for agent in config.agents]
     generation: Any = attrs.fields(AttentionRequest).schema_version.default
     return {
         "configured": config.path is not None,
@@ -38,8 +39,8 @@ async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any
     }
 
 
-async def _agent(agent: AgentConfig, setup: Setup) -> dict[str, Any]:
-    rooms = _rooms(agent.transport.settings)
+async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, Any]:
+    rooms = list(rooms_of(agent, config).listed)
     is_assigned = agent.transport.kind in kinds.ASSIGN_ACTOR_IDS
     summary: dict[str, Any] = {
         "participant_id": agent.id,
@@ -74,11 +75,6 @@ async def _agent(agent: AgentConfig, setup: Setup) -> dict[str, Any]:
         if choice and isinstance(choice.settings, Probed):
             into.update(await choice.settings.probe(setup, agent.id))
     return summary
-
-
-def _rooms(settings: Any) -> list[str]:
-    room = getattr(settings, "room", None)
-    return [room] if room else list(getattr(settings, "rooms", None) or ())
 
 
 def _credential(participant: Choice, setup: Setup) -> str:

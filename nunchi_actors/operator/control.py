@@ -4,16 +4,17 @@ Whoever can talk to it is `local:operator`.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import trio
 
+from nunchi_actors.ports import Transport
 from nunchi_actors.runtime import Runtime
 
 from .address import SOCKET_NAME
-from .requests import perform, read_request
+from .requests import CheckRoom, Operator, read_request
 from .sockets import RequestSocket
 
 MAX_REQUEST_BYTES = 16 * 1024
@@ -23,7 +24,8 @@ class ControlSocket(RequestSocket):
     """Start it with `await runtime.start_service("control", ControlSocket(runtime, directory))`.
 
     The directory must be the runtime's own. With `agent_ids`, a request that names another agent
-    is refused.
+    is refused, and so is a room that `check_room` refuses. `status` is not healthy until each of
+    `transports` has been attached.
     """
 
     def __init__(
@@ -31,6 +33,9 @@ class ControlSocket(RequestSocket):
         runtime: Runtime,
         state_directory: str | os.PathLike[str],
         agent_ids: Collection[str] | None = None,
+        *,
+        transports: Sequence[Transport] = (),
+        check_room: CheckRoom | None = None,
     ) -> None:
         super().__init__(
             Path(state_directory) / SOCKET_NAME,
@@ -38,11 +43,7 @@ class ControlSocket(RequestSocket):
             max_request_bytes=MAX_REQUEST_BYTES,
             serves="status, stop and approve",
         )
-        self._runtime = runtime
-        self._agent_ids = agent_ids
+        self._operator = Operator("the local operator", runtime, agent_ids, transports, check_room)
 
     async def _perform(self, document: object, _: trio.SocketStream) -> Any:
-        request = read_request(document)
-        return await perform(
-            request, self._runtime, asker="the local operator", agent_ids=self._agent_ids
-        )
+        return await self._operator.perform(read_request(document))

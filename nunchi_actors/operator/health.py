@@ -8,7 +8,7 @@ from nunchi_actors.runtime import Statistics, TransportStatistics
 
 
 class Health:
-    def __init__(self, expected: Sequence[Transport] = ()) -> None:
+    def __init__(self, expected: Sequence[Transport]) -> None:
         self._expected = Counter(transport.name for transport in expected)
 
     def transports(self, statistics: Statistics) -> list[TransportStatistics]:

@@ -2,12 +2,13 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from attrs import asdict, evolve, frozen
 
 from nunchi_actors.contract import structure, timestamp_of
+from nunchi_actors.ports import Transport
 from nunchi_actors.ports.validators import has_surrogates
 from nunchi_actors.runtime import Runtime
 
@@ -17,6 +18,9 @@ from .health import Health
 logger = logging.getLogger(__name__)
 
 _CHANGES = frozenset({"stop", "pause", "resume", "approve", "deny"})
+
+# Whether an agent (None is any) lists a room. It raises `NunchiError` if it cannot be in that room.
+CheckRoom = Callable[[str | None, str], bool]
 
 
 @frozen(kw_only=True)
@@ -37,54 +41,75 @@ def read_request(document: object) -> Request:
     return request
 
 
-async def perform(
-    request: Request, runtime: Runtime, *, asker: str, agent_ids: Collection[str] | None = None
-) -> Any:
-    """The result, as JSON data. Raises `NunchiError`."""
-    agent, room = request.agent, request.room
-    if request.command in _CHANGES:
-        target = request.id or f"{agent or 'all agents'} in {room or 'all rooms'}"
-        logger.info("%s asks to %s %s", asker, request.command, target)
-    if agent is not None and agent_ids is not None and agent not in agent_ids:
-        raise ControlError(f"there is no agent {agent}; the agents are {', '.join(agent_ids)}")
-    match request.command:
-        case "status":
-            return _status(runtime, agent_ids or ())
-        case "approvals":
-            return [approval.row() for approval in runtime.approvals()]
-        case "approve" | "deny" if request.id:
-            answer = runtime.approve if request.command == "approve" else runtime.deny
-            return asdict(await answer(request.id))
-        case "stop" | "pause" | "resume":
-            return await _steer(request.command, runtime, agent, room)
-    raise ControlError(f"this process does not know the request {request.command}")
+class Operator:
+    """Someone who steers a runtime, as the log names them. `ControlSocket` explains the options."""
 
+    def __init__(
+        self,
+        name: str,
+        runtime: Runtime,
+        agent_ids: Collection[str] | None = None,
+        transports: Sequence[Transport] = (),
+        check_room: CheckRoom | None = None,
+    ) -> None:
+        self._name = name
+        self._runtime = runtime
+        self._agent_ids = agent_ids
+        self._health = Health(transports)
+        self._check_room = check_room
 
-def _status(runtime: Runtime, agent_ids: Collection[str]) -> dict[str, Any]:
-    statistics = runtime.statistics()
-    return asdict(evolve(statistics, pauses=())) | {
-        "pid": os.getpid(),
-        "agents": list(agent_ids),
-        "healthy": not Health().problems(statistics),
-        "started_at": timestamp_of(statistics.started_at),
-        "quarantined": [
-            {"agent": agent, "room": room, "reason": reason}
-            for agent, room, reason in statistics.quarantined
-        ],
-        "pauses": [order._asdict() for order in statistics.pauses],
-    }
+    async def perform(self, request: Request) -> Any:
+        """The result, as JSON data. Raises `NunchiError`."""
+        agent, room, agent_ids = request.agent, request.room, self._agent_ids
+        if request.command in _CHANGES:
+            target = request.id or f"{agent or 'all agents'} in {room or 'all rooms'}"
+            logger.info("%s asks to %s %s", self._name, request.command, target)
+        if agent is not None and agent_ids is not None and agent not in agent_ids:
+            raise ControlError(f"there is no agent {agent}; the agents are {', '.join(agent_ids)}")
+        match request.command:
+            case "status":
+                return self._status()
+            case "approvals":
+                return [approval.row() for approval in self._runtime.approvals()]
+            case "approve" if request.id:
+                return asdict(await self._runtime.approve(request.id))
+            case "deny" if request.id:
+                return asdict(await self._runtime.deny(request.id))
+            case "stop" | "pause" | "resume":
+                return await self._steer(request.command, agent, room)
+        raise ControlError(f"this process does not know the request {request.command}")
 
+    def _status(self) -> dict[str, Any]:
+        statistics = self._runtime.statistics()
+        return asdict(evolve(statistics, pauses=())) | {
+            "pid": os.getpid(),
+            "agents": list(self._agent_ids or ()),
+            "healthy": not self._health.problems(statistics),
+            "started_at": timestamp_of(statistics.started_at),
+            "transports": list(map(asdict, self._health.transports(statistics))),
+            "quarantined": [
+                {"agent": agent, "room": room, "reason": reason}
+                for agent, room, reason in statistics.quarantined
+            ],
+            "pauses": [order._asdict() for order in statistics.pauses],
+        }
 
-async def _steer(command: str, runtime: Runtime, agent: str | None, room: str | None) -> Any:
-    rooms = [
-        live
-        for live in runtime.statistics().rooms
-        if agent in (None, live.agent) and room in (None, live.room)
-    ]
-    if command == "stop":
-        runtime.cancel(agent, room)
-    elif command == "pause":
-        await runtime.pause(agent, room)
-    else:
-        await runtime.resume(agent, room)
-    return {"live_rooms": len(rooms), "busy_rooms": sum(live.busy for live in rooms)}
+    async def _steer(self, command: str, agent: str | None, room: str | None) -> dict[str, Any]:
+        statistics = self._runtime.statistics()
+        live = [r for r in statistics.rooms if agent in (None, r.agent) and room in (None, r.room)]
+        # An order outlives the configuration that it was given under, and must stay undoable.
+        is_undoing = command == "resume" and any(order.room == room for order in statistics.pauses)
+        is_known = room is None or bool(live) or is_undoing
+        if room is not None and not is_known and self._check_room:
+            is_known = self._check_room(agent, room)
+        if command == "stop":
+            self._runtime.cancel(agent, room)
+        elif command == "pause":
+            await self._runtime.pause(agent, room)
+        else:
+            await self._runtime.resume(agent, room)
+        return {
+            "live_rooms": len(live),
+            "busy_rooms": sum(each.busy for each in live),
+            "room_is_known": is_known,
+        }

@@ -7,7 +7,7 @@ import pytest
 
 from nunchi_actors.cli.control.proposals import describe_proposal
 from tests.cli.stage import Stage, agent, line
-from tests.support.command import Cli, json_lines
+from tests.support.command import json_lines
 from tests.support.model_server import ModelServer, refusal
 
 POLICY = {
@@ -139,15 +139,12 @@ def test_a_key_that_a_provider_echoes_shows_nowhere(tmp_path):
     assert "Incorrect API key" in decision["message"]
 
 
-def test_a_json_log_holds_no_console_token(tmp_path):
-    cli = Cli(tmp_path)
-    cli.configure(
-        'state_directory = "state"\n[[agents]]\nid = "vigil"\ntransport.kind = "stdio"\n'
-        'participant.kind = "mcp"'
-    )
-    with cli.start("run", "--web-port", 0, "--log-format", "json") as process:
+def test_a_mistyped_room_is_refused_with_the_nearest(tmp_path):
+    stage = Stage(tmp_path, agent(transport='kind = "stdio"\nrooms = ["builds", "ops"]'))
+    with stage.start("run", "--web-port", 0) as process:
         process.wait_for_log("ready")
-        links = tmp_path / "state/console-links"
-        tokens = [line.rpartition("=")[2] for line in links.read_text().splitlines()]
-        assert (len(tokens), links.stat().st_mode & 0o777) == (2, 0o600)
-        assert not any(token in process.stderr for token in tokens)
+        assert "did you mean builds?" in stage.run("pause", "--room", "biulds", expect=1).stderr
+        for dormant in ("builds", "web-console"):
+            assert stage.run("pause", dormant).stderr == ""
+        [status] = stage.run("status", "--json").rows
+    assert [order["room"] for order in status["pauses"]] == ["builds", "web-console"]

@@ -6,6 +6,7 @@ import socket
 import stat
 from contextlib import asynccontextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -19,9 +20,10 @@ from nunchi_actors.operator.errors import ControlError, NotRunning
 
 
 @asynccontextmanager
-async def controlled(directory):
+async def controlled(directory, **options):
     async with nunchi.open_runtime(directory) as runtime:
-        await runtime.start_service("control", control.ControlSocket(runtime, directory, ["vigil"]))
+        service = control.ControlSocket(runtime, directory, ["vigil"], **options)
+        await runtime.start_service("control", service)
         yield runtime
 
 
@@ -140,3 +142,25 @@ async def test_a_socket_that_cannot_be_opened_is_a_warning(tmp_path, caplog):
     async with controlled(tmp_path):
         assert "status, stop and approve will not work" in caplog.text
     assert (tmp_path / SOCKET_NAME).read_text() == "somebody's file"
+
+
+async def test_an_impossible_room_is_refused_unless_an_old_order_names_it(tmp_path):
+    def only_ops(agent, room):
+        if room != "ops":
+            raise ControlError("no such room")
+        return True
+
+    async with controlled(tmp_path, check_room=only_ops) as runtime:
+        await runtime.pause(room="since-removed")
+        for command in ("stop", "pause", "resume"):
+            with pytest.raises(ControlError, match="no such room"):
+                await request(tmp_path, command, room="typo")
+        await request(tmp_path, "resume", room="since-removed")
+        assert runtime.statistics().pauses == ()
+
+
+async def test_status_is_not_healthy_before_a_transport_has_started(tmp_path):
+    async with controlled(tmp_path, transports=[SimpleNamespace(name="discord")]):
+        status = await request(tmp_path, "status")
+    assert not status["healthy"]
+    assert status["transports"] == [{"name": "discord", "connected": False, "detail": "starting"}]

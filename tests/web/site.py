@@ -83,7 +83,10 @@ class Site:
     def running(self, port=0, **environment):
         with self.stage.start("run", "--web", "--web-port", port, env=environment) as self.process:
             self.process.wait_for_log("ready")
-            self.operator_link, self.chat_link = re.findall(r"http://\S+", self.process.stderr)
+            url = re.search(r"http://\S+", self.process.stderr)[0]
+            saved = (self.stage.directory / "state/console-links").read_text()
+            links = dict(map(str.split, saved.splitlines()))  # A chosen token has none.
+            self.operator_link, self.chat_link = links.get("operator", url), links.get("chat", url)
             self.port = int(re.search(r":(\d+)/", self.operator_link)[1])
             yield self
             self.released.set()

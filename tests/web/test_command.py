@@ -1,8 +1,11 @@
 """The `websocket` kind and `run --web`, through the configuration and the installed command."""
 
 import json
+import os
+import pty
 import re
 import socket
+from itertools import takewhile
 
 import pytest
 import trio
@@ -26,6 +29,7 @@ def test_a_configured_transport_talks_beside_the_console_and_leaks_no_token(tmp_
     )
 
     async def talk(transport_url, console_url):
+        assert (await get(console_url, "/health")).status == 200  # It needs no client for that.
         async with connect(transport_url, TOKEN) as client:
             await client.send({"author": "zoe", "text": "hi"})
             assert (await client.next())["text"] == "hello"
@@ -59,7 +63,8 @@ def test_with_no_file_the_default_agent_sits_in_the_chat_room(tmp_path):
         with cli.start("run", "--web", "--web-port", 0, *model, "--attention", "off") as process:
             process.close_input()
             process.wait_for_log("ready")
-            links = re.findall(r"(http://\S+)#token=(\S+)", process.stderr)
+            [file] = cli.home.rglob("console-links")
+            links = re.findall(r"(http://\S+)#token=(\S+)", file.read_text())
             post = trio.run(talk, *links[1])
             done = process.stop()
     assert (post["author"], post["text"]) == ("Nunchi", "hello")
@@ -67,8 +72,34 @@ def test_with_no_file_the_default_agent_sits_in_the_chat_room(tmp_path):
     assert files.pop("console-links").stat().st_mode & 0o777 == 0o600
     stored = b"".join(path.read_bytes() for path in files.values())
     for _, token in links:
-        assert (done.stdout + done.stderr).count(token) == 1
+        assert token not in done.stdout + done.stderr
         assert stored and token.encode() not in stored
+
+
+@pytest.mark.parametrize(
+    ("opener", "log_format", "shows_tokens"),
+    [(pty.openpty, "text", True), (pty.openpty, "json", False), (os.pipe, "text", False)],
+)
+def test_only_a_person_at_a_terminal_is_shown_a_token(tmp_path, opener, log_format, shows_tokens):
+    reading, writing = opener()
+    arguments = ("run", "--web-port", 0, "--log-format", log_format)
+    with open(reading) as log, Stage(tmp_path).start(*arguments, stderr=writing):
+        os.close(writing)
+        shown = "".join(takewhile(lambda line: not re.search(r"\bready\b", line), log))
+    file = tmp_path / "state/console-links"
+    tokens = re.findall(r"#token=(\S+)", file.read_text())
+    assert [token in shown for token in tokens] == [shows_tokens] * 2
+    assert (str(file) in shown) != shows_tokens
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_links_that_cannot_be_written_are_not_logged_instead(tmp_path):
+    (tmp_path / "state/console-links").mkdir(parents=True)
+    with Stage(tmp_path).start("run", "--web-port", 0) as process:
+        process.wait_for_log("ready")
+    assert "console-links cannot be written" in process.stderr
+    assert "set NUNCHI_WEB_OPERATOR_TOKEN" in process.stderr
+    assert "#token" not in process.stderr
 
 
 def test_a_port_in_use_names_the_option(tmp_path):

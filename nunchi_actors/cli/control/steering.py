@@ -43,10 +43,10 @@ def _command(name: str, summary: str, report: str) -> Callable[..., None]:
         else:
             busy = count(result["busy_rooms"], "room")
             say([report.format(scope=scope(agent, room), busy=busy)])
-        if room is not None and not result["live_rooms"]:
+        if not result["room_is_known"]:
             complain(
-                f"warning: no room {room} is awake just now, so check the id: `status` and `turns`"
-                " show them, and a Discord room goes by its channel's number, not its name"
+                f"warning: no room {room} is configured, or awake just now, so check the id:"
+                " `status` and `turns` show them"
             )
 
     steer.__name__, steer.__doc__ = name, summary

@@ -15,12 +15,14 @@ from nunchi_actors.cli.phrases import decision_line, scope
 from nunchi_actors.cli.signals import run_until_signalled
 from nunchi_actors.cli.stderr_log import logging_to_stderr
 from nunchi_actors.config import Assembly, Config, assemble
+from nunchi_actors.config.rooms import Rooms, check_room, rooms_of
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.journal import TurnRecord
 from nunchi_actors.operator.control import ControlSocket
 from nunchi_actors.transports.terminal import USAGE
 
-from .console import TOKEN_VARIABLES, ConsoleOptions
+from .console import ConsoleOptions
+from .links import TOKEN_VARIABLES
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +33,12 @@ def serve(
     config: Config, web: ConsoleOptions, *, verbose: bool = False, json_logs: bool = False
 ) -> None:
     if web:
-        secrets = config.other_transport_secrets | TOKEN_VARIABLES
+        secrets = config.other_transport_secrets.union(TOKEN_VARIABLES.values())
         config = evolve(config, other_transport_secrets=secrets)
     with logging_to_stderr(config, verbose=verbose, as_json=json_logs):
         try:
             assembly = assemble(config, os.environ)
-            if web and not web.no_chat and config.path is None and _has_terminal(assembly):
+            if web.rooms and config.path is None and _has_terminal(assembly):
                 assembly = evolve(assembly, transports=())  # The console's room takes its place.
             run_until_signalled(partial(_run, config, assembly, web, json_logs))
         except NunchiError as error:
@@ -52,8 +54,14 @@ async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_log
     ) as runtime:
         for line in _introduction(config, assembly):
             logger.info("%s", line)
-        agent_ids = [agent.id for agent in config.agents]
-        control = ControlSocket(runtime, config.state_directory, agent_ids)
+        rooms = _rooms(config, assembly, web)
+        control = ControlSocket(
+            runtime,
+            config.state_directory,
+            list(rooms),
+            transports=assembly.transports,
+            check_room=partial(check_room, rooms),
+        )
         await runtime.start_service("control", control)
         if any(agent.participant.kind == "mcp" for agent in config.agents):
             from nunchi_actors.operator.mcp.seats import McpSeats
@@ -76,6 +84,12 @@ async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_log
             await trio.sleep_forever()
         await runtime.wait_finished()
         await runtime.flush()
+
+
+def _rooms(config: Config, assembly: Assembly, web: ConsoleOptions) -> dict[str, Rooms]:
+    """By agent id, with the console's room."""
+    own = {a.id: rooms_of(a, config) if assembly.transports else Rooms() for a in config.agents}
+    return {id: evolve(rooms, listed=rooms.listed | web.rooms) for id, rooms in own.items()}
 
 
 def _show(turn: TurnRecord) -> None:

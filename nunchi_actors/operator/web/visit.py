@@ -9,7 +9,7 @@ from attrs import frozen
 
 from nunchi_actors.contract import seconds_of, structure
 from nunchi_actors.errors import NunchiError, describe
-from nunchi_actors.operator.requests import perform, read_request
+from nunchi_actors.operator.requests import Operator, read_request
 from nunchi_actors.ports import LOCAL_OPERATOR, Approval
 from nunchi_actors.runtime import Runtime
 from nunchi_actors.transports.lines import BadLine
@@ -80,7 +80,7 @@ class Visit:
         if request.command == "approval":
             waiting = (_card(a) for a in self._runtime.approvals() if a.id == request.id)
             return next(waiting, None)
-        return await perform(request, self._runtime, asker="the operator's console")
+        return await Operator("the operator's console", self._runtime).perform(request)
 
     async def _say(self, saying: _Saying) -> None:
         if self._chat is None:

@@ -6,19 +6,12 @@ It needs no test framework. The Discord stand-in is in `nunchi_actors.testing.di
 from .authority import ScriptedCapability, permit
 from .conformance import TRANSPORT_CHECKS, Platform, check_transport
 from .faults import FAULTS, Fault
-from .gates import Gate, Stage
-from .memory import MemoryStore
-from .runs import Run, Scenario, Violation
-from .scheduling import seeded
-from .scripted import (
-    ScriptedAttention,
-    ScriptedParticipant,
-    ScriptedSessions,
-    message,
-    scripted_agent,
-    spin,
-)
-from .sweeps import Report, open_world, replay, sweep
+from .gates import Gate
+from .opening import open_world
+from .runs import Report, Run, Violation
+from .scripted import ScriptedAttention, ScriptedParticipant, message, scripted_agent
+from .setting import Scenario
+from .sweeps import replay, sweep
 from .transport import ScriptedTransport
 from .world import World
 
@@ -27,7 +20,6 @@ __all__ = [
     "TRANSPORT_CHECKS",
     "Fault",
     "Gate",
-    "MemoryStore",
     "Platform",
     "Report",
     "Run",
@@ -35,9 +27,7 @@ __all__ = [
     "ScriptedAttention",
     "ScriptedCapability",
     "ScriptedParticipant",
-    "ScriptedSessions",
     "ScriptedTransport",
-    "Stage",
     "Violation",
     "World",
     "check_transport",
@@ -46,7 +36,5 @@ __all__ = [
     "permit",
     "replay",
     "scripted_agent",
-    "seeded",
-    "spin",
     "sweep",
 ]

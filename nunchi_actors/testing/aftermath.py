@@ -7,11 +7,11 @@ from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.ports import Room
 
 from .history import Key
-from .invariants import PROBE_ID
 from .scheduling import all_tasks
 from .watched_room import WatchedRoom
 from .world import World
 
+_PROBE_ID = "is-anybody-there"  # The event that asks a room for its next turn.
 _BAD_OUTCOMES = (None, "cancelled", "timed-out", "error", "unknown", "failed", "unavailable")
 
 
@@ -50,13 +50,13 @@ async def check_next_turn(world: World) -> None:
     for room in rooms:
         try:
             handle = await _seated(world, room)
-            await handle.observe(Message(id=PROBE_ID, author_id="sam", text="Is anybody there?"))
+            await handle.observe(Message(id=_PROBE_ID, author_id="sam", text="Is anybody there?"))
         except RoomUnavailable as error:
             world.history.problem(f"no next turn: {room.key} is unavailable: {error}")
     await world.quiet()
     for room in rooms:
         records = (r for r in world.turns(room.key.room) if r.agent == room.key.agent)
-        turn = next((r for r in records if PROBE_ID in r.new_event_ids), None)
+        turn = next((r for r in records if _PROBE_ID in r.new_event_ids), None)
         if turn is None or turn.outcome in _BAD_OUTCOMES:
             fate = f"ended as {turn.outcome}: {turn.detail}" if turn else "never began"
             world.history.problem(f"no next turn: that of {room.key} {fate}")

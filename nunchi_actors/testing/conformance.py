@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from nunchi_actors.contract import Message
 from nunchi_actors.ports import PART_SECONDS, Agent, Limits, Reply, Say, Transport, Turn
 
-from .runs import Scenario
 from .scripted import ScriptedParticipant, scripted_agent
+from .setting import Scenario
 from .sweeps import replay, sweep
 from .world import World
 

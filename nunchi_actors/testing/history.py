@@ -3,7 +3,7 @@
 A moment is a line's position in the trace, so moments order everything that was seen.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import trio
@@ -12,6 +12,9 @@ from attrs import Factory, define, frozen
 from nunchi_actors.journal import TurnRecord
 
 EPOCH = 1_900_000_000.0  # The time of day, in Unix seconds, when trio's clock reads zero.
+ROUNDING_SECONDS = 0.001  # The journal's times are no finer than this.
+
+Problems = Iterator[str]
 
 
 class Key(NamedTuple):

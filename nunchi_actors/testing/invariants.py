@@ -1,23 +1,14 @@
 """What must hold after every run, whatever struck it. Each yields the ways in which it does not."""
 
 import inspect
-import json
-import sqlite3
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import closing
+from collections import Counter
 
-from nunchi_actors.contract import seconds_of
 from nunchi_actors.errors import describe
-from nunchi_actors.journal import Reader
 
-from .history import EPOCH, History, SeenEffect, SeenTurn, Stop
-from .memory import MemoryStore, opened
+from . import durability
+from .history import ROUNDING_SECONDS, History, Problems, SeenTurn, Stop
+from .memory import opened
 from .world import Invariant, World
-
-Problems = Iterator[str]
-PROBE_ID = "is-anybody-there"  # The event that asks a room for its next turn.
-_ROUNDING_SECONDS = 0.001
 
 
 def check_invariants(world: World) -> None:
@@ -26,18 +17,19 @@ def check_invariants(world: World) -> None:
     problems = [
         *cancels_hold(history),
         *cancels_have_causes(history),
-        *intents_come_first(history),
+        *durability.intents_come_first(history),
         *effects_happen_once(history),
         *sessions_follow_commits(history),
         *nothing_leaks(history),
     ]
     with opened(world.store.image) as database:
-        problems += results_are_true(history, database)
-        problems += grants_follow_effects(database)
-        problems += events_are_kept(history, database)
-        problems += journal_verifies(database)
+        problems += durability.results_are_true(history, database)
+        problems += durability.grants_follow_effects(database)
+        problems += durability.events_are_kept(history, database)
+        problems += durability.journal_verifies(database)
     for moment, image in world.power_cuts:
-        problems += (f"after a power cut: {p}" for p in recovery_works(history, moment, image))
+        found = durability.recovery_works(history, moment, image)
+        problems += (f"after a power cut: {problem}" for problem in found)
     for invariant in world.invariants:
         name = getattr(invariant, "__name__", "invariant")
         problems += (f"{name}: {problem}" for problem in _users_own_holds(invariant))
@@ -65,7 +57,7 @@ def cancels_hold(history: History) -> Problems:
     for effect in history.effects:
         seen = history.turns.get(effect.request_id or "")
         if seen and not any(ending.moment < effect.began for ending in seen.endings):
-            if effect.seconds > seen.deadline + _ROUNDING_SECONDS:
+            if effect.seconds > seen.deadline + ROUNDING_SECONDS:
                 yield f"effect after deadline: {effect.request_id} committed too late"
         elif seen and seen.endings[0].record.outcome != "awaiting-approval":
             yield f"effect after the turn: {effect.request_id} had already ended"
@@ -99,41 +91,6 @@ def cancels_have_causes(history: History) -> Problems:
                 yield f"cancelled without cause: {turn.request_id} of {turn.key}"
 
 
-def intents_come_first(history: History) -> Problems:
-    """As an effect begins, its intent, its trigger and any authority for it are durable."""
-    for effect in history.effects:
-        with opened(effect.image) as database:
-            yield from _not_durable(effect, database)
-
-
-def _not_durable(effect: SeenEffect, database: sqlite3.Connection) -> Problems:
-    name = effect.request_id
-    row = database.execute(
-        "SELECT action, EXISTS (SELECT 1 FROM events WHERE (agent, room, id) ="
-        " (turns.agent, turns.room, trigger_event_id))"
-        " FROM effects JOIN turns USING (request_id) WHERE request_id = ? AND status IS NULL",
-        (name,),
-    ).fetchone()
-    if row is None:
-        yield f"effect before intent: {name} had no durable, open intent"
-        return
-    intent = json.loads(row[0])
-    if any(intent.get(key) != value for key, value in effect.action.items()):
-        yield f"wrong effect: {name} intended {intent}"
-    if not row[1]:
-        yield f"effect before event: the trigger of {name} was not durable"
-    if "capability" in effect.action:
-        records = Reader(database, is_running=True).authorization(name)
-        expiries = [seconds_of(r["expires_at"]) for r in records if r.get("outcome") == "ALLOW"]
-        if not any(at and EPOCH + effect.seconds < at + _ROUNDING_SECONDS for at in expiries):
-            yield f"effect without authority: {name} had no durable ALLOW that was in force"
-        if not database.execute(
-            "SELECT 1 FROM grants WHERE (agent, room, origin_event_id, status) = (?, ?, ?, ?)",
-            (*effect.key, intent["origin_event_id"], "unknown"),
-        ).fetchone():
-            yield f"effect without authority: {name} had not consumed its grant"
-
-
 def effects_happen_once(history: History) -> Problems:
     """One effect for each turn, and one post for each trigger."""
     for request_id, count in Counter(effect.request_id for effect in history.effects).items():
@@ -154,45 +111,6 @@ def nothing_leaks(history: History) -> Problems:
             yield f"leak: {span.name} outlived its turn"
 
 
-def results_are_true(history: History, database: sqlite3.Connection) -> Problems:
-    """The journal says what the witness saw, and what subscribers were told."""
-    statuses = dict(database.execute("SELECT request_id, status FROM effects"))
-    outcomes = dict(database.execute("SELECT request_id, outcome FROM turns"))
-    seen = {effect.request_id: effect.status for effect in history.effects}
-    for name, turn in history.turns.items():
-        truth = seen.get(name, "aborted" if turn.has_intent else None)
-        if statuses.get(name) != truth:
-            yield f"untrue result: the effect of {name} was {truth}, not {statuses.get(name)}"
-        if name in seen and turn.outcome != truth:
-            yield f"untrue result: {name} ended as {turn.outcome}, and its effect was {truth}"
-        if turn.outcome is None or outcomes.get(name) != turn.outcome:
-            yield f"untrue result: {name} ended as {turn.outcome}, stored as {outcomes.get(name)}"
-        if any(ending.record.outcome != "awaiting-approval" for ending in turn.endings[:-1]):
-            yield f"untrue result: {name} ended more than once"
-
-
-def grants_follow_effects(database: sqlite3.Connection) -> Problems:
-    """A grant's status decides whether its operation may be tried again."""
-    statuses: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-    for agent, room, action, status in database.execute(
-        "SELECT agent, room, action, status FROM effects JOIN turns USING (request_id)"
-    ):
-        if "capability" in (intent := json.loads(action)):
-            statuses[agent, room, intent["origin_event_id"]].add(status or "unknown")
-    for agent, room, origin, status in database.execute(
-        "SELECT agent, room, origin_event_id, status FROM grants"
-    ):
-        if (truths := statuses[agent, room, origin]) and status not in truths:
-            yield f"untrue result: the grant for {origin} is {status}, not {min(truths)}"
-
-
-def events_are_kept(history: History, database: sqlite3.Connection) -> Problems:
-    stored = set(database.execute("SELECT agent, room, id FROM events"))
-    for key, event_id in history.observed:
-        if (*key, event_id) not in stored:
-            yield f"lost event: {event_id} of {key} was accepted and not stored"
-
-
 def sessions_follow_commits(history: History) -> Problems:
     """A fork is pinned only once its turn has committed: after its effect, or in place of one."""
     for session_id, moment in history.pins.items():
@@ -202,7 +120,7 @@ def sessions_follow_commits(history: History) -> Problems:
             for effect in history.effects
         ):
             continue
-        is_late = history.trace[moment - 1].seconds > turn.deadline + _ROUNDING_SECONDS
+        is_late = history.trace[moment - 1].seconds > turn.deadline + ROUNDING_SECONDS
         if is_late or _stop_before(history, turn, moment) or not _needs_no_effect(turn):
             yield f"session without commit: {session_id} was pinned by {turn.request_id}"
 
@@ -213,23 +131,3 @@ def _needs_no_effect(turn: SeenTurn) -> bool:
         # A proposal that is to wait commits by pinning, and can be cancelled the moment after.
         return first.action_kind == "privileged" and not turn.has_intent
     return first is not None and first.outcome in ("silent", "denied", "awaiting-approval")
-
-
-def journal_verifies(database: sqlite3.Connection) -> Problems:
-    """This includes `contract.check` on each turn's receipts and authorization records."""
-    return (f"journal: {p}" for p in Reader(database, is_running=False).verify().problems)
-
-
-def recovery_works(history: History, moment: int, image: bytes) -> Problems:
-    """A restart from this image knows of every effect that had begun, and leaves nothing open."""
-    with closing(MemoryStore(image)) as store:
-        statuses = dict(store.database.execute("SELECT request_id, status FROM effects"))
-        for effect in history.effects:
-            status = statuses.get(effect.request_id)
-            if effect.began < moment and status not in ("unknown", effect.status):
-                yield f"the effect of {effect.request_id} had begun, and is recorded as {status}"
-        for (request_id,) in store.database.execute(
-            "SELECT request_id FROM turns WHERE outcome IS NULL"
-        ):
-            yield f"{request_id} is still open"
-        yield from journal_verifies(store.database)

@@ -6,7 +6,7 @@ would wake each sleeper alone, and hide every race.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import trio
@@ -83,31 +83,6 @@ class ScriptedParticipant:
         wake = turn.wake
         action: Action | None = await self._script.answer(wake.room.id, wake.trigger_event_id, turn)
         return action
-
-
-class ScriptedSessions(ScriptedParticipant):
-    """A `SessionStore` too: each look forks the room's session. `sessions` are all that exist."""
-
-    def __init__(
-        self, script: Mapping[str, Any] | None = None, *, default: Any = _HELLO, steps: int = 1
-    ) -> None:
-        super().__init__(script, default=default, steps=steps)
-        self.sessions: set[str] = set()
-        self.missing: list[str] = []  # Sessions that it was asked to continue, and did not have.
-
-    async def __call__(self, turn: Turn) -> Action | None:
-        if turn.session and turn.session.id not in self.sessions:
-            self.missing.append(turn.session.id)
-        session_id = f"session-{len(self.turns) + 1}"
-        turn.fork(session_id, "scripted", resumed=turn.session is not None)
-        self.sessions.add(session_id)
-        return await super().__call__(turn)
-
-    def discard(self, session_id: str) -> None:
-        self.sessions.discard(session_id)
-
-    def keep_only(self, session_ids: Collection[str]) -> None:
-        self.sessions.intersection_update(session_ids)
 
 
 def scripted_agent(participant: Participant | None = None, **settings: Any) -> Agent:

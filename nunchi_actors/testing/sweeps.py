@@ -1,43 +1,13 @@
 """The sweep: one run for each seed, fault and scheduler step."""
 
 import random
-from collections import Counter
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 
-import trio
-from attrs import define, field
-
-from .aftermath import check_expectations
 from .faults import FAULTS, Fault
-from .invariants import check_invariants
-from .runs import Around, Run, Scenario, Setting
-from .stepper import Stepper
-from .world import World
+from .runs import Report, Run
+from .setting import Around, Scenario, Setting
 
 _LONGEST_REAL_RECOVERY_SECONDS = 1
-
-
-@define
-class Report:
-    runs: Counter[str] = field(factory=Counter)  # By fault.
-    schedules: set[str] = field(factory=set, repr=False)  # The distinct `Run.digest`s among them.
-    before_commit: int = 0  # Runs in which the fault stopped a turn short of the commit point.
-    after_commit: int = 0  # Runs in which it struck a turn that had passed it.
-
-    def add(self, run: Run) -> None:
-        if run.fault:
-            self.runs[run.fault] += 1
-            self.schedules.add(run.digest)
-            self.before_commit += run.stopped_before_commit
-            self.after_commit += run.struck_after_commit
-
-    def __str__(self) -> str:
-        return (
-            f"{self.runs.total()} runs, {len(self.schedules)} distinct schedules; "
-            f"{self.before_commit} stopped a turn before its commit point, "
-            f"{self.after_commit} struck one after it"
-        )
 
 
 def sweep(
@@ -101,27 +71,6 @@ def replay(
     if chosen and not run.fault:  # A stale step must not pass for a bug that has been fixed.
         raise AssertionError(f"{chosen.name!r} found nothing to strike from step {step} on")
     return run
-
-
-@asynccontextmanager
-async def open_world(image: bytes | None = None) -> AsyncIterator[World]:
-    """A world for an ordinary async test. Leaving the block checks the invariants.
-
-    An earlier world's `store.image` makes it a restart, from what was durable then.
-    """
-    world = World(image)
-    stepper = Stepper(world)
-    trio.lowlevel.add_instrument(stepper)
-    with world.cleanup:
-        try:
-            async with world.opened():
-                yield world
-        finally:
-            trio.lowlevel.remove_instrument(stepper)
-        check_expectations(world)
-        check_invariants(world)
-        if problems := world.history.problems:
-            raise AssertionError("\n".join((*problems, *map(str, world.history.trace))))
 
 
 def _choose(faults: Iterable[str | Fault] | None, real_time: bool) -> list[Fault]:

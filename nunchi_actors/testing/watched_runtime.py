@@ -12,7 +12,8 @@ from nunchi_actors.runtime import Runtime
 from .history import Key
 from .internals import RuntimeTwin
 from .watched_agent import watched_agent
-from .watched_room import WatchedRoom, watched_outlet
+from .watched_outlet import watched_outlet
+from .watched_room import WatchedRoom
 from .witness import Witness
 
 

@@ -10,13 +10,35 @@ from nunchi_actors.participants.mcp import McpSeat
 from nunchi_actors.testing import (
     ScriptedCapability,
     ScriptedParticipant,
-    ScriptedSessions,
     ScriptedTransport,
     permit,
     scripted_agent,
-    spin,
 )
 from nunchi_actors.testing.memory import opened
+from nunchi_actors.testing.scripted import spin
+
+
+class ScriptedSessions(ScriptedParticipant):
+    """A `SessionStore` too: each look forks the room's session. `sessions` are all that exist."""
+
+    def __init__(self, *script, **options):
+        super().__init__(*script, **options)
+        self.sessions = set()
+        self.missing = []  # Sessions that it was asked to continue, and did not have.
+
+    async def __call__(self, turn):
+        if turn.session and turn.session.id not in self.sessions:
+            self.missing.append(turn.session.id)
+        session_id = f"session-{len(self.turns) + 1}"
+        turn.fork(session_id, "scripted", resumed=turn.session is not None)
+        self.sessions.add(session_id)
+        return await super().__call__(turn)
+
+    def discard(self, session_id):
+        self.sessions.discard(session_id)
+
+    def keep_only(self, session_ids):
+        self.sessions.intersection_update(session_ids)
 
 
 async def chat_with(world, participant=None, *, echoes=False, **settings):

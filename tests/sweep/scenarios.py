@@ -10,8 +10,8 @@ from nunchi_actors.testing import (
     message,
     permit,
     scripted_agent,
-    spin,
 )
+from nunchi_actors.testing.scripted import spin
 
 from .casts import Harness, booking, chat_with, nothing_may_be_booked, with_sessions
 

@@ -19,10 +19,10 @@ from nunchi_actors.testing import (
     open_world,
     replay,
     scripted_agent,
-    spin,
     sweep,
 )
 from nunchi_actors.testing.memory import opened
+from nunchi_actors.testing.scripted import spin
 from tests.support.needs import ROOT
 
 from .scenarios import post

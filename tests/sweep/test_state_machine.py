@@ -10,9 +10,11 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from nunchi_actors.testing import ScriptedTransport, open_world, scripted_agent, seeded, spin
+from nunchi_actors.testing import ScriptedTransport, open_world, scripted_agent
 from nunchi_actors.testing.history import Key
 from nunchi_actors.testing.internals import ACTORS
+from nunchi_actors.testing.scheduling import seeded
+from nunchi_actors.testing.scripted import spin
 
 from .sizes import IS_FULL
 

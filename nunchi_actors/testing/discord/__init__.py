@@ -9,23 +9,7 @@ For the command, pass `discord.environment()` and run `run --discord <discord.ch
 """
 
 from .faults import Fault, Hold
-from .interactions import Interaction
-from .model import Bot, Channel, Guild, Message, User
 from .running import discord_in_thread, open_discord
-from .server import Request
 from .standin import StandIn
 
-__all__ = [
-    "Bot",
-    "Channel",
-    "Fault",
-    "Guild",
-    "Hold",
-    "Interaction",
-    "Message",
-    "Request",
-    "StandIn",
-    "User",
-    "discord_in_thread",
-    "open_discord",
-]
+__all__ = ["Fault", "Hold", "StandIn", "discord_in_thread", "open_discord"]

@@ -93,9 +93,6 @@ class StandIn(People):
         for fault in faults:
             self.rest.faults[_route(fault.on)].append(fault)
 
-    def clear_faults(self) -> None:
-        self.rest.faults.clear()
-
     def remove_routes(self, *kinds: str) -> None:
         """These answer 404 from now on, as they would behind a narrow proxy."""
         self.rest.removed_routes.update(map(_route, kinds))

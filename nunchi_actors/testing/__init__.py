@@ -4,10 +4,12 @@ It needs no test framework. The Discord stand-in is in `nunchi_actors.testing.di
 """
 
 from .authority import ScriptedCapability, permit
-from .conformance import TRANSPORT_CHECKS, Platform, check_transport
+from .conformance import TRANSPORT_CHECKS, check_transport
+from .deliveries import transport_scenario
 from .faults import FAULTS, Fault
 from .gates import Gate
 from .opening import open_world
+from .platforms import Platform
 from .runs import Report, Run, Violation
 from .scripted import ScriptedAttention, ScriptedParticipant, message, scripted_agent
 from .setting import Scenario
@@ -37,4 +39,5 @@ __all__ = [
     "replay",
     "scripted_agent",
     "sweep",
+    "transport_scenario",
 ]

@@ -6,7 +6,6 @@ from nunchi_actors.contract import Message
 from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.ports import Room
 
-from .history import Key
 from .scheduling import all_tasks
 from .watched_room import WatchedRoom
 from .world import World
@@ -19,28 +18,6 @@ def check_expectations(world: World) -> None:
     for room, expected in world.expectations:
         if (outcomes := tuple(turn.outcome for turn in world.turns(room))) != expected:
             world.history.problem(f"expectation: {room} had {outcomes}, and not {expected}")
-
-
-async def check_news_was_judged(world: World) -> None:
-    """The newest event of each room had its turn, unless something gave a reason why not."""
-    history = world.history
-    newest = {key: (event_id, moment) for (key, event_id), moment in history.observed.items()}
-    for key, (event_id, moment) in newest.items():
-        records = (
-            t.endings[-1].record for t in history.turns.values() if t.key == key and t.endings
-        )
-        if not (
-            key in history.disturbed
-            or any(event_id in (r.trigger_event_id, *r.new_event_ids) for r in records)
-            or any(stop.covers(key) and stop.moment > moment for stop in history.stops)
-            or await _is_audited(world, key, event_id)
-        ):
-            history.problem(f"unheard: {event_id} of {key} had no turn")
-
-
-async def _is_audited(world: World, key: Key, event_id: str) -> bool:
-    query = "SELECT 1 FROM audits WHERE (agent, room, event_id) = (?, ?, ?)"
-    return bool(await world.journal.read(lambda db: db.execute(query, (*key, event_id)).fetchall()))
 
 
 async def check_next_turn(world: World) -> None:

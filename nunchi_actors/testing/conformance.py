@@ -1,46 +1,26 @@
 """What the runtime relies on from any transport, as checks to run against your own."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 from nunchi_actors.contract import Message
-from nunchi_actors.ports import PART_SECONDS, Agent, Limits, Reply, Say, Transport, Turn
+from nunchi_actors.ports import PART_SECONDS, Reply, Turn
 
-from .scripted import ScriptedParticipant, scripted_agent
+from .deliveries import (
+    PATIENCE_SECONDS,
+    numbered_answer,
+    patient_agent,
+    require,
+    require_true_results,
+)
+from .platforms import Platform, Unsupported
+from .scripted import ScriptedParticipant
 from .setting import Scenario
 from .sweeps import replay, sweep
 from .world import World
 
-_PATIENCE_SECONDS = 120
+_SKIPPED = "the rest is skipped: the platform lacks an optional method"
 _TEXTS = ("first", "눈치 👀 naïve", 'two\nlines, "quoted" \\ {braces}')
-
-
-class Platform:
-    """Your chat service with one room, as the checks drive it. Override the first three."""
-
-    def transport(self, agent: Agent) -> Transport:
-        """The transport under test, with `agent` seated in the room."""
-        raise NotImplementedError
-
-    async def say(self, text: str) -> None:
-        """A person writes a new message."""
-        raise NotImplementedError
-
-    def posts(self) -> Sequence[str]:
-        """The text of every post by the agent that the service has stored."""
-        raise NotImplementedError
-
-    def refuse_next_post(self) -> None:
-        """Optional. The service turns the next post down for good, and says so."""
-        raise _Unsupported
-
-    def lose_next_acknowledgement(self) -> None:
-        """Optional. The service stores the next post, and its answer never arrives."""
-        raise _Unsupported
-
-
-class _Unsupported(NotImplementedError):
-    pass
 
 
 def check_transport(
@@ -65,28 +45,14 @@ def check_transport(
             sweep(check, seeds=1, every=every, around=open_platform, real_time=real_time)
         else:
             trace = replay(check, around=open_platform, real_time=real_time).trace
-            skipped += [name for line in trace if line.text == "skipped"]
+            skipped += [name for line in trace if line.text == _SKIPPED]
     return skipped
 
 
-async def _answer(turn: Turn) -> Say:
-    return Say(f"answer {turn.wake.request_id}")
-
-
-async def _seat(world: World, answer: object = _answer) -> ScriptedParticipant:
+async def _seat(world: World, answer: object = numbered_answer) -> ScriptedParticipant:
     participant = ScriptedParticipant(default=answer)
-    platform: Platform = world.fixture
-
-    @world.invariant
-    def deliveries_are_true() -> None:
-        posts = list(platform.posts())
-        for turn in world.turns():
-            count = posts.count(f"answer {turn.request_id}")
-            allowed = {"sent": (1,), "unknown": (0, 1)}.get(turn.outcome, (0,))
-            _require(count in allowed, f"{turn.request_id} is {turn.outcome}, with {count} posts")
-
-    agent = scripted_agent(participant, limits=Limits(turn_seconds=_PATIENCE_SECONDS))
-    await world.runtime.attach(platform.transport(agent))
+    require_true_results(world, world.fixture.posts)
+    await world.runtime.attach(world.fixture.transport(patient_agent(participant)))
     return participant
 
 
@@ -94,24 +60,18 @@ async def _exchange(world: World, text: str) -> str | None:
     """Say something, and wait for the outcome of the turn that follows."""
     ended = len(world.turns())
     await world.fixture.say(text)
-    await world.until(lambda: world.fault or len(world.turns()) > ended, _PATIENCE_SECONDS)
+    await world.until(lambda: world.fault or len(world.turns()) > ended, PATIENCE_SECONDS)
     await world.quiet()
-    _require(world.fault or len(world.turns()) > ended, f"{text!r} started no turn")
+    require(world.fault or len(world.turns()) > ended, f"{text!r} started no turn")
     return None if world.fault else world.turns()[ended].outcome
 
 
-def _require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise AssertionError(complaint)
-
-
-def _supports(world: World, arrange: Callable[[], None]) -> bool:
+@contextmanager
+def _optional(world: World) -> Iterator[None]:
     try:
-        arrange()
-    except _Unsupported:
-        world.note("skipped")
-        return False
-    return True
+        yield
+    except Unsupported:
+        world.note(_SKIPPED)
 
 
 async def delivers_messages(world: World) -> None:
@@ -124,30 +84,37 @@ async def delivers_messages(world: World) -> None:
 
     for text in _TEXTS:  # In a burst: one at a time, they could not overtake each other.
         await world.fixture.say(text)
-    await world.until(lambda: len(heard()) >= len(_TEXTS), _PATIENCE_SECONDS)
+    await world.until(lambda: len(heard()) >= len(_TEXTS), PATIENCE_SECONDS)
     await world.quiet()
-    _require(heard() == _TEXTS, f"the agent heard {heard()}")
+    require(heard() == _TEXTS, f"the agent heard {heard()}")
 
 
 async def posts_once(world: World) -> None:
     """A post is acknowledged, is context from then on, and does not wake its author."""
     participant = await _seat(world)
     outcomes = [await _exchange(world, text) for text in ("one", "two")]
-    _require(outcomes == ["sent", "sent"], f"the turns ended as {outcomes}")
-    _require(len(world.turns()) == 2, "the agent's own post started a turn")
+    require(outcomes == ["sent", "sent"], f"the turns ended as {outcomes}")
+    require(len(world.turns()) == 2, "the agent's own post started a turn")
     wake = participant.turns[-1].wake
     own = [e for e in wake.events if isinstance(e, Message) and e.text.startswith("answer")]
-    _require(len(own) == 1, f"the agent sees its first post {len(own)} times")
+    require(len(own) == 1, f"the agent sees its first post {len(own)} times")
 
 
 async def replies(world: World) -> None:
-    async def reply(turn: Turn) -> Reply:
-        return Reply(text=(await _answer(turn)).text, target_event_id=turn.wake.trigger_event_id)
+    """The target is the one that the agent chose: neither the trigger nor the oldest message."""
 
-    world.checks_next_turn = False  # Its trigger is no message that the service knows.
+    async def reply(turn: Turn) -> Reply | None:
+        ids = {event.text: event.id for event in turn.wake.events if isinstance(event, Message)}
+        if ids.get("third") != turn.wake.trigger_event_id:
+            return None
+        return Reply(text=(await numbered_answer(turn)).text, target_event_id=ids["second"])
+
     await _seat(world, reply)
-    outcome = await _exchange(world, "one")
-    _require(outcome == "sent", f"the reply ended as {outcome}")
+    *_, outcome = [await _exchange(world, text) for text in ("first", "second", "third")]
+    require(outcome == "sent", f"the reply ended as {outcome}")
+    with _optional(world):
+        target = world.fixture.replied_to()
+        require(target == "second", f"a reply to 'second' is shown as one to {target!r}")
 
 
 async def restarts(world: World) -> None:
@@ -156,35 +123,37 @@ async def restarts(world: World) -> None:
     await _exchange(world, "before")
     [transport] = world.runtime.transports
     transport.fail(ConnectionResetError("the connection was lost"))
-    _require(await world.until(lambda: transport.is_running, _PATIENCE_SECONDS), "no restart")
+    require(await world.until(lambda: transport.is_running, PATIENCE_SECONDS), "no restart")
     outcome = await _exchange(world, "after")
-    _require(outcome == "sent", f"the turn after the restart ended as {outcome}")
+    require(outcome == "sent", f"the turn after the restart ended as {outcome}")
 
 
 async def starts_nothing_after_the_deadline(world: World) -> None:
     await _seat(world)
     gate = world.hold("effect")
     await world.fixture.say("one")
-    _require(await world.until(lambda: world.history.effects, _PATIENCE_SECONDS), "no send began")
+    require(await world.until(lambda: world.history.effects, PATIENCE_SECONDS), "no send began")
     world.jump(PART_SECONDS + 0.001)
     gate.release()
     await world.quiet()
-    _require(not world.fixture.posts(), "a post was attempted after `Effect.deadline`")
+    require(not world.fixture.posts(), "a post was attempted after `Effect.deadline`")
 
 
 async def reports_a_refusal(world: World) -> None:
     await _seat(world)
-    if _supports(world, world.fixture.refuse_next_post):
+    with _optional(world):
+        world.fixture.refuse_next_post()
         outcome = await _exchange(world, "one")
-        _require(outcome in ("failed", "unavailable"), f"a refused post ended as {outcome}")
+        require(outcome in ("failed", "unavailable"), f"a refused post ended as {outcome}")
 
 
 async def doubts_a_lost_acknowledgement(world: World) -> None:
     """It ends `unknown`, or `sent` if the transport found the post, and is not posted twice."""
     await _seat(world)
-    if _supports(world, world.fixture.lose_next_acknowledgement):
+    with _optional(world):
+        world.fixture.lose_next_acknowledgement()
         outcome = await _exchange(world, "one")
-        _require(outcome in ("unknown", "sent"), f"a stored post ended as {outcome}")
+        require(outcome in ("unknown", "sent"), f"a stored post ended as {outcome}")
 
 
 async def survives_every_fault(world: World) -> None:

@@ -1,6 +1,7 @@
 """What must hold after every run, whatever struck it. Each yields the ways in which it does not."""
 
 import inspect
+import sqlite3
 from collections import Counter
 
 from nunchi_actors.errors import describe
@@ -26,6 +27,7 @@ def check_invariants(world: World) -> None:
         problems += durability.results_are_true(history, database)
         problems += durability.grants_follow_effects(database)
         problems += durability.events_are_kept(history, database)
+        problems += news_was_judged(history, database)
         problems += durability.journal_verifies(database)
     for moment, image in world.power_cuts:
         found = durability.recovery_works(history, moment, image)
@@ -89,6 +91,21 @@ def cancels_have_causes(history: History) -> Problems:
             is_closing = any(stop.is_final for stop in history.stops if stop.moment < ended)
             if not (is_closing or history.is_doomed or _stop_before(history, turn, ended)):
                 yield f"cancelled without cause: {turn.request_id} of {turn.key}"
+
+
+def news_was_judged(history: History, database: sqlite3.Connection) -> Problems:
+    """By the time the rooms rested, each one's newest event had a turn, or a reason why not."""
+    rested = history.rested
+    excused = set(database.execute("SELECT agent, room, event_id FROM audits"))
+    for turn in history.turns.values():
+        if turn.endings and turn.began <= rested:
+            record = turn.endings[-1].record
+            excused |= {(*turn.key, id) for id in (record.trigger_event_id, *record.new_event_ids)}
+    newest = {key: (id, at) for (key, id), at in history.observed.items() if at <= rested}
+    for key, (event_id, moment) in newest.items():
+        was_stopped = any(s.covers(key) and moment < s.moment <= rested for s in history.stops)
+        if not (was_stopped or key in history.disturbed or (*key, event_id) in excused):
+            yield f"unheard: {event_id} of {key} had no turn"
 
 
 def effects_happen_once(history: History) -> Problems:

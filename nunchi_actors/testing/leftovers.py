@@ -2,21 +2,26 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import trio
 
 from .history import History
 from .scheduling import all_tasks
 
 
 @contextmanager
-def no_leftovers(history: History, *, processes: bool) -> Iterator[None]:
-    tasks, children = all_tasks(), _child_processes() if processes else set()
+def no_leftovers(
+    history: History, *, processes: bool, tasks: Callable[[], set[trio.lowlevel.Task]] = all_tasks
+) -> Iterator[None]:
+    """`tasks` lists the living tasks that the runtime answers for."""
+    earlier, children = tasks(), _child_processes() if processes else set()
     try:
         yield
     finally:
-        for name in sorted(task.name for task in all_tasks() - tasks):
+        for name in sorted(task.name for task in tasks() - earlier):
             history.problem(f"leak: the task {name} outlived the runtime")
         for pid in sorted(_child_processes() - children if processes else ()):
             history.problem(f"leak: the process {pid} outlived the runtime")

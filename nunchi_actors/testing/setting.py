@@ -148,7 +148,7 @@ class Setting:
         await world.quiet()
         await trio.sleep(recovery_seconds + 0.01 if world.fault else 0)
         await world.quiet()
-        await aftermath.check_news_was_judged(world)
+        world.history.rested = len(world.history.trace)
         if world.checks_next_turn:
             await aftermath.check_next_turn(world)
         if not self.real_time:

@@ -19,7 +19,7 @@ _THREAD_SECONDS = 60  # Real ones. Virtual time waits this long for a worker thr
 
 class Stepper(trio.abc.Instrument):
     def __init__(
-        self, world: World, fault: Fault | None = None, step: int = 0, survey: Sequence[Fault] = ()
+        self, world: World, fault: Fault | None, step: int, survey: Sequence[Fault]
     ) -> None:
         """Strike with `fault` after `step`, and list the steps at which those of `survey` could."""
         self.is_armed = False

@@ -2,16 +2,26 @@
 
 import json
 import os
+import runpy
 from contextlib import asynccontextmanager, nullcontext, suppress
 
 import pytest
 import trio
 from attrs import evolve
 
-from nunchi_actors import Delivery, Message
-from nunchi_actors.testing import Platform, ScriptedTransport, check_transport
+from nunchi_actors import Delivery, Message, Say
+from nunchi_actors.testing import (
+    Platform,
+    ScriptedTransport,
+    check_transport,
+    replay,
+    sweep,
+    transport_scenario,
+)
 from nunchi_actors.transports.lines import Seat
 from nunchi_actors.transports.stdio import StdioTransport
+from tests.support.command import encode
+from tests.support.needs import ROOT
 
 from .sizes import IS_FULL
 
@@ -21,18 +31,21 @@ EVERY = 5 if IS_FULL else 60
 class Scripted(Platform):
     def __init__(self, kind=ScriptedTransport):
         self.kind = kind
-        self.said = 0
+        self.said = {}
 
     def transport(self, agent):
         self.chat = self.kind(agent, echoes=True)
         return self.chat
 
     async def say(self, text):
-        self.said += 1
-        await self.chat.say("ops", f"m{self.said}", text)
+        self.said[id := f"m{len(self.said) + 1}"] = text
+        await self.chat.say("ops", id, text)
 
     def posts(self):
         return [post.action.text for post in self.chat.posts]
+
+    def replied_to(self):
+        return self.said.get(getattr(self.chat.posts[-1].action, "target_event_id", None))
 
     def refuse_next_post(self):
         self.chat.answers.append("refuse")
@@ -47,17 +60,25 @@ class Pipes(Platform):
         self.screen, self.sink = os.pipe()
         os.set_blocking(self.screen, False)
         self.output = b""
+        self.said = {}
 
     def transport(self, agent):
         return StdioTransport([Seat(agent)], source=self.source, sink=self.sink)
 
     async def say(self, text):
-        os.write(self.keyboard, json.dumps({"author": "zoe", "text": text}).encode() + b"\n")
+        self.said[id := f"m{len(self.said) + 1}"] = text
+        os.write(self.keyboard, encode([{"id": id, "author": "zoe", "text": text}]))
 
-    def posts(self):
+    def rows(self):
         with suppress(BlockingIOError):
             self.output += os.read(self.screen, 65536)
-        return [json.loads(line)["text"] for line in self.output.splitlines()]
+        return [json.loads(line) for line in self.output.splitlines()]
+
+    def posts(self):
+        return [row["text"] for row in self.rows()]
+
+    def replied_to(self):
+        return self.said.get(self.rows()[-1].get("target_event_id"))
 
 
 @asynccontextmanager
@@ -128,6 +149,17 @@ class HasATaskForEachMessage(ScriptedTransport):
         await super().say(room_id, event, text)
 
 
+class DropsTheTarget(ScriptedTransport):
+    async def send(self, effect):
+        return await super().send(evolve(effect, action=Say(effect.action.text)))
+
+
+class RepliesToTheOrigin(ScriptedTransport):
+    async def send(self, effect):
+        action = evolve(effect.action, target_event_id=effect.action.origin_event_id)
+        return await super().send(evolve(effect, action=action))
+
+
 class RunsOnlyOnce(ScriptedTransport):
     async def run(self, venue, *, task_status):
         assert not self.posts
@@ -144,9 +176,46 @@ class RunsOnlyOnce(ScriptedTransport):
         (EchoesAsAStranger, "posts_once", "own post started a turn"),
         (LosesUnicode, "delivers_messages", "the agent heard"),
         (HasATaskForEachMessage, "delivers_messages", "the agent heard"),
+        (DropsTheTarget, "replies", "a reply to 'second' is shown as one to None"),
+        (RepliesToTheOrigin, "replies", "a reply to 'second' is shown as one to 'third'"),
         (RunsOnlyOnce, "restarts", "keeps failing"),
     ],
 )
 def test_a_broken_transport_is_caught(kind, check, complaint):
     with pytest.raises(AssertionError, match=complaint):
         check_transport(lambda: nullcontext(Scripted(kind)), checks=[check])
+
+
+def test_a_reply_whose_target_cannot_be_seen_does_not_count_as_checked():
+    class Flat(Scripted):
+        replied_to = Platform.replied_to
+
+    assert check_transport(lambda: nullcontext(Flat()), checks=["replies"]) == ["replies"]
+
+
+Pager = runpy.run_path(str(ROOT / "docs/examples/sweep_a_transport.py"))["Pager"]
+
+
+class PagesTwice(Pager):
+    async def send(self, effect):
+        await super().send(effect)
+        return await super().send(effect)
+
+
+class HearsNothing(Pager):
+    async def run(self, venue, *, task_status):
+        task_status.started()
+        await trio.sleep_forever()
+
+
+def test_a_transport_scenario_can_be_swept():
+    assert sweep(transport_scenario(Pager, posts=lambda p: p.pages), seeds=1, every=60).after_commit
+
+
+@pytest.mark.parametrize(
+    ("kind", "complaint"),
+    [(PagesTwice, "is sent, with 2 posts"), (HearsNothing, "delivered nothing")],
+)
+def test_a_transport_scenario_catches_a_broken_transport(kind, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        replay(transport_scenario(kind, posts=lambda pager: pager.pages))

@@ -1,6 +1,5 @@
 """The kit as somebody else's tests would use it."""
 
-import runpy
 import subprocess
 import sys
 import time
@@ -10,6 +9,7 @@ import pytest
 import trio
 
 from nunchi_actors import Delivery, Say
+from nunchi_actors.journal.room_log import RoomLog
 from nunchi_actors.testing import (
     Fault,
     ScriptedParticipant,
@@ -23,10 +23,8 @@ from nunchi_actors.testing import (
 )
 from nunchi_actors.testing.memory import opened
 from nunchi_actors.testing.scripted import spin
-from tests.support.needs import ROOT
 
 from .scenarios import post
-from .sizes import IS_FULL
 
 
 async def say_to(world, participant=None, **settings):
@@ -42,22 +40,6 @@ def test_importing_it_needs_no_test_framework_and_no_discord():
         "import nunchi_actors.testing"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
-def test_the_documented_example():
-    path = ROOT / "docs/examples/sweep_a_transport.py"
-    example = runpy.run_path(str(path))
-    if IS_FULL:
-        example["test_every_fault_at_every_step"]()
-    else:
-        sweep(example["one_question"], seeds=1, every=40)
-    assert path.read_text() in (ROOT / "docs/cancellation.md").read_text()
-
-
-async def test_the_documented_gate(autojump_clock):
-    code = (ROOT / "docs/testing.md").read_text().split("```python")[1].split("```")[0]
-    exec(code, names := {})
-    await names["test_a_cancel_after_the_intent_posts_nothing"](autojump_clock)
 
 
 @pytest.mark.parametrize(
@@ -226,27 +208,63 @@ def test_a_wrong_expectation_fails():
         replay(hopeful)
 
 
-def test_a_task_that_outlives_the_runtime_is_caught():
+def in_a_world(scenario, **_):
+    async def main():
+        async with open_world() as world:
+            await scenario(world)
+            await world.quiet()
+
+    trio.run(main)
+
+
+either_way = pytest.mark.parametrize("play", [replay, in_a_world])
+
+
+@either_way
+def test_a_task_that_outlives_the_runtime_is_caught(play):
     async def speak(turn):
         trio.lowlevel.spawn_system_task(trio.sleep_forever, name="stray")
 
-    with pytest.raises(Violation, match="the task stray outlived"):
-        replay(lambda world: say_to(world, speak))
+    with pytest.raises(AssertionError, match="the task stray outlived"):
+        play(lambda world: say_to(world, speak))
 
 
-def test_a_process_that_outlives_the_runtime_is_caught():
+async def test_a_task_of_the_tests_own_may_outlive_a_world(nursery):
+    async with open_world() as world:
+        nursery.start_soon(trio.sleep_forever)
+        await say_to(world)
+        await world.quiet()
+    assert [turn.outcome for turn in world.turns()] == ["sent"]
+
+
+@either_way
+def test_a_process_that_outlives_the_runtime_is_caught(play):
     processes = []
 
     async def speak(turn):
         processes.append(await trio.lowlevel.open_process(["sleep", "600"]))
 
     try:
-        with pytest.raises(Violation, match=r"the process \d+ outlived"):
-            replay(lambda world: say_to(world, speak), real_time=True)
+        with pytest.raises(AssertionError, match=r"the process \d+ outlived"):
+            play(lambda world: say_to(world, speak), real_time=True)
     finally:
         for process in processes:
             process.kill()
             trio.run(process.wait)
+
+
+@either_way
+def test_news_with_neither_a_turn_nor_a_reason_is_caught(play, monkeypatch):
+    monkeypatch.setattr(RoomLog, "audit", lambda *_, **__: None)
+
+    async def deaf(world):
+        chat = await say_to(world)
+        await world.quiet()
+        await chat.room("ops").observe(message("m2"), context_only=True)
+        await world.quiet()
+
+    with pytest.raises(AssertionError, match="unheard: m2 of vigil in ops had no turn"):
+        play(deaf)
 
 
 def test_a_hang_under_a_shield_is_reported():

@@ -56,6 +56,10 @@ class Discord(Platform):
     def posts(self):
         return [post.content for post in self.stand_in.posts]
 
+    def replied_to(self):
+        target = self.stand_in.channel.messages.get(self.stand_in.posts[-1].reply_to_id)
+        return target and target.content
+
     def refuse_next_post(self):
         self.stand_in.inject(Fault(403))
 

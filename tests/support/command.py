@@ -156,10 +156,10 @@ class Cli:
         return path
 
     @contextmanager
-    def start(self, *arguments, env=None, **popen_options):
+    def start(self, *arguments, env=None, program=EXECUTABLE, **popen_options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         popen = subprocess.Popen(
-            [EXECUTABLE, *map(str, arguments)],
+            [program, *map(str, arguments)],
             env=self.environment | (env or {}),
             **{"cwd": self.directory, **pipes, **popen_options},
         )

@@ -62,7 +62,9 @@ def converse(shell, command):
         if len(discord.gateway.identifies) > logins:
             discord.say(f"{discord.bot.mention} {QUESTION}")
             said = process.wait_for(lambda: discord.posts[posts:])[0].content
-        elif link := re.search(r"to share: http(\S+)#token=(\S+)", process.stderr):
+        elif "--web" in command:
+            [links] = shell.home.rglob("console-links")
+            link = re.search(r"chat http(\S+)#token=(\S+)", links.read_text())
             said = trio.run(ask_in_the_chat_room, f"ws{link[1]}live", link[2])
         else:
             process.send(QUESTION)

@@ -1,7 +1,9 @@
 """What the manual shows a program printing is what it prints, but for ids and times."""
 
 import json
+import os
 import re
+from itertools import takewhile
 
 import pytest
 import trio
@@ -95,12 +97,13 @@ def test_a_command_on_the_journal(example, conversation):
 
 @examples("text", "#token=")
 def test_the_consoles_links(example, tmp_path):
-    with ModelServer({"kind": "silence"}) as model:
-        cli = Cli(tmp_path)
+    screen, terminal = os.openpty()  # Tokens are for a terminal, not for a log that is kept.
+    with ModelServer({"kind": "silence"}) as model, open(screen) as lines:
+        cli = Cli(tmp_path, NO_COLOR="1")
         cli.configure(agent_on(model))
-        with cli.start("run", "--web", "--web-port", 0) as process:
-            process.wait_for_log("ready")
-            log = process.stop().stderr
+        with cli.start("run", "--web", "--web-port", 0, stderr=terminal):
+            os.close(terminal)
+            log = "".join(takewhile(lambda line: "ready" not in line, lines))
     assert_shown(example, re.sub(r"(?m)^[\d:]+ ", "", log))
 
 

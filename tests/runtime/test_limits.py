@@ -1,0 +1,145 @@
+"""Past each limit in docs/architecture.md, overload waits, is refused, or is recorded as a gap."""
+
+import math
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+import nunchi_actors as nunchi
+from nunchi_actors.journal import Clock, writer
+from nunchi_actors.runtime.opening import _ids, assemble_runtime
+from nunchi_actors.supervisors import rooms
+from nunchi_actors.testing.internals import FallibleJournal
+from nunchi_actors.testing.memory import MemoryStore
+
+
+def message(id, text="hi"):
+    return nunchi.Message(id=id, author_id="zoe", text=text)
+
+
+async def join(scene, room):
+    return await scene.runtime.join(scene.agent, room=room, send=scene.send)
+
+
+def live_rooms(scene):
+    return [room.room for room in scene.runtime.statistics().rooms]
+
+
+@pytest.fixture
+def disk():
+    store = MemoryStore()
+    yield store
+    store.close()
+
+
+@asynccontextmanager
+async def on_disk(scene, disk):
+    """Yields the journal, which can hang."""
+    journal = FallibleJournal(disk)
+    scene.agent = nunchi.Agent(
+        id="vigil", instructions="", attention=scene.judge, participant=scene.speak, manners=None
+    )
+    async with assemble_runtime(journal, Clock(trio.current_time, _ids())) as scene.runtime:
+        scene.runtime.subscribe(scene.records.append)
+        scene.room = await join(scene, "ops")
+        yield journal
+
+
+def durable_ids(disk):
+    with disk.durable() as reader:
+        return [event.id for event in reader.events() if not event.id.startswith("post:")]
+
+
+async def test_an_event_may_fill_its_limits_and_no_more(autojump_clock, scene, disk):
+    envelope = len('{"id":"","type":"message","author_id":"zoe","text":"",') + 512
+    envelope += len('"mentioned_actor_ids":[],"mentions_room":false}')
+    text = "x" * (4 * 1024 * 1024 - envelope)
+    async with on_disk(scene, disk):
+        for event in (message("i" * 513), message("i" * 512, text + "x")):
+            with pytest.raises(nunchi.ContractError, match=r"4194304 bytes.* 512 characters"):
+                await scene.room.observe(event)
+        await scene.turn("i" * 512, text)
+    assert (scene.outcomes, durable_ids(disk)) == (["sent"], ["i" * 512])
+
+
+async def test_observe_waits_while_the_queue_is_full(autojump_clock, scene, disk):
+    async with on_disk(scene, disk) as journal:
+        journal.hang(10)  # So the room cannot load its history.
+        assert all(scene.room.observe_nowait(message(f"m{n}")) for n in range(1024))
+        await scene.say("m1024")
+        assert trio.current_time() >= 10
+    assert durable_ids(disk) == [f"m{n}" for n in range(1025)]
+
+
+async def test_a_flood_stays_within_a_burst_of_the_disk(autojump_clock, scene, disk):
+    async with on_disk(scene, disk) as journal:
+        await scene.turn("first")
+        journal.hang(10)
+        taken = 0
+        with trio.move_on_after(5):
+            while taken < 1000:
+                await scene.room.observe(message(f"m{taken}"), context_only=True)
+                taken += 1
+        assert 0 < taken <= 128
+
+
+@pytest.mark.parametrize(("limit", "value"), [("BACKLOG_ROWS", 20), ("BACKLOG_CHARACTERS", 1000)])
+async def test_a_backlog_that_cannot_drain_refuses_events_and_keeps_those_it_took(
+    autojump_clock, scene, disk, monkeypatch, limit, value
+):
+    monkeypatch.setattr(writer, limit, value)
+    taken = []
+    async with on_disk(scene, disk):
+        disk.fail("commit", times=math.inf)
+        with pytest.raises(nunchi.RoomUnavailable, match="cannot write the journal"):
+            for n in range(100):
+                await scene.turn(f"m{n}")
+                taken.append(f"m{n}")
+        disk.heal()
+        await scene.turn("after")
+    assert (durable_ids(disk), len(scene.sent)) == ([*taken, "after"], 1)
+
+
+async def test_a_journal_that_hangs_makes_the_turn_an_error(autojump_clock, scene, disk):
+    async with on_disk(scene, disk) as journal:
+        await scene.turn("m1")
+        journal.hang(31)
+        await scene.turn("m2")
+        assert trio.current_time() == pytest.approx(30, abs=0.5)
+    assert (scene.outcomes, len(scene.sent)) == (["sent", "error"], 1)
+    assert "hung for 30 s" in scene.records[1].detail
+
+
+async def test_a_room_beyond_the_live_ones_is_refused_until_there_is_space(
+    autojump_clock, scene, disk, monkeypatch
+):
+    monkeypatch.setattr(rooms, "MAX_LIVE_ROOMS", 1)
+    async with on_disk(scene, disk):
+        reached, _ = scene.hold("speak")
+        await scene.say("m1")
+        await reached.wait()
+        further = await join(scene, "further")
+        with pytest.raises(nunchi.RoomUnavailable, match="1 rooms are active"):
+            await further.observe(message("m2"))
+        with pytest.raises(nunchi.RoomUnavailable, match="1 rooms are active"):
+            further.observe_nowait(message("m2"))
+        await scene.room.leave()
+        await further.observe(message("m2"))
+        await further.wait_idle()
+    assert scene.outcomes == ["cancelled", "sent"]
+
+
+async def test_the_longest_idle_room_goes_dormant_early_and_loses_nothing(
+    autojump_clock, scene, disk, monkeypatch
+):
+    monkeypatch.setattr(rooms, "MAX_IDLE_ROOMS", 2)
+    async with on_disk(scene, disk):
+        handles = {name: await join(scene, name) for name in "abc"}
+        for number, name in enumerate("abacb"):
+            scene.room = handles[name]
+            await scene.turn(f"m{number}")
+            if name == "c":
+                assert live_rooms(scene) == ["a", "c"]
+    assert [event.author_id for event in scene.requests[-1].events] == ["zoe", "vigil", "zoe"]
+    assert not scene.requests[-1].coverage.has_gaps

@@ -25,6 +25,8 @@ from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.entries import UNKNOWN, Entry, make_entry
 from nunchi_actors.rules.window import GapKind, Window
 
+_TOO_FAST = "events came faster than the room could store them"
+
 
 class Intake:
     def __init__(self, seat: Seat, window: Window, host: Mailbox[HostNote], work: Work) -> None:
@@ -101,9 +103,10 @@ class Intake:
             case Stopped():
                 self._window.draw_line()
                 if note.gap is not None:
-                    self._mark_gap("gap", note.gap)
+                    self._log.audit("gap", note.gap, is_bounded=self._mark_gap("gap"))
             case Dropped():
-                self._mark_gap("gap", "events came faster than the room could store them")
+                if self._mark_gap("gap"):
+                    self._log.audit("gap", _TOO_FAST, is_bounded=True)
         return False
 
     def _observe(self, entry: Entry, document: str, known: set[str], *, is_news: bool) -> bool:
@@ -189,12 +192,12 @@ class Intake:
         slot = self._window.get(event_id)
         return slot.entry if slot else stored.get(event_id)
 
-    def _mark_gap(self, kind: GapKind, reason: str | None = None) -> None:
-        self._window.mark_gap(kind)
-        if last := next(self._window.newest_first(), None):
+    def _mark_gap(self, kind: GapKind) -> bool:
+        """True at most once for each stored event, so a flood that is dropped writes nothing."""
+        is_new = self._window.mark_gap(kind)
+        if is_new and (last := next(self._window.newest_first(), None)):
             self._log.mark_gap(last.entry.event.id, kind)
-        if reason is not None:
-            self._log.audit("gap", reason)
+        return is_new
 
     def _tell_host(self, note: HostNote) -> None:
         if self._host.is_full:  # Only while the host restarts, and then it has anchors enough.

@@ -85,8 +85,9 @@ class RoomLog:
         *,
         event_id: str | None = None,
         request_id: str | None = None,
+        is_bounded: bool = False,
     ) -> None:
-        if self.journal.is_stuck:
+        if self.journal.is_stuck and not is_bounded:
             return  # Anyone can cause audits, so they must not grow a backlog that cannot drain.
         about = (detail_of(self.room), event_id and detail_of(event_id), request_id)
         row = (self.clock.new_id(), self.clock.now(), self.agent, *about)

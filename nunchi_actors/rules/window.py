@@ -116,9 +116,11 @@ class Window:
     def draw_line(self) -> None:
         self.judged = self.settled = self.newest
 
-    def mark_gap(self, kind: GapKind) -> None:
-        if not self.gaps or self.gaps[-1] != (self.newest, kind):
+    def mark_gap(self, kind: GapKind) -> bool:
+        """False if it is marked already, with no event since."""
+        if is_new := not self.gaps or self.gaps[-1] != (self.newest, kind):
             self.gaps.append((self.newest, kind))
+        return is_new
 
     def take_back_own_post(self, event_id: str) -> None:
         """Remove a post that is about to be added again under its real id."""

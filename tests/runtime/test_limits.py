@@ -143,3 +143,25 @@ async def test_the_longest_idle_room_goes_dormant_early_and_loses_nothing(
                 assert live_rooms(scene) == ["a", "c"]
     assert [event.author_id for event in scene.requests[-1].events] == ["zoe", "vigil", "zoe"]
     assert not scene.requests[-1].coverage.has_gaps
+
+
+@pytest.mark.parametrize("room", ["ops", "new"])
+async def test_events_dropped_while_the_journal_fails_are_one_recorded_gap(
+    autojump_clock, scene, disk, monkeypatch, room
+):
+    monkeypatch.setattr(writer, "BACKLOG_ROWS", 1)
+    async with on_disk(scene, disk) as journal:
+        disk.fail("commit", times=math.inf)
+        await scene.turn("m1")
+        if room == "new":
+            scene.room = await join(scene, room)
+        before = journal.rows_written
+        for n in range(50):
+            assert not scene.room.observe_nowait(message(f"lost{n}"))
+            await trio.sleep(0.1)
+        assert journal.rows_written - before <= 2
+        disk.heal()
+        await scene.turn("m2")
+    with disk.durable() as reader:
+        assert [(audit.kind, audit.room) for audit in reader.audits()] == [("gap", room)]
+    assert scene.requests[-1].coverage.has_gaps

@@ -158,9 +158,14 @@ class Journal:
             commit = commit or any(request.commit for request in requests)
             if commit:  # While writes keep coming the timer stays set, and none has to wake us.
                 self._due = self._clock() + LINGER_SECONDS if self._backlog else math.inf
+        reads = [request for request in requests if not request.commit]
         try:
             self._store.apply(writes)
             self._applied += len(writes)
+            while reads:  # Before the commit, whose failure would take the rows out of sight.
+                fault = self._answer(reads.pop())
+                if fault and self._applied and not self._store.database.in_transaction:
+                    raise fault  # After an I/O error, even in a read, SQLite rolls back.
             for request in requests:
                 if request.query and request.commit:
                     request.result = request.query(self._store.database)
@@ -169,18 +174,20 @@ class Journal:
                 self._committed(characters)
         except sqlite3.Error as error:
             self._failed(error)
+        for request in reads:
+            self._answer(request)
         for request in requests:
             if request.commit:
                 request.failure = self.failure
-            else:
-                self._answer(request)
         return requests
 
-    def _answer(self, request: _Request) -> None:
+    def _answer(self, request: _Request) -> sqlite3.Error | None:
         try:
             request.result = request.query and request.query(self._store.database)
         except sqlite3.Error as error:
             request.failure = f"cannot read the journal {self._store.name}: {cause_of(error)}"
+            return error
+        return None
 
     def _committed(self, characters: int) -> None:
         with self._lock:

@@ -6,7 +6,7 @@ from attrs import field, frozen
 
 from nunchi_actors.contract import DeliveryStatus, Event
 
-from .validators import one_of
+from .validators import must_be, one_of
 
 PART_SECONDS = 30.0
 
@@ -54,4 +54,6 @@ class Delivery:
 
     status: DeliveryStatus = field(validator=one_of("sent", "failed", "unknown", "unavailable"))
     detail: str = ""
-    events: tuple[Event, ...] = ()
+    events: tuple[Event, ...] = field(
+        default=(), validator=must_be("a tuple of events", lambda v: isinstance(v, tuple | list))
+    )

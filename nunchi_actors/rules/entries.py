@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from attrs import evolve, frozen
+from attrs import astuple, evolve, frozen
 
 from nunchi_actors.contract import (
     Actor,
@@ -83,8 +83,33 @@ def make_entry(
     if size > MAX_EVENT_BYTES or len(event.id) > MAX_ID_CHARACTERS:
         limits = f"{MAX_EVENT_BYTES} bytes, and its id to {MAX_ID_CHARACTERS} characters"
         raise ContractError(f"an event is limited to {limits}")
+    if attachments:
+        _check_attachments(attachments)
     stamped_at = seconds_of(event.timestamp)
-    return Entry(event, size, cast, stamped_at, received_at, tuple(attachments), attested), document
+    files = tuple(attachments or ())
+    return Entry(event, size, cast, stamped_at, received_at, files, attested), document
+
+
+def _check_attachments(attachments: Sequence[Attachment]) -> None:
+    """Here, since one that cannot be stored would crash observation for as long as it is queued."""
+    if not (isinstance(attachments, Sequence) and all(map(_is_attachment, attachments))):
+        raise ContractError(
+            "attachments must be a list of Attachment, with a whole number as size_bytes "
+            "and strings in the other fields"
+        )
+    if len(storable(to_json(list(map(astuple, attachments)))).encode()) > MAX_EVENT_BYTES:
+        raise ContractError(f"the fields of attachments are limited to {MAX_EVENT_BYTES} bytes")
+
+
+def _is_attachment(file: object) -> bool:
+    if not isinstance(file, Attachment):
+        return False
+    size = file.size_bytes
+    return (
+        all(isinstance(text, str) for text in (file.id, file.name, file.url))
+        and isinstance(file.content_type, str | None)
+        and (size is None or (isinstance(size, int) and abs(size) < 2**63))
+    )
 
 
 def _is_plain_message(event: Event) -> bool:

@@ -65,7 +65,7 @@ def route(judgment: Judgment, request: AttentionRequest, policy: AttentionPolicy
         ),
         reasons=_notes(judgment.reasons),
         evidence_event_ids=tuple(event_id for event_id in evidence if event_id in supplied),
-        classifier=judgment.classifier or _FUNCTION,
+        classifier=_classifier(judgment.classifier),
         legacy_verdict_confidences=confidences,
         attention_advice=_grounded(judgment.advice, supplied) if judged == "WAKE" else None,
     )
@@ -137,6 +137,16 @@ def _confidences(judgment: Judgment) -> Confidences | None:
         checked: Confidences = structure(dump(given), Confidences)
     except ContractError as error:
         raise _unusable(f"legacy_verdict_confidences: {error}") from None
+    return checked
+
+
+def _classifier(given: Classifier | None) -> Classifier:
+    if given is None:
+        return _FUNCTION
+    try:
+        checked: Classifier = structure(dump(given), Classifier)
+    except ContractError as error:
+        raise _unusable(f"classifier: {error}") from None
     return checked
 
 

@@ -167,7 +167,7 @@ class RoomHandle:
             author = getattr(event, "author_id", None)
             if isinstance(author, str) and author in commons.bot_ids and author not in actors:
                 actors = {**actors, author: _BOT}
-            return make_entry(event, actors, commons.clock.now(), attachments, attested)
+            return make_entry(event, actors, commons.clock.now(), attachments, bool(attested))
         except ContractError as error:
             event_id = str(getattr(event, "id", "")) or None
             commons.log(*self._key).audit("refused", str(error), event_id=event_id)

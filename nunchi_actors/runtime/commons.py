@@ -90,12 +90,14 @@ class Commons:
         return RoomLog(self.journal, self.clock, agent_id, room_id, scope)
 
     def cancel(self, agent: str | None, room: str | None) -> None:
+        _check_ids(agent, room)
         for tree in self.rooms.matching(agent, room):
             tree.cancel()
 
     async def give_order(self, *orders: Order) -> None:
         """It holds at once. If it cannot be stored, that is raised and it still holds."""
         for order in orders:
+            _check_ids(order.agent, order.room)
             self.orders = with_order(self.orders, order)
             if order.paused:
                 self.cancel(order.agent, order.room)
@@ -118,6 +120,13 @@ class Commons:
                 subscriber(record)
             except Exception:
                 logger.exception("a turn subscriber raised")
+
+
+def _check_ids(agent: object, room: object) -> None:
+    """Anything else would match no room, and a stop would pass for done."""
+    for what, id in (("an agent", agent), ("a room", room)):
+        if not isinstance(id, str | None):
+            raise TypeError(f"name {what} by its id, which is a str, not {type(id).__name__}")
 
 
 def _sessions(agent: Agent) -> SessionStore | None:

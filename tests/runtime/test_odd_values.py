@@ -61,3 +61,17 @@ async def test_a_bad_classifier_wakes_the_agent(autojump_clock, scene, tmp_path,
         await scene.turn("m1")
         assert (scene.outcomes, restarts(scene)) == (["sent"], [0])
     assert scene.records[0].reasons[0].startswith("malformed-output: classifier")
+
+
+async def test_a_stop_that_could_match_no_room_is_an_error(autojump_clock, scene, tmp_path):
+    """`join` takes the objects, so it is natural to pass them here too."""
+    async with scene.open(tmp_path):
+        runtime = scene.runtime
+        for target in ({"agent": scene.agent}, {"room": scene.room}, {"room": 1234}):
+            with pytest.raises(TypeError, match="by its id"):
+                runtime.cancel(**target)
+            for order in (runtime.pause, runtime.resume):
+                with pytest.raises(TypeError, match="by its id"):
+                    await order(**target)
+        await runtime.pause(room="ops")
+        assert len(runtime.statistics().pauses) == 1

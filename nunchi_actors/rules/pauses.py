@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from nunchi_actors.errors import NunchiError
+
 MAX_ORDERS = 10_000
 
 
@@ -13,6 +15,10 @@ class Order(NamedTuple):
     def covers(self, agent: str | None, room: str | None) -> bool:
         return self.agent in (None, agent) and self.room in (None, room)
 
+    def overlaps(self, other: "Order") -> bool:
+        pairs = ((self.agent, other.agent), (self.room, other.room))
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
 
 def is_paused(orders: tuple[Order, ...], agent: str, room: str) -> bool:
     """The latest order that covers a room decides, so one room can resume while all are paused."""
@@ -20,7 +26,15 @@ def is_paused(orders: tuple[Order, ...], agent: str, room: str) -> bool:
 
 
 def with_order(orders: tuple[Order, ...], new: Order) -> tuple[Order, ...]:
+    """Raises at the limit, since to forget an older order would let its room speak."""
     kept = tuple(order for order in orders if not new.covers(order.agent, order.room))
     if not new.paused and not any(order.paused for order in kept):
         return ()
-    return (*kept, new)[-MAX_ORDERS:]
+    if not new.paused and not any(order.paused and order.overlaps(new) for order in kept):
+        return kept
+    if len(kept) >= MAX_ORDERS:
+        raise NunchiError(
+            f"{MAX_ORDERS} pauses and exceptions to them stand, which is the limit; "
+            "pause or resume a whole agent to clear its own"
+        )
+    return (*kept, new)

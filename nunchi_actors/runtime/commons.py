@@ -98,9 +98,9 @@ class Commons:
         """It holds at once. If it cannot be stored, that is raised and it still holds."""
         for order in orders:
             _check_ids(order.agent, order.room)
-            self.orders = with_order(self.orders, order)
             if order.paused:
                 self.cancel(order.agent, order.room)
+            self.orders = with_order(self.orders, order)
         await save_setting(self.journal, "pauses", self.orders)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:

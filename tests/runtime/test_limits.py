@@ -8,6 +8,7 @@ import trio
 
 import nunchi_actors as nunchi
 from nunchi_actors.journal import Clock, writer
+from nunchi_actors.rules import pauses
 from nunchi_actors.runtime.opening import _ids, assemble_runtime
 from nunchi_actors.supervisors import rooms
 from nunchi_actors.testing.internals import FallibleJournal
@@ -165,3 +166,19 @@ async def test_events_dropped_while_the_journal_fails_are_one_recorded_gap(
     with disk.durable() as reader:
         assert [(audit.kind, audit.room) for audit in reader.audits()] == [("gap", room)]
     assert scene.requests[-1].coverage.has_gaps
+
+
+async def test_a_pause_beyond_the_limit_is_refused_and_lifts_no_other(
+    autojump_clock, scene, disk, monkeypatch
+):
+    monkeypatch.setattr(pauses, "MAX_ORDERS", 2)
+    async with on_disk(scene, disk):
+        for room in ("ops", "second"):
+            await scene.runtime.pause(room=room)
+        with pytest.raises(nunchi.NunchiError, match="2 pauses"):
+            await scene.runtime.pause(room="third")
+        await scene.turn("m1")
+        assert scene.outcomes == []
+        await scene.runtime.resume(room="second")
+        await scene.runtime.pause(room="third")
+        await scene.runtime.pause()

@@ -1,6 +1,7 @@
 """What all rooms of one runtime share."""
 
 import logging
+import math
 from collections.abc import Callable, Collection
 
 import trio
@@ -39,6 +40,7 @@ class Commons:
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self.orders: tuple[Order, ...] = ()
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
+        self.run_ends_at = -math.inf  # When a stream of events must next let other tasks run.
         self._retention = retention
         self._refusals: dict[str, dict[str, BackOff]] = {}  # By agent, then by stage.
         self._serving: list[Service] = []

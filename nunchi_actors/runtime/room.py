@@ -21,6 +21,7 @@ _BOT = Actor(kind="bot")
 # from the journal's thread, and every other room's turn waits for that thread.
 _BURST = 128
 _RUN = 32  # Events that may queue between yields: a pass of the scheduler costs more than one.
+_RUN_SECONDS = 0.004  # However many rooms they are for, and however slow they are to come.
 
 
 class RoomHandle:
@@ -139,12 +140,14 @@ class RoomHandle:
             await tree.stopped.wait()
 
     async def _wait_for_space(self) -> None:
-        journal, tree = self._commons.journal, self._commons.rooms.get(self._key)
+        commons = self._commons
+        journal, tree = commons.journal, commons.rooms.get(self._key)
         inbox = tree.boxes.observation if tree else None
-        if inbox and 0 < inbox.queued < _RUN:
+        if inbox and 0 < inbox.queued < _RUN and trio.current_time() < commons.run_ends_at:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.lowlevel.checkpoint()
+            commons.run_ends_at = trio.current_time() + _RUN_SECONDS
         ends_burst = inbox and inbox.told % _BURST == _BURST - 1
         if journal.is_backed_up or (ends_burst and not journal.failure):
             try:

@@ -1,5 +1,6 @@
 """Past each limit in docs/architecture.md, overload waits, is refused, or is recorded as a gap."""
 
+import itertools
 import math
 from contextlib import asynccontextmanager
 
@@ -182,3 +183,28 @@ async def test_a_pause_beyond_the_limit_is_refused_and_lifts_no_other(
         await scene.runtime.resume(room="second")
         await scene.runtime.pause(room="third")
         await scene.runtime.pause()
+
+
+@pytest.mark.parametrize("room_count", [1, 20])
+async def test_a_stream_that_is_slow_to_produce_holds_up_nothing(
+    autojump_clock, scene, disk, room_count
+):
+    """A run of events ends on time too, or its first would miss the disk and its turn."""
+    steps = []
+
+    async def neighbour():
+        while True:
+            steps.append(trio.current_time())
+            await trio.lowlevel.checkpoint()
+
+    async with on_disk(scene, disk) as journal, trio.open_nursery() as nursery:
+        journal.hang(10 if room_count > 1 else 0)  # Rooms that wake at once wait for their history.
+        handles = [await join(scene, f"room{n}") for n in range(room_count)]
+        nursery.start_soon(neighbour)
+        for number, room in itertools.product(range(40), handles):
+            await room.observe(message(f"m{number}"), context_only=True)
+            autojump_clock.jump(0.005)  # Parsing the next one, or a large event's own cost.
+        steps.append(trio.current_time())
+        nursery.cancel_scope.cancel()
+    # Trio shuffles each pass, so the stream can run twice between two of its neighbour's steps.
+    assert max(b - a for a, b in itertools.pairwise(steps)) < 0.011

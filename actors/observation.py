@@ -85,7 +85,7 @@ class Observation:
             included_event_ids=tuple([event.id for event in view.packet.events]),
         )
         receipt = ObservationReceipt(request_id=call.log.request_id, body=body)
-        call.log.begin(view.trigger_event_id, view.new_event_ids, receipt)
+        call.log.begin(view, receipt)
         return view
 
     def _refresh(self, call: Refresh) -> View:

@@ -68,8 +68,7 @@ class RoomLog:
     def delete_event(self, event_id: str, received_at: float | None) -> None:
         self.journal.write((Write.DELETE, self._row(event_id, self.clock.now())))
         if received_at is not None:
-            # A turn starts before its own post, and before what only its second look saw.
-            row = (self.agent, self.room, event_id, received_at - 3600)
+            row = (self.agent, self.room, event_id, received_at)
             self.journal.write((Write.SCRUB_REASONS, row), (Write.SCRUB_POST, row))
 
     def withdraw_event(self, event_id: str) -> None:

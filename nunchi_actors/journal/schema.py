@@ -27,9 +27,10 @@ MIGRATIONS = (
         request_id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, room TEXT NOT NULL,
         trigger_event_id TEXT NOT NULL, started_at REAL NOT NULL,
         outcome TEXT,  -- NULL while it runs.
-        detail TEXT NOT NULL, measures TEXT NOT NULL
+        detail TEXT NOT NULL, measures TEXT NOT NULL,
+        saw_back_to REAL NOT NULL  -- When the oldest event of its first snapshot was received.
     );
-    CREATE INDEX turns_by_room ON turns (agent, room, started_at);
+    CREATE INDEX turns_by_room ON turns (agent, room, started_at, saw_back_to);
     CREATE INDEX open_turns ON turns (request_id) WHERE outcome IS NULL;
     CREATE INDEX proposing_turns ON turns (request_id) WHERE outcome = 'awaiting-approval';
 

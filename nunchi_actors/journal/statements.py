@@ -38,9 +38,11 @@ class Write(StrEnum):
         SET status = excluded.status, posted_event_ids = excluded.posted_event_ids
     """
     # After a delete. The first sets off `forget_reasons`; the second is for the agent's own post.
+    # :4 is when the event was received. A turn starts up to an hour before that, as it does before
+    # its own post. Only the rows that the index cannot rule out are read.
     SCRUB_REASONS = """
         UPDATE turns SET outcome = outcome
-        WHERE agent = :1 AND room = :2 AND started_at >= :4
+        WHERE agent = :1 AND room = :2 AND started_at >= :4 - 3600 AND saw_back_to <= :4
             AND EXISTS (
                 SELECT 1 FROM receipts, json_each(document, '$.body.included_event_ids')
                 WHERE receipts.request_id = turns.request_id AND value = :3
@@ -49,7 +51,8 @@ class Write(StrEnum):
     SCRUB_POST = """
         UPDATE effects SET action = json_remove(action, '$.text')
         WHERE request_id IN (
-            SELECT request_id FROM turns WHERE agent = :1 AND room = :2 AND started_at >= :4
+            SELECT request_id FROM turns
+            WHERE agent = :1 AND room = :2 AND started_at BETWEEN :4 - 3600 AND :4 + 3600
         ) AND EXISTS (SELECT 1 FROM json_each(posted_event_ids) WHERE value = :3)
     """
     AUTHORIZATION = "INSERT OR IGNORE INTO authorizations VALUES {rows}"

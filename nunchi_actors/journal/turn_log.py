@@ -14,6 +14,7 @@ from nunchi_actors.contract import (
     to_json,
 )
 from nunchi_actors.ports import Action, Delivery, Usage, action_document
+from nunchi_actors.rules.snapshot import View
 from nunchi_actors.rules.text import storable
 
 from .records import Outcome, TurnRecord
@@ -34,11 +35,13 @@ class TurnLog:
         self.measures: dict[str, Any] = {}  # The optional fields of `TurnRecord`.
         self._started_at = room.clock.now()
         self._started = trio.current_time()
+        self._saw_back_to = 0.0
         self._notes = 0
 
-    def begin(self, trigger_event_id: str, new_event_ids: Sequence[str], receipt: Receipt) -> None:
-        self.trigger_event_id = trigger_event_id
-        self.measures["new_event_ids"] = new_event_ids
+    def begin(self, view: View, receipt: Receipt) -> None:
+        self.trigger_event_id = view.trigger_event_id
+        self._saw_back_to = view.oldest_received_at
+        self.measures["new_event_ids"] = view.new_event_ids
         self.room.journal.write(self._turn(), self._receipt(receipt))
 
     def receipt(self, receipt: Receipt) -> None:
@@ -127,6 +130,7 @@ class TurnLog:
             self.outcome,
             self.detail,
             to_json(self.measures),
+            self._saw_back_to,
         )
 
     def _receipt(self, receipt: Receipt) -> tuple[Write, Row]:

@@ -57,8 +57,8 @@ def prune(database: sqlite3.Connection, cutoff: float, at_most: int) -> bool:
         delete(turns) + delete(oldest("events", "received_at")) + delete(oldest("audits", "at"))
     )
     # A grant can be replayed for as long as its origin event can be cited.
-    delete(
-        "grants WHERE consumed_at < :cutoff AND NOT EXISTS (SELECT 1 FROM events"
+    removed += delete(
+        oldest("grants", "consumed_at") + " AND NOT EXISTS (SELECT 1 FROM events"
         " WHERE (agent, room, id) = (grants.agent, grants.room, grants.origin_event_id))"
     )
     return removed > 0

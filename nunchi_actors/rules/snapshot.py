@@ -22,6 +22,7 @@ class View:
     since: int  # Events after this position count as new.
     through: int  # The newest position when it was taken.
     bot_turns: int  # Zero while a person's message is among the news.
+    oldest_received_at: float
     facts: Mapping[str, Any] = field(factory=dict)
 
     def holds(self, event_ids: Iterable[str]) -> bool:
@@ -98,7 +99,8 @@ def _view(
     )
     packet = packer.pack(coverage)
     bot_turns = 0 if window.person_spoke_at > since else window.bot_turns
-    return View(packet, trigger.entry.event.id, new, since, window.newest, bot_turns)
+    oldest_at = min([slot.entry.received_at for slot in packer.slots.values()])
+    return View(packet, trigger.entry.event.id, new, since, window.newest, bot_turns, oldest_at)
 
 
 def _too_old(newest_first: list[Slot], trigger: Slot, max_age_seconds: float) -> set[int]:

@@ -178,12 +178,26 @@ async def test_a_deleted_request_gets_no_reply_and_leaves_no_text(
     assert all("m1" not in ids(request) for request in scene.requests[1:])
 
 
-async def test_a_delete_also_takes_the_reasons_of_later_turns(autojump_clock, scene, tmp_path):
+@pytest.mark.parametrize("hours_later", [0, 5])
+async def test_a_delete_also_takes_the_reasons_of_later_turns(
+    autojump_clock, scene, tmp_path, hours_later
+):
     scene.judgment = nunchi.Judgment(disposition="SUPPRESS", confidence=1, reasons=["hunter2"])
     async with scene.open(tmp_path):
         await scene.turn("m1", "my password is hunter2")
+        await trio.sleep(hours_later * 3600)
         await scene.turn("m2")
         await scene.room.delete("m1")
+    assert ids(scene.requests[-1]) == ["m1", "m2"]
+    assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+async def test_deleting_an_old_post_takes_its_text(autojump_clock, scene, tmp_path):
+    scene.action = nunchi.Say(text="hunter2")
+    async with scene.open(tmp_path):
+        await scene.turn("m1")
+        await trio.sleep(5 * 3600)
+        await scene.room.delete(f"post:{scene.records[0].request_id}")
     assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
 
 

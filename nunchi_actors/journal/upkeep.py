@@ -35,15 +35,16 @@ def recover(database: sqlite3.Connection) -> None:
     database.execute("COMMIT")
 
 
-def prune(database: sqlite3.Connection, cutoff: float, at_most: int) -> bool:
+def prune(database: sqlite3.Connection, cutoff: float, now: float, at_most: int) -> bool:
     """Remove some rows from before `cutoff`, oldest first. True if there may be more."""
 
     def oldest(table: str, time: str) -> str:
-        front = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {at_most}"
-        return f"{table} WHERE rowid IN ({front}) AND {time} < :cutoff"
+        # Rows from a clock that was ahead would otherwise hold up all that came after them.
+        front = f"SELECT rowid FROM {table} WHERE {time} < :now + 86400 ORDER BY rowid"
+        return f"{table} WHERE rowid IN ({front} LIMIT {at_most}) AND {time} < :cutoff"
 
     def delete(rows: str) -> int:
-        return database.execute(f"DELETE FROM {rows}", {"cutoff": cutoff}).rowcount
+        return database.execute(f"DELETE FROM {rows}", {"cutoff": cutoff, "now": now}).rowcount
 
     if not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")

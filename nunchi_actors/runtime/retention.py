@@ -32,12 +32,13 @@ class Retention:
         task_status.started()
         while True:
             try:
-                await self._forget_before(self._clock.now() - self._seconds)
+                await self._forget(self._clock.now())
             except JournalError as error:
                 logger.debug("old rows were not pruned: %s", error)
             await trio.sleep(min(3600, self._seconds / 10))
 
-    async def _forget_before(self, cutoff: float) -> None:
+    async def _forget(self, now: float) -> None:
+        cutoff = now - self._seconds
         expired = await self._journal.read(partial(expire_pins, cutoff=cutoff), commit=True)
         for agent_id, session_id in expired:
             if session_id and agent_id in self._stores:
@@ -46,7 +47,8 @@ class Retention:
                 except Exception as error:
                     logger.warning("session %s was not removed: %s", session_id, describe(error))
         at_most, before = _PRUNED_AT_ONCE, self._journal.rows_written
-        while await self._journal.read(partial(prune, cutoff=cutoff, at_most=at_most), commit=True):
+        some = partial(prune, cutoff=cutoff, now=now)
+        while await self._journal.read(partial(some, at_most=at_most), commit=True):
             # Small rounds keep commits quick, but must outpace what arrives between them.
             at_most = max(_PRUNED_AT_ONCE, 2 * (self._journal.rows_written - before))
             before = self._journal.rows_written

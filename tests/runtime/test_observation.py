@@ -1,6 +1,7 @@
 """Duplicates, restarts, edits, deletes and gaps."""
 
 import itertools
+import time
 
 import pytest
 import trio
@@ -299,7 +300,7 @@ async def test_a_paused_room_keeps_context_and_stays_paused_after_a_restart(
 async def test_pruning_keeps_up_with_what_is_written(autojump_clock, scene, tmp_path, monkeypatch):
     """However much each commit brings, the next round of pruning may remove more."""
 
-    def prune(database, cutoff, at_most):
+    def prune(database, at_most, **_):
         limits.append(at_most)
         for n in range(3000):
             scene.runtime._commons.log("vigil", "ops").audit("refused", str(n))
@@ -322,3 +323,19 @@ async def test_old_rows_are_pruned_whole(autojump_clock, scene, tmp_path):
         counts = reader.verify().counts
         assert [turn.trigger_event_id for turn in reader.turns()] == ["m2"]
     assert (counts["events"], counts["receipts"], counts["effects"]) == (2, 4, 1)
+
+
+async def test_rows_from_a_clock_that_was_ahead_do_not_stop_pruning(
+    autojump_clock, scene, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(retention, "_PRUNED_AT_ONCE", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda now=time.time: now() + 365 * 86_400)
+        async with scene.open(tmp_path):
+            await scene.turn("ahead")
+    async with scene.open(tmp_path, retention_days=1):
+        await scene.turn("m1")
+        await trio.sleep(86_400 * 1.2)
+    with nunchi.open_reader(tmp_path) as reader:
+        assert [turn.trigger_event_id for turn in reader.turns()] == ["ahead"]
+        assert "m1" not in [event.id for event in reader.events()]

@@ -34,6 +34,7 @@ class Store:
         self.name = name
         self._held = ExitStack()
         self._holds_deleted_text = False
+        self._is_held_by_reader = False
         database.executescript(_PRAGMAS)
         version = database.execute("PRAGMA user_version").fetchone()[0]
         for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
@@ -79,8 +80,7 @@ class Store:
             self.database.execute("COMMIT")
         if self._holds_deleted_text:
             with suppress(sqlite3.Error):  # A reader can hold it up. The next commit tries again.
-                busy, *_ = self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                self._holds_deleted_text = bool(busy)
+                self._empty_the_log()
 
     def roll_back(self) -> None:
         with suppress(sqlite3.Error):
@@ -88,6 +88,15 @@ class Store:
 
     def close(self) -> None:
         self._held.close()
+
+    def _empty_the_log(self) -> None:
+        """It waits for readers, so after one has outlasted that, first see whether it has gone."""
+        if self._is_held_by_reader:
+            _, frames, copied = self.database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            if copied < frames:
+                return
+        busy, *_ = self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        self._holds_deleted_text = self._is_held_by_reader = bool(busy)
 
     def _execute(self, statement: Write, rows: list[Row]) -> None:
         if "{rows}" not in statement:

@@ -123,3 +123,21 @@ def test_verify_finds_tampering(tmp_path, tampering, complaint):
     execute(tmp_path, tampering)
     with nunchi.open_reader(tmp_path) as reader:
         assert complaint in " ".join(reader.verify().problems)
+
+
+async def test_a_reader_that_stays_open_holds_up_one_commit_after_a_delete(tmp_path, monkeypatch):
+    """Emptying the log waits for readers. It must not make every turn wait, nor be forgotten."""
+    stores, real_open, statements = [], Store.open, []
+    monkeypatch.setattr(Store, "open", lambda path: stores.append(real_open(path)) or stores[-1])
+    async with Scene().open(tmp_path) as scene:
+        await scene.turn("m1", "hunter2")
+        await scene.runtime.flush()
+        stores[0].database.set_trace_callback(statements.append)
+        with nunchi.open_reader(tmp_path) as reader:
+            assert len(list(reader.turns())) == 1
+            await scene.room.delete("m1")
+            for n in range(5):
+                await scene.turn(f"later{n}")
+            assert sum("TRUNCATE" in statement for statement in statements) == 1
+        await scene.turn("last")
+        assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())

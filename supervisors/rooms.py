@@ -39,7 +39,7 @@ class Rooms:
                         await trio.sleep_forever()
                     now = trio.current_time()
                     for key in [key for key, due in self._idle.items() if due <= now]:
-                        self.stop(key)
+                        self._let_sleep(key)
             finally:
                 self._nursery = None
 
@@ -88,7 +88,15 @@ class Rooms:
             if due < self._alarm.deadline:
                 self._alarm.deadline = due
             if len(self._idle) > MAX_IDLE_ROOMS:
-                self.stop(next(iter(self._idle)))
+                self._let_sleep(next(iter(self._idle)))
+
+    def _let_sleep(self, key: Key) -> None:
+        """Not while the journal fails: the window would be reloaded without the queued rows."""
+        seat = self._live[key].seat
+        if seat.log.journal.failure:
+            self._idle[key] = trio.current_time() + seat.agent.limits.dormant_after_seconds
+        else:
+            self.stop(key)
 
     async def _run_room(self, tree: RoomTree, previous: RoomTree | None) -> None:
         try:

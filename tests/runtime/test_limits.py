@@ -208,3 +208,27 @@ async def test_a_stream_that_is_slow_to_produce_holds_up_nothing(
         nursery.cancel_scope.cancel()
     # Trio shuffles each pass, so the stream can run twice between two of its neighbour's steps.
     assert max(b - a for a, b in itertools.pairwise(steps)) < 0.011
+
+
+@pytest.mark.parametrize("idle_rooms", [0, 1000], ids=["early", "on time"])
+async def test_a_room_stays_live_while_only_it_knows_what_happened(
+    autojump_clock, scene, disk, monkeypatch, idle_rooms
+):
+    """Reloaded from a journal that cannot be written, it would bring back what was deleted."""
+    async with on_disk(scene, disk):
+        await scene.turn("deleted")
+        await scene.runtime.flush()
+        disk.fail("write", times=math.inf)
+        await scene.turn("m1")
+        monkeypatch.setattr(rooms, "MAX_IDLE_ROOMS", idle_rooms)
+        await scene.room.delete("deleted")
+        await trio.sleep(301 if idle_rooms else 1)
+        monkeypatch.undo()
+        await scene.room.observe(message("m2"), context_only=True)
+        await scene.room.wait_idle()
+        disk.heal()
+        await scene.turn("m3")
+        await trio.sleep(301)
+        assert live_rooms(scene) == []
+    shown = [event.id for event in scene.requests[-1].events if event.author_id == "zoe"]
+    assert shown == ["m1", "m2", "m3"]

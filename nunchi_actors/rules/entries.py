@@ -83,6 +83,8 @@ def make_entry(
     if size > MAX_EVENT_BYTES or len(event.id) > MAX_ID_CHARACTERS:
         limits = f"{MAX_EVENT_BYTES} bytes, and its id to {MAX_ID_CHARACTERS} characters"
         raise ContractError(f"an event is limited to {limits}")
+    if "\0" in event.id:  # SQLite's JSON functions end it there, and would miss its duplicate.
+        raise ContractError("an event id cannot hold a NUL character")
     if attachments:
         _check_attachments(attachments)
     stamped_at = seconds_of(event.timestamp)

@@ -269,6 +269,7 @@ async def test_rooms_of_one_name_on_two_platforms_stay_apart(autojump_clock, sce
         nunchi.Message(id="m", author_id=["zoe"], text="hi"),
         nunchi.Message(id="m", author_id="zoe", text="hi", mentioned_actor_ids=None),
         nunchi.Message(id="m", author_id="zoe", text="hi", mentioned_actor_ids="vigil"),
+        nunchi.Message(id="m\0m", author_id="zoe", text="hi"),
         nunchi.Message(id="m" * 600, author_id="zoe", text="hi"),
     ],
 )

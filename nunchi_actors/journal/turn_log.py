@@ -23,6 +23,7 @@ from .statements import Row, Write
 
 Stage = Literal["attention", "participant"]
 MAX_NOTES = 256
+_MAX_TOKENS = 2**53  # The largest count that every reader of JSON holds exactly.
 
 
 class TurnLog:
@@ -56,7 +57,8 @@ class TurnLog:
         for side, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
             if tokens:
                 name = f"{stage}_{side}_tokens"
-                self.measures[name] = self.measures.get(name, 0) + max(0, int(tokens))
+                total = self.measures.get(name, 0) + max(0, int(tokens))
+                self.measures[name] = min(total, _MAX_TOKENS)
 
     def add_time(self, stage: Stage, began: float) -> None:
         """Count the time since `began`, on trio's clock, towards a stage."""

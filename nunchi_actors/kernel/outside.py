@@ -22,7 +22,9 @@ async def attempt(call: Callable[[], Awaitable[T]], seconds: float = math.inf) -
         except* Exception as raised:
             error = sole(raised)
         if isinstance(error, BackendError):
-            return error
+            if isinstance(error.retry_after_seconds, int | float | None):
+                return error
+            return BackendError("failure", f"{error}; its retry_after_seconds must be a number")
         if isinstance(error, TypeError) and "'await' expression" in str(error):
             return BackendError("failure", f"{describe(error)}; is the function an `async def`?")
         if not isinstance(error, NunchiError):

@@ -75,3 +75,19 @@ async def test_a_stop_that_could_match_no_room_is_an_error(autojump_clock, scene
                     await order(**target)
         await runtime.pause(room="ops")
         assert len(runtime.statistics().pauses) == 1
+
+
+async def test_a_retry_after_that_is_no_number_is_a_failure(autojump_clock, scene, tmp_path):
+    scene.judgment = nunchi.BackendError("rate-limit", "later", retry_after_seconds="3")
+    async with scene.open(tmp_path):
+        await scene.turn("m1")
+        assert (scene.outcomes, restarts(scene)) == (["sent"], [0])
+    assert "later; its retry_after_seconds must be a number" in scene.records[0].reasons[0]
+
+
+@pytest.mark.parametrize("tokens", [2**64, 10**5000], ids=["huge", "unprintable"])
+async def test_any_count_of_tokens_can_be_recorded(autojump_clock, scene, tmp_path, tokens):
+    scene.judgment = nunchi.Judgment(disposition="WAKE", usage=nunchi.Usage(tokens))
+    async with scene.open(tmp_path):
+        await scene.turn("m1")
+        assert (scene.outcomes, restarts(scene)) == (["sent"], [0])

@@ -65,10 +65,9 @@ class Rooms:
         if tree := self._live.get(key):
             self._idle.pop(key, None)
             return tree
-        if key in self._quarantined and (reason := self.quarantined().get(key)):
-            raise RoomUnavailable(f"the room is quarantined: {reason}")
-        if len(self._live) >= MAX_LIVE_ROOMS:
-            raise RoomUnavailable(f"{MAX_LIVE_ROOMS} rooms are active at once, which is the limit")
+        if refusal := self._refusal(key):
+            seat().log.turned_away(refusal)
+            raise RoomUnavailable(refusal)
         tree = self._live[key] = RoomTree(seat(), outlet, self._on_idle)
         self._nursery.start_soon(self._run_room, tree, self._stopping.get(key), name="room")
         return tree
@@ -80,6 +79,13 @@ class Rooms:
             self._stopping[key] = tree
             tree.scope.cancel()
         return self._stopping.get(key)
+
+    def _refusal(self, key: Key) -> str | None:
+        if key in self._quarantined and (reason := self.quarantined().get(key)):
+            return f"the room is quarantined: {reason}"
+        if len(self._live) >= MAX_LIVE_ROOMS:
+            return f"{MAX_LIVE_ROOMS} rooms are active at once, which is the limit"
+        return None
 
     def _on_idle(self, tree: RoomTree) -> None:
         if self._live.get(tree.key) is tree:

@@ -77,6 +77,12 @@ class RoomLog:
     def mark_gap(self, after_event_id: str, kind: GapKind) -> None:
         self.journal.write((Write.GAP, self._row(after_event_id, kind)))
 
+    def turned_away(self, reason: str) -> None:
+        """A delivery was refused while the room had no actors. It wakes to a gap."""
+        if not self.journal.is_stuck:
+            self.journal.write((Write.GAP_SINCE, self._row(self.clock.now())))
+            self.audit("refused", reason)
+
     def audit(
         self,
         kind: str,

@@ -27,6 +27,13 @@ class Write(StrEnum):
     """
     WITHDRAW = f"UPDATE events SET document = NULL WHERE {_THE_EVENT}"
     GAP = f"UPDATE events SET gap_after = :5 WHERE {_THE_EVENT}"
+    GAP_SINCE = """
+        UPDATE events SET gap_after = 'gap' WHERE rowid = (
+            SELECT rowid FROM events
+            WHERE agent = :1 AND room = :2 AND scope = :3 AND received_at <= :4
+            ORDER BY rowid DESC LIMIT 1
+        )
+    """
     AUDIT = "INSERT OR IGNORE INTO audits VALUES {rows}"
     TURN = """
         INSERT INTO turns VALUES {rows} ON CONFLICT (request_id) DO UPDATE

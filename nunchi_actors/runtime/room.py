@@ -84,10 +84,7 @@ class RoomHandle:
         entry, document = self._entry(event, actors, attachments, attested)
         tree = self._commons.rooms.get(self._key)
         if self._commons.journal.is_stuck or (tree and tree.boxes.observation.is_full):
-            tree = self._tree()
-            if not isinstance(tree.boxes.observation.last_note, Dropped):
-                tree.boxes.observation.tell(Dropped())
-            tree.work.issue().release()
+            self._record_gap()
             return False
         self._deliver(Observed, entry, document, context_only)
         return True
@@ -154,9 +151,16 @@ class RoomHandle:
                 await journal.flush()
             except JournalError as error:
                 if journal.is_backed_up:
+                    self._record_gap()
                     raise RoomUnavailable(str(error)) from None
         while (tree := self._commons.rooms.get(self._key)) and tree.boxes.observation.is_full:
             await tree.boxes.observation.wait_for_space()
+
+    def _record_gap(self) -> None:
+        tree = self._tree()
+        if not isinstance(tree.boxes.observation.last_note, Dropped):
+            tree.boxes.observation.tell(Dropped())
+        tree.work.issue().release()
 
     def _entry(
         self,

@@ -101,6 +101,7 @@ async def test_a_backlog_that_cannot_drain_refuses_events_and_keeps_those_it_too
         disk.heal()
         await scene.turn("after")
     assert (durable_ids(disk), len(scene.sent)) == ([*taken, "after"], 1)
+    assert scene.requests[-1].coverage.has_gaps
 
 
 async def test_a_journal_that_hangs_makes_the_turn_an_error(autojump_clock, scene, disk):
@@ -118,10 +119,12 @@ async def test_a_room_beyond_the_live_ones_is_refused_until_there_is_space(
 ):
     monkeypatch.setattr(rooms, "MAX_LIVE_ROOMS", 1)
     async with on_disk(scene, disk):
+        further = await join(scene, "further")
+        await further.observe(message("m0"), context_only=True)
+        await trio.sleep(301)
         reached, _ = scene.hold("speak")
         await scene.say("m1")
         await reached.wait()
-        further = await join(scene, "further")
         with pytest.raises(nunchi.RoomUnavailable, match="1 rooms are active"):
             await further.observe(message("m2"))
         with pytest.raises(nunchi.RoomUnavailable, match="1 rooms are active"):
@@ -130,6 +133,11 @@ async def test_a_room_beyond_the_live_ones_is_refused_until_there_is_space(
         await further.observe(message("m2"))
         await further.wait_idle()
     assert scene.outcomes == ["cancelled", "sent"]
+    assert scene.requests[-1].coverage.has_gaps  # A transport can only drop what is refused.
+    with disk.durable() as reader:
+        assert [audit.room for audit in reader.audits() if audit.kind == "refused"] == [
+            "further"
+        ] * 2
 
 
 async def test_the_longest_idle_room_goes_dormant_early_and_loses_nothing(

@@ -65,7 +65,7 @@ class Rooms:
         if tree := self._live.get(key):
             self._idle.pop(key, None)
             return tree
-        if refusal := self._refusal(key):
+        if refusal := self.refusal(key):
             seat().log.turned_away(refusal)
             raise RoomUnavailable(refusal)
         tree = self._live[key] = RoomTree(seat(), outlet, self._on_idle)
@@ -80,7 +80,10 @@ class Rooms:
             tree.scope.cancel()
         return self._stopping.get(key)
 
-    def _refusal(self, key: Key) -> str | None:
+    def refusal(self, key: Key) -> str | None:
+        """Why a running runtime cannot wake this room, if it cannot."""
+        if key in self._live or self._nursery is None:
+            return None
         if key in self._quarantined and (reason := self.quarantined().get(key)):
             return f"the room is quarantined: {reason}"
         if len(self._live) >= MAX_LIVE_ROOMS:

@@ -64,12 +64,13 @@ class Journal:
         return len(self._backlog) >= BACKLOG_ROWS or self._characters >= BACKLOG_CHARACTERS
 
     @property
+    def is_far_behind(self) -> bool:
+        return len(self._backlog) >= 8 * BACKLOG_ROWS or self._characters >= 8 * BACKLOG_CHARACTERS
+
+    @property
     def is_stuck(self) -> bool:
-        """Backed up and failing, or far behind. Whoever cannot wait drops rather than writes."""
-        far_behind = (
-            len(self._backlog) >= 8 * BACKLOG_ROWS or self._characters >= 8 * BACKLOG_CHARACTERS
-        )
-        return far_behind or (self.is_backed_up and self.failure is not None)
+        """Whoever cannot wait drops rather than writes."""
+        return self.is_far_behind or (self.is_backed_up and self.failure is not None)
 
     def write(self, *writes: tuple[Write, Row], characters: int = 0) -> None:
         """Queue rows that become durable together, and after all that were queued before."""

@@ -1,6 +1,7 @@
 """The handle through which events enter a room. `ports.Room` documents its methods."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import trio
 
@@ -100,10 +101,11 @@ class RoomHandle:
             raise ContractError(f"an event id is a non-empty string, not {event_id!r}")
         event_id = storable(event_id)
         self._cancel_what_depends_on(event_id)
-        await self._wait_for_space()
-        tree = self._tree()
-        tree.boxes.observation.tell(Deleted(event_id, tree.work.issue()))
-        self._cancel_what_depends_on(event_id)
+        await self._wait_for_space(is_delete=True)
+        if not await self._delete_without_actors(event_id):
+            tree = self._tree()
+            tree.boxes.observation.tell(Deleted(event_id, tree.work.issue()))
+            self._cancel_what_depends_on(event_id)
 
     def gap(self, reason: str) -> None:
         tree = self._tree()
@@ -136,7 +138,7 @@ class RoomHandle:
         if tree:
             await tree.stopped.wait()
 
-    async def _wait_for_space(self) -> None:
+    async def _wait_for_space(self, *, is_delete: bool = False) -> None:
         commons = self._commons
         journal, tree = commons.journal, commons.rooms.get(self._key)
         inbox = tree.boxes.observation if tree else None
@@ -150,11 +152,26 @@ class RoomHandle:
             try:
                 await journal.flush()
             except JournalError as error:
-                if journal.is_backed_up:
+                if journal.is_far_behind if is_delete else journal.is_backed_up:
                     self._record_gap()
                     raise RoomUnavailable(str(error)) from None
         while (tree := self._commons.rooms.get(self._key)) and tree.boxes.observation.is_full:
             await tree.boxes.observation.wait_for_space()
+
+    async def _delete_without_actors(self, event_id: str) -> bool:
+        """A room that cannot be woken must still forget. True if this was such a room."""
+        rooms, log = self._commons.rooms, self._commons.log(*self._key)
+        if self._has_left or not rooms.refusal(self._key):
+            return False
+        stored = {}
+        with suppress(JournalError):
+            stored = await log.stored((event_id, event_id + EDITED_SUFFIX))
+        if not rooms.refusal(self._key):
+            return False
+        for id, entry in ({event_id: None} | stored).items():
+            log.delete_event(id, entry.received_at if entry else None)
+        log.audit("delete", event_id=event_id)
+        return True
 
     def _record_gap(self) -> None:
         tree = self._tree()

@@ -240,3 +240,27 @@ async def test_a_room_stays_live_while_only_it_knows_what_happened(
         assert live_rooms(scene) == []
     shown = [event.id for event in scene.requests[-1].events if event.author_id == "zoe"]
     assert shown == ["m1", "m2", "m3"]
+
+
+@pytest.mark.parametrize("overload", ["no space for the room", "a backlog that cannot drain"])
+async def test_a_delete_is_taken_where_an_event_is_refused(
+    autojump_clock, scene, disk, monkeypatch, overload
+):
+    scene.judgment = nunchi.Judgment(disposition="WAKE", reasons=["it says hunter2"])
+    async with on_disk(scene, disk):
+        await scene.turn("secret", "hunter2")
+        with monkeypatch.context() as limits:
+            if overload == "no space for the room":
+                await trio.sleep(301)
+                limits.setattr(rooms, "MAX_LIVE_ROOMS", 0)
+            else:
+                limits.setattr(writer, "BACKLOG_ROWS", 2)
+                disk.fail("commit", times=math.inf)
+            with pytest.raises(nunchi.RoomUnavailable):
+                await scene.say("refused")
+            await scene.room.delete("secret")
+        disk.heal()
+        scene.judgment = nunchi.Judgment(disposition="WAKE")
+        await scene.turn("later")
+    assert "hunter2" not in repr(scene.requests[-1])
+    assert "hunter2" not in "".join(disk.database.iterdump())

@@ -1,11 +1,12 @@
-"""Starting a program as the leader of a process group, and ending the whole group."""
+"""A program as the leader of a process group, which ends with its block or with this process."""
 
 import logging
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -18,11 +19,33 @@ from .launching import Program
 log = logging.getLogger(__name__)
 
 _DEATH_SECONDS = 10  # Only a process stuck inside the kernel outlasts SIGKILL.
+# Nothing is ever written, so `read` returns only when the kernel closes our end of the pipe.
+_WATCHDOG = 'read -r line; kill -s KILL -- "-$1"'
 
 
-async def start_group(program: Program, label: str, *, inherit_stderr: bool) -> trio.Process:
+@asynccontextmanager
+async def open_group(
+    program: Program, label: str, pipes: ExitStack, *, inherit_stderr: bool
+) -> AsyncIterator[trio.Process]:
+    """The group is dead once the block is left. If we are killed first, a watchdog kills it.
+
+    The pipes close with `pipes`, so that what the group wrote last can still be read.
+    """
+    started = [process := await _start(program, label, pipes, inherit_stderr=inherit_stderr)]
     try:
-        return await trio.lowlevel.open_process(
+        watchdog = Program(("/bin/sh", "-c", _WATCHDOG, "watchdog", str(process.pid)), {})
+        started.append(await _start(watchdog, f"the watchdog of {label}", pipes))
+        yield process
+    finally:
+        for leader in started:
+            await _end(leader)
+
+
+async def _start(
+    program: Program, label: str, pipes: ExitStack, *, inherit_stderr: bool = False
+) -> trio.Process:
+    try:
+        process = await trio.lowlevel.open_process(
             program.argv,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -36,6 +59,10 @@ async def start_group(program: Program, label: str, *, inherit_stderr: bool) -> 
         code = "program-not-found" if isinstance(error, FileNotFoundError) else "program-failed"
         cause = visible(_why_not_started(error, program))
         raise BackendError(code, f"{label} could not start: {cause}") from None
+    for pipe in (process.stdin, process.stdout, process.stderr):
+        if isinstance(pipe, trio.lowlevel.FdStream):
+            pipes.callback(pipe.close)
+    return process
 
 
 def _why_not_started(error: Exception, program: Program) -> str:
@@ -51,28 +78,22 @@ def _why_not_started(error: Exception, program: Program) -> str:
     return f"{name}: {getattr(error, 'strerror', None) or error}"
 
 
-async def end_group(process: trio.Process, grace_seconds: float) -> None:
+async def _end(leader: trio.Process) -> None:
     """Return once no member of the group runs, however often the caller is cancelled."""
-    with trio.CancelScope(shield=True):
-        try:
-            if grace_seconds and _signal(process.pid, signal.SIGTERM):
-                with trio.move_on_after(grace_seconds):
-                    await process.wait()
-        finally:
-            _signal(process.pid, signal.SIGKILL)
-        with trio.move_on_after(_DEATH_SECONDS) as patience:
-            await process.wait()
-            # The other members are not our children, so nothing announces their end.
-            while _signal(process.pid, signal.SIGKILL) and not _only_zombies(process.pid):  # noqa: ASYNC110
-                await trio.sleep(0.005)
-        if patience.cancelled_caught:
-            log.error("process group %d is still there after SIGKILL", process.pid)
+    _kill(leader.pid)
+    with trio.move_on_after(_DEATH_SECONDS, shield=True) as patience:
+        await leader.wait()
+        # The other members are not our children, so nothing announces their end.
+        while _kill(leader.pid) and not _only_zombies(leader.pid):  # noqa: ASYNC110
+            await trio.sleep(0.005)
+    if patience.cancelled_caught:
+        log.error("process group %d is still there after SIGKILL", leader.pid)
 
 
-def _signal(group: int, number: int) -> bool:
+def _kill(group: int) -> bool:
     """Whether the group had a member to take the signal."""
     try:
-        os.killpg(group, number)
+        os.killpg(group, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
         return False
     return True

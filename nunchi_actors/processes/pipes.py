@@ -46,9 +46,9 @@ class Diagnostics:
 
     async def drain(self, pipe: trio.abc.ReceiveStream) -> None:
         async for chunk in pipe:
-            self.feed(chunk)
+            self._feed(chunk)
 
-    def feed(self, chunk: bytes | bytearray) -> None:
+    def _feed(self, chunk: bytes | bytearray) -> None:
         *lines, unfinished = (self._unfinished + chunk).split(b"\n")
         self._unfinished = unfinished[:_LINE_BYTES]
         lines = [line[:_LINE_BYTES] for line in lines if line.strip()]
@@ -57,8 +57,8 @@ class Diagnostics:
         self._count += len(lines)
         self._tail.extend(lines)
 
-    def finish(self) -> None:
-        self.feed(b"\n")
+    def finish(self, pipe: trio.abc.ReceiveStream) -> None:
+        self._feed(leftovers(pipe) + b"\n")
         if (omitted := self._count - _LOGGED_LINES) > 0:
             message = "%s: %d more lines of standard error, the last being: %s"
             log.log(self._level, message, self._label, omitted, self._readable(self._tail[-1]))

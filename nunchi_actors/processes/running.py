@@ -2,21 +2,22 @@
 
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
 from attrs import field, frozen
 
-from nunchi_actors.errors import BackendError, sole
+from nunchi_actors.errors import BackendError
+from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.rules.reasoning import strip_reasoning
 
 from .environment import secret_values
-from .groups import describe_exit, end_group, start_group
+from .groups import describe_exit, open_group
 from .launching import DIRECT, Launcher, Program
 from .pipes import Diagnostics, leftovers
 
-MAX_OUTPUT_BYTES = 4 * 1024 * 1024
+_MAX_OUTPUT_BYTES = 4 * 1024 * 1024
 # After the program has exited, a helper such as `tee` may still be passing its output on.
 _LINGER_SECONDS = 0.25
 _QUOTED_CHARACTERS = 300
@@ -44,7 +45,6 @@ class Running:
         self, process: trio.Process, label: str, diagnostics: Diagnostics, max_output_bytes: int
     ) -> None:
         assert process.stdin and process.stdout
-        self.group = process.pid  # The id of its process group.
         self._process = process
         self._stdin, self._stdout = process.stdin, process.stdout
         self._label = label
@@ -70,13 +70,14 @@ class Running:
 
     async def communicate(self, data: bytes) -> None:
         """Send all the input, and gather output until the program exits."""
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(lambda: self.send(data, last=True))
-            nursery.start_soon(self._stop_after_exit, nursery.cancel_scope)
-            while await self._receive():
-                pass
-            await self._process.wait()
-            nursery.cancel_scope.cancel()
+        with plain_exceptions():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(lambda: self.send(data, last=True))
+                nursery.start_soon(self._stop_after_exit, nursery.cancel_scope)
+                while await self._receive():
+                    pass
+                await self._process.wait()
+                nursery.cancel_scope.cancel()
         self._keep(leftovers(self._stdout))
 
     async def wait(self) -> int:
@@ -110,39 +111,25 @@ async def open_program(
     cwd: Path | None = None,
     label: str,
     launcher: Launcher = DIRECT,
-    max_output_bytes: int = MAX_OUTPUT_BYTES,
+    max_output_bytes: int = _MAX_OUTPUT_BYTES,
     stderr_level: int | None = logging.WARNING,
-    grace_seconds: float = 0,
 ) -> AsyncIterator[Running]:
     """Start a program. However the block is left, its whole process group is dead by then.
 
     Standard error is logged under `label` at `stderr_level`; with None the program shares ours.
-    With `grace_seconds`, SIGTERM comes that long before SIGKILL.
     """
     diagnostics = Diagnostics(label, stderr_level or logging.NOTSET, secret_values(env))
     async with launcher.prepare(Program(tuple(argv), env, cwd)) as program:
-        process = await start_group(program, label, inherit_stderr=stderr_level is None)
-        try:
-            async with trio.open_nursery() as nursery:
+        with ExitStack() as pipes, plain_exceptions():
+            async with (
+                open_group(program, label, pipes, inherit_stderr=stderr_level is None) as process,
+                trio.open_nursery() as nursery,
+            ):
                 if process.stderr:
+                    pipes.callback(diagnostics.finish, process.stderr)
                     nursery.start_soon(diagnostics.drain, process.stderr)
                 yield Running(process, label, diagnostics, max_output_bytes)
                 nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            error = sole(group)
-            raise error from error.__cause__
-        finally:
-            await end_group(process, grace_seconds)
-            _close_pipes(process, diagnostics)
-
-
-def _close_pipes(process: trio.Process, diagnostics: Diagnostics) -> None:
-    if process.stderr:
-        diagnostics.feed(leftovers(process.stderr))
-    diagnostics.finish()
-    for pipe in (process.stdin, process.stdout, process.stderr):
-        if isinstance(pipe, trio.lowlevel.FdStream):
-            pipe.close()
 
 
 async def run_program(
@@ -154,9 +141,8 @@ async def run_program(
     label: str,
     check: bool = True,
     launcher: Launcher = DIRECT,
-    max_output_bytes: int = MAX_OUTPUT_BYTES,
+    max_output_bytes: int = _MAX_OUTPUT_BYTES,
     stderr_level: int | None = logging.WARNING,
-    grace_seconds: float = 0,
 ) -> Completed:
     """Run a program to its end, as `open_program` would.
 
@@ -170,7 +156,6 @@ async def run_program(
         launcher=launcher,
         max_output_bytes=max_output_bytes,
         stderr_level=stderr_level,
-        grace_seconds=grace_seconds,
     ) as running:
         await running.communicate(stdin)
     completed = running.completed()

@@ -45,11 +45,10 @@ async def test_a_process_that_left_the_group_with_the_pipes_does_not_hang_the_ru
     os.kill(int(completed.stdout), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("grace_seconds", [0, 0.05])
-async def test_cancelling_kills_a_group_that_ignores_sigterm(grace_seconds):
+async def test_cancelling_kills_a_group_that_ignores_sigterm():
     argv = ["sh", "-c", "trap '' TERM; sleep 1000 & echo $$ $!; wait"]
     with trio.CancelScope() as outer, trio.CancelScope() as inner:
-        async with open_program(argv, env=ENV, label="agent", grace_seconds=grace_seconds) as agent:
+        async with open_program(argv, env=ENV, label="agent") as agent:
             pids = (await agent.receive_line()).split()
             assert all(map(is_running, pids))
             inner.cancel()

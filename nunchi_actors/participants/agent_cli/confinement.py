@@ -19,12 +19,11 @@ from nunchi_actors.processes import (
     Completed,
     Launcher,
     allowed_environment,
-    open_program,
+    run_program,
     secret_values,
     without_secrets,
 )
 from nunchi_actors.processes.sandbox import Address, Ledger, NetworkKeys, Sandbox
-from nunchi_actors.processes.watchdog import watchdog
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, visible
 
@@ -140,19 +139,17 @@ class Confinement:
                 own=(self.login_directory, scratch, *writable),
             )
             launcher = evolve(launcher, wrapper=wrapper)
-        program = open_program(
+        return await run_program(
             [self.executable, *arguments],
+            stdin=stdin.encode(),
             env={**self.environment, **env, "TMPDIR": str(scratch)},
             cwd=self.working_directory,
             label=self.product.title,
+            check=False,
             launcher=launcher,
             max_output_bytes=_MAX_OUTPUT_BYTES,
             stderr_level=logging.DEBUG,
         )
-        # An orphan would write its fork again after the next start had removed it.
-        async with program as running, watchdog(running.group):
-            await running.communicate(stdin.encode())
-        return running.completed()
 
     def quoted(self, text: str) -> str:
         """The program's words, made fit for an error."""

@@ -1,6 +1,12 @@
 """Other people's programs: each in a process group of its own, which never outlives the call."""
 
-from .environment import PROXY_NAMES, allowed_environment, secret_values, without_secrets
+from .environment import (
+    PROXY_NAMES,
+    allowed_environment,
+    holds_token,
+    secret_values,
+    without_secrets,
+)
 from .launching import DIRECT, Launcher, Wrapper
 from .running import Completed, Running, open_program, run_program
 
@@ -12,6 +18,7 @@ __all__ = [
     "Running",
     "Wrapper",
     "allowed_environment",
+    "holds_token",
     "open_program",
     "run_program",
     "secret_values",

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from nunchi_actors.errors import ConfigError
 
 _BASICS = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE", "LC_*")
-_CERTIFICATES = (
+CERTIFICATE_NAMES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
@@ -24,6 +24,7 @@ PROXY_NAMES = tuple(
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 # A shorter value is a placeholder such as "none", and hiding it would garble ordinary words.
 _MIN_SECRET_LENGTH = 6
+_MIN_TOKEN_LENGTH = 16  # A shorter value could be part of another variable by chance.
 
 
 def allowed_environment(
@@ -39,19 +40,24 @@ def allowed_environment(
     values = {value for value in values if len(value) >= _MIN_SECRET_LENGTH}
 
     def is_secret(name: str) -> bool:
-        return name in secrets or environ.get(name, "").strip() in values
+        value = environ.get(name, "").strip()
+        return name in secrets or value in values or any(holds_token(value, v) for v in values)
 
     if refused := [name for name in extra_names if is_secret(name)]:
         raise ConfigError(
             f"{', '.join(refused)} holds a transport's secret, with which a program could post "
             "on its own; take it out of `env`"
         )
-    patterns = (*_BASICS, *_CERTIFICATES, *extra_names)
+    patterns = (*_BASICS, *CERTIFICATE_NAMES, *extra_names)
     return {
         name: value
         for name, value in environ.items()
         if any(fnmatchcase(name, pattern) for pattern in patterns) and not is_secret(name)
     }
+
+
+def holds_token(text: str, token: str) -> bool:
+    return len(token) >= _MIN_TOKEN_LENGTH and token in text
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:

@@ -7,8 +7,9 @@ ENVIRON = {
     "PATH": "/bin",
     "LC_ALL": "C",
     "OPENAI_API_KEY": "sk-0123456789",
-    "BOT_TOKEN": "bot-0123456789",
-    "BOT_COPY": "bot-0123456789",
+    "BOT_TOKEN": "bot-0123456789abcdef",
+    "BOT_COPY": "bot-0123456789abcdef",
+    "BOT_HEADER": "Authorization: Bot bot-0123456789abcdef",
     "BOT_NAME": "vigil",
 }
 
@@ -23,7 +24,7 @@ def test_no_pattern_passes_a_transport_secret():
     assert set(allowed) == {"PATH", "LC_ALL", "BOT_NAME"}
 
 
-@pytest.mark.parametrize("name", ["BOT_TOKEN", "BOT_COPY"])
+@pytest.mark.parametrize("name", ["BOT_TOKEN", "BOT_COPY", "BOT_HEADER"])
 def test_naming_a_transport_secret_is_refused(name):
     with pytest.raises(ConfigError, match=name) as raised:
         allowed_environment(ENVIRON, [name], secrets={"BOT_TOKEN"})

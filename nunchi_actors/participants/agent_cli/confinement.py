@@ -19,6 +19,7 @@ from nunchi_actors.processes import (
     Completed,
     Launcher,
     allowed_environment,
+    holds_token,
     run_program,
     secret_values,
     without_secrets,
@@ -36,7 +37,6 @@ Role = Literal["participant", "attention"]
 
 _MAX_OUTPUT_BYTES = 16 * 1024 * 1024  # Codex's model catalog alone is a megabyte.
 _QUOTED_CHARACTERS = 300
-_MIN_TOKEN_LENGTH = 16  # A shorter value could be part of another variable by chance.
 
 
 @frozen(kw_only=True)
@@ -212,7 +212,7 @@ def _refuse_transport_secrets(
     for secret in sorted(setup.transport_secrets):
         token = candidates[secret].strip()
         for name, value in passing.items():
-            if name == secret or (len(token) >= _MIN_TOKEN_LENGTH and token in value):
+            if name == secret or holds_token(value, token):
                 raise ConfigError(
                     f"{name} holds the transport's secret and would reach {product.title}, which "
                     "could then post on its own; keep the secret in a variable that is not passed"

@@ -14,7 +14,7 @@ from attrs import field, frozen
 
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.kernel import plain_exceptions
-from nunchi_actors.processes.environment import PROXY_NAMES
+from nunchi_actors.processes.environment import CERTIFICATE_NAMES, PROXY_NAMES
 from nunchi_actors.processes.launching import Launcher, Program, Wrapper
 from nunchi_actors.processes.running import run_program
 from nunchi_actors.rules.text import visible
@@ -32,10 +32,6 @@ _NAMESPACES = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--as-pid
 _INIT = "/run/nunchi-trio/init.py"
 _TRIAL_SECONDS = 60
 _UNAVAILABLE = 'network = "llm_only" cannot be set up here'
-_CERTIFICATE_VARIABLES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-)
 _PROXY_VARIABLES = {
     **{n: f"http://127.0.0.1:{PROXY_PORT}" for n in PROXY_NAMES if n.lower() != "no_proxy"},
     "NODE_USE_ENV_PROXY": "1",
@@ -121,7 +117,7 @@ class Sandbox:
             raise BackendError("program-not-found", f"{visible(name)} was not found{where}")
         found = [*files_of(executable, env), *files_of(_python(), {}), *readable]
         found += filter(None, [script_of(executable, program.argv[1:], cwd)])
-        found += _named_paths(env, _CERTIFICATE_VARIABLES)
+        found += _named_paths(env, CERTIFICATE_NAMES)
         mounts = Mounts((*self.homes, *self.private), self.writable)
         mounts.add("readable", (*SYSTEM, executable, *filter(self._is_public, found)))
         mounts.add("readable", self.readable)

@@ -9,9 +9,11 @@ import nunchi_actors as nunchi
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
 from nunchi_actors.testing.discord.model import FORUM
 from nunchi_actors.transports.discord import Account, Seat
+from nunchi_actors.transports.discord.history import History
 from nunchi_actors.transports.discord.inbox import DISCONNECTED, Inbox
 from nunchi_actors.transports.discord.intake import STALL_SECONDS, Intake
 from nunchi_actors.transports.discord.link import Link
+from nunchi_actors.transports.discord.routes import Routes
 from tests.discord.harness import Script, agent_with, scene_in, seated
 
 
@@ -192,33 +194,42 @@ async def test_a_burst_keeps_its_order_and_leaves_no_gap(tmp_path):
     assert not wake.coverage.has_gaps
 
 
-async def test_an_overflow_is_a_recorded_gap(tmp_path):
+async def test_an_overflow_is_a_recorded_gap(tmp_path, caplog):
     async with scene_in(tmp_path, transport={"buffer_events": 5}) as scene:
         discord, hold = scene.discord, Hold()
         discord.inject(Fault(on="history", hold=hold))
-        discord.say("holds up the line", channel=discord.add_thread("slow"))
+        thread = discord.add_thread("slow")
+        said = [discord.say("holds up the line", channel=thread).event_id]
         await discord.wait_for(lambda: hold.reached)
-        said = [discord.say(str(number)).event_id for number in range(20)]
-        await trio.sleep(0.3)
+        said += [discord.say(str(number), channel=thread).event_id for number in range(20)]
+        await scene.look()
         hold.release()
-        await scene.outcomes(1)
+        await discord.wait_for(lambda: "faster than they could be read" in caplog.text)
         await scene.runtime.wait_idle()
-        events, wake = await scene.look()
-    assert list(events)[:5] == said[:5] and len(events) < 20
+        events, wake = await scene.look(thread)
+    assert list(events) == said[:5]
     assert wake.coverage.has_gaps
 
 
 async def test_an_overflow_never_hides_the_end_of_an_outage(autojump_clock):
     inbox, seen = Inbox(1), []
-    for event in [*["MESSAGE_DELETE"] * 3, DISCONNECTED, "RESUMED"]:
-        inbox.put(event, {})
+
+    async def take_news(event, data):
+        seen.append(event)
+
+    async def stall(*_):
+        await trio.sleep_forever()
+
+    for _ in range(9):
+        inbox.put("2", "MESSAGE_DELETE", {})
+    for event in (DISCONNECTED, "RESUMED"):
+        inbox.announce(event, {})
     with trio.move_on_after(1):
-        while True:
-            seen.append((await inbox.get())[0])
-    assert seen[-2:] == [DISCONNECTED, "RESUMED"]
+        await inbox.serve(take_news, stall)
+    assert seen == [DISCONNECTED, "RESUMED"]
 
 
-async def test_a_room_that_takes_nothing_holds_up_the_others_only_once(autojump_clock):
+async def test_a_room_that_takes_nothing_is_waited_for_only_once(autojump_clock):
     class Stuck:
         offered = 0
 
@@ -235,8 +246,9 @@ async def test_a_room_that_takes_nothing_holds_up_the_others_only_once(autojump_
     room, link = Stuck(), Link(Account("token"))
     link.directory.learn_self({"id": "1"})
     venue = SimpleNamespace(room=lambda *_, **__: room)
-    intake = Intake(link, [Seat(agent_with(Script()), "2")], venue, Inbox(1))
+    routes = Routes(link, [Seat(agent_with(Script()), "2")], venue)
+    intake = Intake(link, routes, History(link, routes, Inbox(1)), venue)
     for number in range(100):
         data = {"id": number, "channel_id": "2", "author": {"id": "3"}, "content": "hi"}
-        await intake.take("MESSAGE_CREATE", data)
+        await intake.take("2", "MESSAGE_CREATE", data)
     assert room.offered == 100 and trio.current_time() == STALL_SECONDS

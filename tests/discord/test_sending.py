@@ -7,6 +7,7 @@ import trio
 import nunchi_actors as nunchi
 from nunchi_actors.journal import open_reader
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
+from nunchi_actors.transports.discord.intake import Intake
 from tests.discord.harness import scene_in, seated
 
 # The faults, the posts that must exist afterwards, and the only true outcome.
@@ -106,15 +107,21 @@ async def test_a_shutdown_in_flight_waits_for_the_truth(tmp_path, faults, stored
 
 
 @pytest.mark.parametrize("retraction", ["delete", "stop"])
-async def test_no_post_overtakes_a_retraction_that_waits_in_line(tmp_path, retraction):
+async def test_no_post_overtakes_a_retraction_that_waits_in_line(tmp_path, monkeypatch, retraction):
+    holds, take = (Hold(), Hold()), Intake.take
+
+    async def take_slowly(self, channel_id, event, data):
+        if "hold" in data:
+            await holds[data["hold"]].wait()
+        await take(self, channel_id, event, data)
+
+    monkeypatch.setattr(Intake, "take", take_slowly)
     async with open_discord() as discord:
         discord.interactions.patience_seconds = 60
         async with seated(discord, tmp_path, "too late", operators=discord.user.id) as scene:
-            holds = Hold(), Hold()
-            discord.inject(*(Fault(on="history", hold=hold) for hold in holds))
-            discord.say("", type=6, channel=discord.add_thread("slow"))
+            discord.say("", type=6, hold=0)
             asked = discord.say("one")
-            discord.say("", type=6, channel=discord.add_thread("slower"))
+            discord.say("", type=6, hold=1)
             if retraction == "delete":
                 discord.delete(asked)
             else:

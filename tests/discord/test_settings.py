@@ -8,9 +8,10 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Setup
 from nunchi_actors.testing.discord import open_discord
 from nunchi_actors.testing.discord.model import CATEGORY, PERMISSIONS
-from nunchi_actors.transports.discord import DiscordSettings, application_id_of, invite_url
+from nunchi_actors.transports.discord import application_id_of, invite_url
 from nunchi_actors.transports.discord import permissions as p
 from nunchi_actors.transports.discord.directory import Channel, Guild, Overwrite, Role
+from nunchi_actors.transports.discord.settings import DiscordSettings
 
 
 def setup(tmp_path, environ):

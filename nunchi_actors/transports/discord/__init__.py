@@ -8,12 +8,10 @@
 from .account import Account, Seat
 from .pacing import Pacing
 from .permissions import application_id_of, invite_url
-from .settings import DiscordSettings
 from .transport import DiscordTransport
 
 __all__ = [
     "Account",
-    "DiscordSettings",
     "DiscordTransport",
     "Pacing",
     "Seat",

@@ -1,4 +1,4 @@
-"""One logged-in client at work: the gateway fills the inbox, and this reads it in order."""
+"""One logged-in client at work: the gateway fills the inbox, and the intake empties it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -14,18 +14,18 @@ from .account import Seat
 from .client import Client
 from .directory import CATEGORY, Channel
 from .gateway import Gateway
+from .history import History
 from .ids import MALFORMED, Payload, actor_id, snowflake
 from .inbox import DISCONNECTED, Inbox
-from .intake import IN_CHANNELS, OF_MEMBERS, Intake
+from .intake import Intake
 from .interactions import MAX_AT_ONCE, Interactions
-from .link import Link
+from .link import PARALLEL_LOOK_UPS, Link
 from .pacing import Pacing
+from .routes import Routes
 
 log = logging.getLogger(__name__)
 
 GUILD_SECONDS = 2.0  # How long after READY the gateway gets to describe the listed channels.
-_PARALLEL_ROOMS = 8
-_QUEUED = IN_CHANNELS | OF_MEMBERS | {"READY", "RESUMED", DISCONNECTED}
 
 
 class Connection:
@@ -44,8 +44,10 @@ class Connection:
         self._seats = seats
         self._inbox = inbox
         self._report = report
-        self._intake = Intake(link, seats, venue, inbox)
-        self._routes = self._intake.routes
+        self._venue = venue
+        self._routes = Routes(link, seats, venue)
+        self._history = History(link, self._routes, inbox)
+        self._intake = Intake(link, self._routes, self._history, venue)
         self._interactions = Interactions(client, seats, self._routes, venue, inbox)
         self._interacting: trio.Nursery | None = None
         self._described = trio.Event()
@@ -55,17 +57,12 @@ class Connection:
         intents = checks.privileged_intents(members=any(seat.members for seat in self._seats))
         async with trio.open_nursery() as self._interacting, trio.open_nursery() as nursery:
             nursery.start_soon(Gateway(self._client, pacing, intents, self._receive).run)
-            while True:
-                event, data = await self._inbox.get()
-                if event == DISCONNECTED:
-                    self._report(data["why"])
-                elif event == "READY":
-                    await self._begin_session(data)
-                    self._report(None)
-                elif event == "RESUMED":
-                    self._report(None)
-                else:
-                    await self._intake.take(event, data)
+            await self._inbox.serve(self._take_news, self._intake.take)
+
+    async def _take_news(self, event: str, data: Payload) -> None:
+        if event == "READY":
+            await self._begin_session(data)
+        self._report(data["why"] if event == DISCONNECTED else None)
 
     def _receive(self, event: str, data: Payload) -> None:
         """Called by the gateway. The directory learns at once, so no overflow can blind it."""
@@ -79,8 +76,10 @@ class Connection:
             self._described.set()
         if event == DISCONNECTED:
             self._link.set_up(False)
-        if event in _QUEUED:
-            self._inbox.put(event, data)
+        for channel_id in self._intake.channels_of(event, data):
+            self._inbox.put(channel_id, event, data)
+        if event in ("READY", "RESUMED", DISCONNECTED):
+            self._inbox.announce(event, data)
         elif event == "INTERACTION_CREATE" and self._interacting is not None:
             # These cannot wait in line: Discord wants an answer within three seconds.
             if len(self._interacting.child_tasks) < MAX_AT_ONCE:
@@ -95,12 +94,13 @@ class Connection:
                 raise TransportError(remedies.wrong_account(agent.id, str(agent.actor_id), own_id))
         self._sessions += 1
         first = self._sessions == 1
-        self._intake.begin_session("restarted" if first else "the Discord session was lost")
+        self._venue.cancel()
+        self._history.begin_session("restarted" if first else "the Discord session was lost")
         if self._routes.configured:
             with trio.move_on_after(GUILD_SECONDS):
                 await self._described.wait()
         unreachable: list[Finding] = []
-        limiter = trio.CapacityLimiter(_PARALLEL_ROOMS)
+        limiter = trio.CapacityLimiter(PARALLEL_LOOK_UPS)
         async with trio.open_nursery() as nursery:
             if first:
                 application = ready.get("application") or ready["user"]
@@ -135,7 +135,7 @@ class Connection:
             else:
                 self._tell(found)
             if route := self._routes.known(channel_id):
-                await self._intake.catch_up(route)
+                await self._history.catch_up(route)
 
     async def _open_direct(self, person_id: str, limiter: trio.CapacityLimiter) -> None:
         """If this fails, the person's next message opens the room instead."""
@@ -146,7 +146,7 @@ class Connection:
                 channel_id = snowflake(answer.body["id"])
                 self._routes.add_direct(channel_id, person_id)
                 if route := self._routes.known(channel_id):
-                    await self._intake.catch_up(route)
+                    await self._history.catch_up(route)
 
     def _tell(self, finding: Finding) -> None:
         problem = "" if finding.status == "ok" else remedies.sentence(finding)

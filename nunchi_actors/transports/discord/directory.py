@@ -123,6 +123,11 @@ class Directory:
         self.channels.put(channel.id, channel)
         return channel
 
+    def thread_from(self, channel_id: str, message: object) -> Channel | None:
+        """The thread that grew from a message: it has the message's id, and a copy of it."""
+        thread = self.channels.get(str(message))
+        return thread if thread and thread.parent_id == channel_id else None
+
     def guild(self, guild_id: object) -> Guild:
         key = snowflake(guild_id)
         if (guild := self.guilds.get(key)) is None:

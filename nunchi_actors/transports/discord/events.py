@@ -1,11 +1,19 @@
 """Discord's payloads as V2 events. A payload that cannot be one raises one of `MALFORMED`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
-from nunchi_actors.contract import Actor, Event, Membership, MembershipScope, Message, Reaction
+from nunchi_actors.contract import (
+    Actor,
+    Event,
+    Membership,
+    MembershipScope,
+    Message,
+    Reaction,
+    seconds_of,
+)
 from nunchi_actors.ports import Attachment
 from nunchi_actors.rules.text import storable
 
@@ -97,7 +105,26 @@ def reaction(data: Payload, operation: Literal["add", "remove"], toggles: Toggle
     return Heard(event, known)
 
 
-def membership(
+def memberships(event: str, data: Payload, channel: Channel, toggles: Toggles) -> Iterator[Heard]:
+    """Who has joined or left this thread, or this channel's server."""
+    if event == "THREAD_MEMBERS_UPDATE":
+        scope = MembershipScope(kind="thread", id=channel.id)
+        for added in data.get("added_members") or ():
+            member = added.get("member") or {"user": {"id": added["user_id"]}}
+            yield _membership(member, scope, "join", toggles)
+        for user_id in data.get("removed_member_ids") or ():
+            yield _membership({"user": {"id": user_id}}, scope, "leave", toggles)
+    elif channel.guild_id == snowflake(data["guild_id"]) and not channel.is_forum:
+        scope = MembershipScope(kind="space", id=channel.guild_id)
+        yield _membership(data, scope, "join" if event == "GUILD_MEMBER_ADD" else "leave", toggles)
+
+
+def edited_at(data: Payload) -> float:
+    """In Unix seconds. Zero if it never was."""
+    return seconds_of(data.get("edited_timestamp")) or 0
+
+
+def _membership(
     member: Payload, scope: MembershipScope, change: Literal["join", "leave"], toggles: Toggles
 ) -> Heard:
     user = member["user"]

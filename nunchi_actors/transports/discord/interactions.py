@@ -109,7 +109,8 @@ class Interactions:
         else:
             # Once now, and once more behind whatever was said before and is still in line.
             self._venue.cancel(room_id)
-            await self._inbox.in_turn(partial(self._venue.cancel, room_id))
+            channel_ids = [room_id] if room_id else self._inbox.busy_channel_ids
+            await self._inbox.in_turn(channel_ids, self._venue.cancel)
         return done.format("in this room" if route else "in all rooms")
 
     async def _answer(self, data: Payload, work: Callable[[], Awaitable[str]]) -> None:

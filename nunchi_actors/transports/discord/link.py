@@ -12,6 +12,8 @@ from .recent import Recent, Toggles
 if TYPE_CHECKING:
     from .client import Client
 
+PARALLEL_LOOK_UPS = 8
+
 
 class Link:
     def __init__(self, account: Account) -> None:
@@ -20,12 +22,14 @@ class Link:
         self.toggles = Toggles()
         self.client: Client | None = None
         self.inbox: Inbox | None = None
+        # For what a room waits for. A flood of new threads must not become one of requests.
+        self.look_ups = trio.CapacityLimiter(PARALLEL_LOOK_UPS)
         self._up = trio.Event()
         self._told: Recent[str] = Recent(1024)
 
     @property
     def is_up(self) -> bool:
-        """Whether the rooms have heard all that Discord has to tell."""
+        """Whether all that Discord has to tell has reached the inbox."""
         return self._up.is_set()
 
     def set_up(self, is_up: bool) -> None:

@@ -42,7 +42,8 @@ class DiscordOutlet(Outlet):
             if link.client is not None:
                 await trio.sleep_until(link.client.limited_until(self._channel.id))
             if link.inbox is not None:
-                await link.inbox.in_turn()  # A delete or a stop may have arrived, and be in line.
+                # A delete or a stop may have arrived, and be in line.
+                await link.inbox.in_turn([self._channel.id])
             if link.is_up:
                 return
 

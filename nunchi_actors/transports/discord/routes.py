@@ -48,6 +48,7 @@ class Routes:
     def __init__(self, link: Link, seats: Sequence[Seat], venue: Venue) -> None:
         self._link = link
         self._venue = venue
+        self.seats = seats
         self._by_channel = {key: seat for seat in seats for key in seat.rooms}
         self.by_person = {key: seat for seat in seats for key in seat.direct_messages}
         self.configured = tuple(self._by_channel)
@@ -86,6 +87,12 @@ class Routes:
                     self.add_direct(channel_id, str(person))
         return self.known(channel_id)
 
+    def hearing_members(self, guild_id: str) -> list[str]:
+        """The listed channels that may be in this server, and whose seats have `members`."""
+        listed = (key for key in self.configured if self._by_channel[key].members)
+        found = ((key, self._link.directory.channels.get(key)) for key in listed)
+        return [key for key, channel in found if channel is None or channel.guild_id == guild_id]
+
     def add_direct(self, channel_id: str, person_id: str) -> None:
         self._link.directory.channels.put(channel_id, Channel(channel_id, DIRECT))
         self._by_channel[channel_id] = self.by_person[person_id]
@@ -94,7 +101,8 @@ class Routes:
         """An archived thread that comes back to life may speak before it is announced."""
         assert self._link.client is not None
         directory = self._link.directory
-        answer = await self._link.client.request("GET", CHANNEL, channel_id=channel_id)
+        async with self._link.look_ups:
+            answer = await self._link.client.request("GET", CHANNEL, channel_id=channel_id)
         if answer.refused:
             directory.channels.put(channel_id, Channel(channel_id))  # So as to ask only once.
             return

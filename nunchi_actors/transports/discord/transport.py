@@ -79,7 +79,6 @@ class DiscordTransport:
                 finally:
                     link.client = link.inbox = None
                     link.set_up(False)
-                    inbox.abandon()
         if answer.status == 401:
             raise TransportError(remedies.sentence(remedies.wrong_token(link.account)))
         if answer.refused and link.account.api_url:

@@ -1,6 +1,7 @@
-"""Catching up on what was said while no session was listening."""
+"""Catching up on what was said, edited and deleted while no session was listening."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -10,7 +11,8 @@ from attrs import evolve
 from nunchi_actors.errors import RoomUnavailable
 
 from . import events
-from .ids import MALFORMED, Payload, message_behind
+from .edits import apply_edit
+from .ids import MALFORMED, Payload, created_at, message_behind, message_id, number_of
 from .inbox import Inbox
 from .link import Link
 from .paths import MESSAGES
@@ -46,7 +48,17 @@ class History:
             if newest_event_id is not None:
                 route.room.gap(self._gap_reason)
             if page := await self._latest(route):
-                await self._backfill(route, page, _number(message_behind(newest_event_id)))
+                newest = number_of(message_behind(newest_event_id))
+                await self._recover_deletes(route, page)
+                await self._recover_edits(route, page, newest)
+                await self._backfill(route, page, newest)
+
+    def remember(self, route: Route, *message_ids: object) -> None:
+        """So that a later history shows whether these messages are gone."""
+        if (known := self._link.message_ids.get(route.channel.id)) is None:
+            known = deque(maxlen=route.seat.backfill_messages)
+            self._link.message_ids.put(route.channel.id, known)
+        known.extend(map(number_of, message_ids))
 
     async def _latest(self, route: Route) -> Sequence[Payload]:
         """The latest messages, oldest first. None at all if Discord will not give them."""
@@ -62,25 +74,72 @@ class History:
                 log.warning("no backfill for %s: %s", channel.label, answer.problem)
             return ()
         link.is_news("history", "")
-        messages = [data for data in answer.body if isinstance(data, dict) and "id" in data]
-        return sorted(messages, key=lambda data: _number(data["id"]))[-count:]
+        messages = [
+            each for each in answer.body if isinstance(each, dict) and number_of(each.get("id"))
+        ]
+        return sorted(messages, key=lambda data: number_of(data["id"]))[-count:]
+
+    async def _recover_deletes(self, route: Route, page: Sequence[Payload]) -> None:
+        """Only a message that is newer than the page's oldest can be missing from it."""
+        present = [number_of(data["id"]) for data in page]
+
+        async def delete_if_gone(number: int) -> bool:
+            if is_gone := number > present[0] and number not in present:
+                for holder in self._holders(route, number):
+                    await holder.room.delete(message_id(number))
+            return is_gone
+
+        for number in set(self._link.message_ids.get(route.channel.id) or ()):
+            await delete_if_gone(number)
+        # Of an earlier process's messages, a room tells only the newest: then the one before it.
+        for _ in range(route.seat.backfill_messages):
+            newest_event_id = await route.room.newest_message_id()
+            if not await delete_if_gone(number_of(message_behind(newest_event_id))):
+                break
+        self.remember(route, *present)
+
+    async def _recover_edits(self, route: Route, page: Sequence[Payload], newest: int) -> None:
+        """Leaves out those that this session hears live, which may be news."""
+        edited = {}
+        for data in page:
+            with _skipping_if_unreadable(route):
+                number = number_of(data["id"])
+                if number <= newest and events.edited_at(data) >= int(created_at(newest)):
+                    edited[number] = data
+
+        def unheard() -> set[int]:
+            live = self._inbox.waiting_ids(route.channel.id, "MESSAGE_UPDATE")
+            return edited.keys() - map(number_of, live)
+
+        if unheard():
+            await trio.sleep(LIVE_GRACE_SECONDS)
+        for number in sorted(unheard()):
+            with _skipping_if_unreadable(route):
+                for holder in self._holders(route, number):
+                    await apply_edit(holder, edited[number], self._link.directory)
+                    route.room.cancel()  # A new mention in it is old by now, and wakes nobody.
+
+    def _holders(self, route: Route, number: int) -> list[Route]:
+        thread = self._link.directory.thread_from(route.channel.id, number)
+        copy = self._routes.known(thread.id) if thread else None
+        return [route, copy] if copy else [route]
 
     async def _backfill(self, route: Route, page: Sequence[Payload], newest: int) -> None:
         """Stops short of the first message that this session hears live.
 
         Backfilled, that one would count as a duplicate and wake nobody.
         """
-        missed = [data for data in page if _number(data["id"]) > newest]
+        missed = [data for data in page if number_of(data["id"]) > newest]
 
         def first_live() -> int | None:
-            live = map(_number, self._inbox.waiting_ids(route.channel.id, "MESSAGE_CREATE"))
+            live = map(number_of, self._inbox.waiting_ids(route.channel.id, "MESSAGE_CREATE"))
             return min((number for number in live if number > newest), default=None)
 
         if missed and first_live() is None:
             await trio.sleep(LIVE_GRACE_SECONDS)
         boundary = first_live()
         for data in missed:
-            if boundary is None or _number(data["id"]) < boundary:
+            if boundary is None or number_of(data["id"]) < boundary:
                 with _skipping_if_unreadable(route):
                     if heard := events.message(data, route.channel, self._link.directory):
                         context = evolve(heard, context_only=True)
@@ -93,7 +152,3 @@ def _skipping_if_unreadable(route: Route) -> Iterator[None]:
         yield
     except MALFORMED as error:
         log.warning("skipped a message in the history of %s: %r", route.channel.label, error)
-
-
-def _number(snowflake: object) -> int:
-    return int(str(snowflake)) if str(snowflake).isdecimal() else 0

@@ -10,6 +10,7 @@ Payload = Mapping[str, Any]
 # What reading a payload raises when it lacks a field, or holds one of the wrong type.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
+_EPOCH_SECONDS = 1_420_070_400
 _SNOWFLAKE = re.compile("[0-9]{1,20}")
 _ACTOR = re.compile("discord:actor:([0-9]{1,20})")
 _MESSAGE = re.compile("discord:message:([0-9]+)")
@@ -19,6 +20,16 @@ def snowflake(value: object) -> str:
     if not _SNOWFLAKE.fullmatch(text := str(value)):
         raise ValueError(f"{text[:40]!r} is not a Discord id")
     return text
+
+
+def number_of(value: object) -> int:
+    """Ids grow with time. Zero for what is no id."""
+    return int(text) if _SNOWFLAKE.fullmatch(text := str(value)) else 0
+
+
+def created_at(number: int) -> float:
+    """In Unix seconds."""
+    return _EPOCH_SECONDS + (number >> 22) / 1000
 
 
 def actor_id(user_id: object) -> str:

@@ -1,0 +1,79 @@
+"""Edits and deletes that were made while no session was listening."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+from nunchi_actors.testing.discord import Fault, open_discord
+from tests.discord.harness import scene_in, seated
+
+
+@asynccontextmanager
+async def lost_session(scene):
+    discord = scene.discord
+    await scene.runtime.wait_idle()
+    sessions = len(discord.gateway.identifies)
+    discord.end_sessions()
+    yield
+    await discord.wait_for(lambda: len(discord.gateway.identifies) > sessions)
+
+
+async def heard(scene, *texts, channel=None):
+    messages = [scene.discord.say(text, channel=channel) for text in texts]
+    await scene.wake_for(messages[-1])
+    return messages
+
+
+async def texts(scene, channel=None):
+    events, _ = await scene.look(channel)
+    return [event.text for event in events.values()]
+
+
+async def test_a_lost_session_recovers_both_in_a_room_and_in_a_threads_copy(tmp_path):
+    async with scene_in(tmp_path) as scene:
+        discord = scene.discord
+        changed, gone, _ = await heard(scene, "before", "gone", "kept")
+        threads = [discord.add_thread("topic", root) for root in (gone, changed)]
+        for thread in threads:
+            await heard(scene, "inside", channel=thread)
+        async with lost_session(scene):
+            discord.delete(gone)
+            discord.edit(changed, "after")
+        assert await texts(scene) == ["after", "kept"]
+        assert [await texts(scene, each) for each in threads] == [["inside"], ["after", "inside"]]
+
+
+async def test_a_restart_recovers_edits_as_context_and_the_deletes_of_the_last_messages(tmp_path):
+    async with open_discord() as discord:
+        async with seated(discord, tmp_path) as scene:
+            changed, *gone = await heard(scene, "before", "gone", "gone too")
+        discord.delete(*gone)
+        discord.edit(changed, f"{discord.bot.mention} after")
+        async with seated(discord, tmp_path) as scene:
+            assert set(await texts(scene)) == {"@Vigil after"}
+            assert await scene.outcomes(1) == ["silent"] and len(scene.script.turns) == 1
+
+
+async def test_an_edit_that_is_also_heard_live_still_wakes_the_agent(tmp_path):
+    async with open_discord() as discord:
+        thread = discord.add_thread("topic")
+        async with seated(discord, tmp_path) as scene:
+            [message] = await heard(scene, "anyone?", channel=thread)
+        async with seated(discord, tmp_path, "here"):
+            discord.edit(message, f"{discord.bot.mention}?")
+            await discord.wait_for_posts(1)
+
+
+@pytest.mark.parametrize("doubt", ["too old", "no permission", "refused"])
+async def test_a_message_that_the_history_cannot_show_is_not_taken_for_deleted(tmp_path, doubt):
+    async with scene_in(tmp_path, backfill_messages=2) as scene:
+        discord = scene.discord
+        await heard(scene, "kept")
+        async with lost_session(scene):
+            if doubt == "too old":
+                discord.say("one"), discord.say("two")
+            elif doubt == "no permission":
+                discord.deny("read_message_history")
+            else:
+                discord.inject(Fault(403, on="history"))
+        assert "kept" in await texts(scene)

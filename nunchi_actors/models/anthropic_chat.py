@@ -7,15 +7,14 @@ from typing import Any, ClassVar
 
 from nunchi_actors.ports import File, Usage
 
-from .chat import ChatModel, Question, check_address, count, objects, text_of
+from .chat import ChatModel, Question
 from .endpoint import Endpoint
+from .payloads import count, objects, text_of
 
 _DEFAULT_MAX_TOKENS = 8192  # The API demands a cap, and thinking counts against it.
 
 
 class AnthropicChat(ChatModel):
-    """Sends only the key that it is given, and reads none from the environment."""
-
     provider = "anthropic"
     default_url = "https://api.anthropic.com"
     path = "/v1/messages"
@@ -26,30 +25,18 @@ class AnthropicChat(ChatModel):
         "images": "image|vision|multi.?modal",
     }
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        base_url: str = default_url,
-        api_key: str | None = None,
-        max_tokens: int | None = None,
-        reasoning_effort: str | None = None,
-    ) -> None:
-        check_address(base_url, api_key)
-        base_url = base_url.rstrip("/").removesuffix(self.path).removesuffix("/v1")
+    def endpoint(self, base_url: str, api_key: str | None) -> Endpoint:
+        base_url = base_url.removesuffix("/v1")
         credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
         if api_key and base_url != self.default_url:  # Some compatible servers read only this.
             credentials["x-api-key"] = api_key
-        endpoint = Endpoint(
+        return Endpoint(
             "anthropic.AsyncAnthropic",
             base_url,
             api_key=api_key,
             credentials=credentials,
             open_telemetry=False,
         )
-        super().__init__(model, endpoint)
-        self._max_tokens = max_tokens or _DEFAULT_MAX_TOKENS
-        self._reasoning_effort = reasoning_effort
 
     def write(self, question: Question, without: Set[str]) -> dict[str, Any]:
         system: dict[str, Any] = {"type": "text", "text": question.system}
@@ -62,15 +49,14 @@ class AnthropicChat(ChatModel):
             output["effort"] = self._reasoning_effort
         return {
             "model": self.model,
-            "max_tokens": self._max_tokens,
+            "max_tokens": self._max_tokens or _DEFAULT_MAX_TOKENS,
             "system": [system],
-            "messages": question.messages(None if "images" in without else _image_part),
+            "messages": question.messages(None if "images" in without else image_block),
             **({"output_config": output} if output else {}),
         }
 
     def read_usage(self, usage: Mapping[str, Any]) -> Usage:
-        cached = count(usage, "cache_read_input_tokens", "cache_creation_input_tokens")
-        return Usage(count(usage, "input_tokens") + cached, count(usage, "output_tokens"))
+        return usage_of(usage)
 
     def read_answer(self, response: Mapping[str, Any]) -> str:
         ending, content = response.get("stop_reason"), response.get("content")
@@ -82,7 +68,12 @@ class AnthropicChat(ChatModel):
         return "\n".join(json.dumps(call.get("input")) for call in calls) or text_of(content)
 
 
-def _image_part(image: File) -> dict[str, Any]:
+def usage_of(usage: Mapping[str, Any]) -> Usage:
+    cached = count(usage, "cache_read_input_tokens", "cache_creation_input_tokens")
+    return Usage(count(usage, "input_tokens") + cached, count(usage, "output_tokens"))
+
+
+def image_block(image: File) -> dict[str, Any]:
     data = b64encode(image.data).decode()
     source = {"type": "base64", "media_type": image.content_type, "data": data}
     return {"type": "image", "source": source}

@@ -6,12 +6,11 @@ import attrs
 import trio
 
 from nunchi_actors.contract import AttentionRequest, Classifier
-from nunchi_actors.errors import BackendError
-from nunchi_actors.ports import Judgment, Usage
+from nunchi_actors.ports import Judgment
 
 from .chat import ChatModel, Question
 from .command import Command
-from .dialogue import Round, judge
+from .dialogue import Round, Spend, judge
 from .prompts import attention_data, attention_prompt
 from .schemas import judgment_schema
 
@@ -38,17 +37,11 @@ class ChatAttention:
             schema_for=judgment_schema,
             event_ids=[event.id for event in request.events],
         )
-        spent: list[Usage] = []
 
-        async def ask(rounds: Sequence[Round]) -> str:
-            return await self._model.ask(attrs.evolve(question, rounds=rounds), spent.append)
+        async def ask(rounds: Sequence[Round], spend: Spend) -> str:
+            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend)
 
-        try:
-            judgment = await judge(ask)
-        except BackendError as error:
-            error.tokens = attrs.astuple(sum(spent, Usage()))
-            raise
-        return attrs.evolve(judgment, classifier=self.classifier, usage=sum(spent, Usage()))
+        return await judge(ask, self.classifier)
 
 
 class CommandAttention:
@@ -59,5 +52,6 @@ class CommandAttention:
     async def __call__(self, request: AttentionRequest) -> Judgment:
         data = {"instructions": request.instructions, **attention_data(request)}
         label = f"{request.self.participant_id}'s attention"
-        judgment = await judge(lambda rounds: self._command.ask(data, rounds, label=label))
-        return attrs.evolve(judgment, classifier=self.classifier)
+        return await judge(
+            lambda rounds, _: self._command.ask(data, rounds, label=label), self.classifier
+        )

@@ -12,8 +12,9 @@ from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.ports import File, Usage
 from nunchi_actors.rules.text import visible
 
-from .dialogue import Round
+from .dialogue import Round, Spend
 from .endpoint import Endpoint, url_problem
+from .payloads import member
 from .prompts import user_message
 from .refusals import Refusal
 from .schemas import Schema
@@ -57,15 +58,31 @@ class ChatModel(ABC):
     # The parts of a request that we can do without, and how a server names each when it refuses.
     optional_parts: ClassVar[Mapping[str, str]]
 
-    def __init__(self, model: str, endpoint: Endpoint) -> None:
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        max_tokens: int | None = None,
+        reasoning_effort: str | None = None,
+    ) -> None:
+        """Sends only the key that it is given, and reads none from the environment."""
+        base_url = self.default_url if base_url is None else base_url
+        if problem := url_problem(base_url):
+            raise ConfigError(f"base_url {problem}")
+        if api_key and not _fits_a_header(api_key):
+            raise ConfigError("the API key holds a line break or another stray character")
         self.model = model
-        self._endpoint = endpoint
+        self._max_tokens = max_tokens
+        self._reasoning_effort = reasoning_effort
+        self._endpoint = self.endpoint(base_url.rstrip("/").removesuffix(self.path), api_key)
         self._refused: set[str] = set()
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._endpoint.serve(task_status=task_status)
 
-    async def ask(self, question: Question, spend: Callable[[Usage], None]) -> str:
+    async def ask(self, question: Question, spend: Spend) -> str:
         """The model's answer as text. `spend` hears of its tokens even if it is unusable."""
         without = self._refused | (set() if question.images else {"images"})
         body = self.write(question, without)
@@ -81,8 +98,11 @@ class ChatModel(ABC):
         for part in without - self._refused - {"images"}:
             log.warning("%s refuses %s; asking without it from now on", self, part)
             self._refused.add(part)
-        spend(self.read_usage(members(response.get("usage"))))
+        spend(self.read_usage(member(response, "usage")))
         return self.read_answer(response)
+
+    @abstractmethod
+    def endpoint(self, base_url: str, api_key: str | None) -> Endpoint: ...
 
     @abstractmethod
     def write(self, question: Question, without: Set[str]) -> dict[str, Any]: ...
@@ -113,27 +133,5 @@ class ChatModel(ABC):
         return f"{visible(self.model)} at {self._endpoint.server}"
 
 
-def check_address(base_url: str, api_key: str | None) -> None:
-    if problem := url_problem(base_url):
-        raise ConfigError(f"base_url {problem}")
-    if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.strip()):
-        raise ConfigError("the API key holds a line break or another stray character")
-
-
-def members(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def objects(value: object) -> list[Mapping[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def text_of(content: object) -> str:
-    """A message's text, which is a string or a list of blocks. Thinking blocks are left out."""
-    if isinstance(content, str):
-        return content
-    return "".join(str(b.get("text") or "") for b in objects(content) if b.get("type") == "text")
-
-
-def count(usage: Mapping[str, Any], *keys: str) -> int:
-    return sum(n for key in keys if type(n := usage.get(key)) is int and 0 <= n < 2**32)
+def _fits_a_header(key: str) -> bool:
+    return key.isascii() and key.isprintable() and key == key.strip()

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from nunchi_actors.errors import ConfigError
-from nunchi_actors.processes import DIRECT, Launcher, allowed_environment, run_program
+from nunchi_actors.processes import DIRECT, Launcher, Wrapper, allowed_environment, run_program
 from nunchi_actors.rules.text import visible
 
 from .dialogue import Round
@@ -29,10 +31,17 @@ class Command:
         self._argv = [os.fspath(argument) for argument in argv]
         self._env = allowed_environment(os.environ) if env is None else env
         self._cwd = cwd
-        self.launcher = launcher
+        self._launcher = launcher
         self.name = visible(Path(self._argv[0]).name)  # Arguments may hold secrets.
 
-    async def ask(self, data: Mapping[str, Any], rounds: Sequence[Round], *, label: str) -> str:
+    async def ask(
+        self,
+        data: Mapping[str, Any],
+        rounds: Sequence[Round],
+        *,
+        label: str,
+        wrapper: Wrapper | None = None,
+    ) -> str:
         """The program keeps nothing between runs, so each is given all the pages so far."""
         question = dict(data)
         for earlier in rounds:
@@ -46,6 +55,6 @@ class Command:
             env=self._env,
             cwd=self._cwd,
             label=f"{label} ({self.name})",
-            launcher=self.launcher,
+            launcher=evolve(self._launcher, wrapper=wrapper) if wrapper else self._launcher,
         )
         return completed.stdout.decode(errors="replace")

@@ -8,11 +8,11 @@ import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from attrs import asdict, frozen
+from attrs import asdict, astuple, evolve, frozen
 
-from nunchi_actors.contract import dump
+from nunchi_actors.contract import Classifier, dump
 from nunchi_actors.errors import BackendError, TurnError
-from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn
+from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn, Usage
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, storable
 
@@ -33,10 +33,22 @@ class Round:
 
 
 Ask = Callable[[Sequence[Round]], Awaitable[Answer]]
+Spend = Callable[[Usage], None]
 
 
-async def judge(ask: Ask) -> Judgment:
-    return await _ask_until_usable(ask, [], parse_judgment)
+async def judge(
+    ask: Callable[[Sequence[Round], Spend], Awaitable[Answer]], classifier: Classifier
+) -> Judgment:
+    """The judgment, or the `BackendError`, carries the tokens of every answer."""
+    spent: list[Usage] = []
+    try:
+        judgment = await _ask_until_usable(
+            lambda rounds: ask(rounds, spent.append), [], parse_judgment
+        )
+    except BackendError as error:
+        error.tokens = astuple(sum(spent, Usage()))
+        raise
+    return evolve(judgment, classifier=classifier, usage=sum(spent, Usage()))
 
 
 async def take_turn(turn: Turn, ask: Ask) -> Action | None:

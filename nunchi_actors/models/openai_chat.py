@@ -8,13 +8,12 @@ from typing import Any, ClassVar
 from nunchi_actors.errors import BackendError
 from nunchi_actors.ports import File, Usage
 
-from .chat import ChatModel, Question, check_address, count, members, objects, text_of
+from .chat import ChatModel, Question
 from .endpoint import Endpoint
+from .payloads import count, member, objects, text_of
 
 
 class OpenAIChat(ChatModel):
-    """Sends only the key that it is given, and reads none from the environment."""
-
     provider = "openai"
     default_url = "https://api.openai.com/v1"
     path = "/chat/completions"
@@ -27,25 +26,9 @@ class OpenAIChat(ChatModel):
         "the system role": "system.{0,20}(role|message|prompt)|(role|support).{0,30}system",
     }
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        base_url: str = default_url,
-        api_key: str | None = None,
-        max_tokens: int | None = None,
-        reasoning_effort: str | None = None,
-    ) -> None:
-        check_address(base_url, api_key)
-        endpoint = Endpoint(
-            "openai.AsyncOpenAI",
-            base_url.rstrip("/").removesuffix(self.path),
-            api_key=api_key,
-            credentials={"authorization": f"Bearer {api_key}"} if api_key else {},
-        )
-        super().__init__(model, endpoint)
-        self._max_tokens = max_tokens
-        self._reasoning_effort = reasoning_effort
+    def endpoint(self, base_url: str, api_key: str | None) -> Endpoint:
+        credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        return Endpoint("openai.AsyncOpenAI", base_url, api_key=api_key, credentials=credentials)
 
     def write(self, question: Question, without: Set[str]) -> dict[str, Any]:
         messages = question.messages(None if "images" in without else _image_part)
@@ -69,14 +52,14 @@ class OpenAIChat(ChatModel):
 
     def read_answer(self, response: Mapping[str, Any]) -> str:
         choice = next(iter(objects(response.get("choices"))), {})
-        message, ending = members(choice.get("message")), choice.get("finish_reason")
+        message, ending = member(choice, "message"), choice.get("finish_reason")
         if ending == "length":
             raise self.cut_off()
         if ending == "content_filter" or message.get("refusal"):
             raise self.declined()
         if ending == "error" or not choice:
             raise BackendError("provider-error", f"{self} returned no finished completion")
-        calls = [members(call.get("function")) for call in objects(message.get("tool_calls"))]
+        calls = [member(call, "function") for call in objects(message.get("tool_calls"))]
         arguments = [call.get("arguments") for call in calls]
         texts = [item if isinstance(item, str) else json.dumps(item) for item in arguments]
         return "\n".join(texts) or text_of(message.get("content"))

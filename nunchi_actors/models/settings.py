@@ -32,7 +32,7 @@ def _base_url(_settings: Any, _attribute: Any, url: str) -> None:
 
 @frozen(kw_only=True)
 class ChatKeys:
-    api: ClassVar[type[OpenAIChat | AnthropicChat]]
+    api: ClassVar[type[ChatModel]]
 
     model: str = field(validator=validators.name)
     base_url: str | None = field(default=None, validator=optional(_base_url))
@@ -58,7 +58,7 @@ class ChatKeys:
             raise ConfigError(f"{variable} is a transport's secret, and must not go to a model")
         return self.api(
             self.model,
-            base_url=self.base_url or self.api.default_url,
+            base_url=self.base_url,
             api_key=setup.secret(variable) if variable else None,
             max_tokens=self.max_tokens,
             reasoning_effort=self.reasoning_effort,

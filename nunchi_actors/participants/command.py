@@ -1,7 +1,9 @@
 """An agent that is any program."""
 
 from collections.abc import Sequence
+from functools import partial
 
+import trio
 from attrs import frozen
 
 from nunchi_actors.models.checking import check_participant
@@ -10,10 +12,8 @@ from nunchi_actors.models.dialogue import take_turn
 from nunchi_actors.models.prompts import participant_data
 from nunchi_actors.models.settings import CommandKeys
 from nunchi_actors.ports import Action, Finding, Participant, Setup, Turn
-from nunchi_actors.processes import Launcher
-from nunchi_actors.processes.sandbox import NetworkKeys
-
-from .confined_command import ConfinedCommand
+from nunchi_actors.processes import Launcher, Wrapper
+from nunchi_actors.processes.sandbox import NetworkKeys, Sandbox, open_ledger
 
 
 class CommandParticipant:
@@ -21,9 +21,29 @@ class CommandParticipant:
         self._command = command
 
     async def __call__(self, turn: Turn) -> Action | None:
+        return await self._take_turn(turn, None)
+
+    async def _take_turn(self, turn: Turn, wrapper: Wrapper | None) -> Action | None:
         data = {"instructions": turn.instructions, **participant_data(turn)}
         label = turn.wake.self.participant_id
-        return await take_turn(turn, lambda rounds: self._command.ask(data, rounds, label=label))
+        return await take_turn(turn, partial(self._command.ask, data, label=label, wrapper=wrapper))
+
+
+class _ConfinedCommandParticipant(CommandParticipant):
+    """Under `network = "llm_only"`."""
+
+    def __init__(self, command: Command, sandbox: Sandbox) -> None:
+        super().__init__(command)
+        self._sandbox = sandbox
+
+    async def __call__(self, turn: Turn) -> Action | None:
+        with open_ledger(turn) as ledger:
+            return await self._take_turn(turn, self._sandbox.wrapper(ledger))
+
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
+        await self._sandbox.try_out()
+        task_status.started()
+        await trio.sleep_forever()
 
 
 @frozen(kw_only=True)
@@ -31,7 +51,8 @@ class CommandParticipantSettings(CommandKeys, NetworkKeys):
     def build(self, setup: Setup, agent_id: str) -> Participant:
         command = self.command(setup, Launcher(setup.process_slots))
         if sandbox := self.sandbox(setup):
-            return ConfinedCommand(command, sandbox, CommandParticipant)
+            sandbox.find_bubblewrap()
+            return _ConfinedCommandParticipant(command, sandbox)
         return CommandParticipant(command)
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:

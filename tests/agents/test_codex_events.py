@@ -17,10 +17,10 @@ DONE = {"type": "turn.completed", "usage": {"input_tokens": 30, "output_tokens":
 
 
 def read(bench, events, parent=None, spent=None):
-    confinement = bench.participant("codex", executable="./unused").driver.confinement
+    program = bench.participant("codex", executable="./unused").driver.program
     output = "a banner\n" + "".join(f"{json.dumps(event)}\n" for event in events)
     spend = ([] if spent is None else spent).append
-    return read_events(Completed(0, output.encode(), ""), parent, confinement, spend)
+    return read_events(Completed(0, output.encode(), ""), parent, program, spend)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ TOKEN = "a-dummy-transport-token"
 
 def environment(bench, kind="claude-code", setup=None, **keys):
     participant = bench.participant(kind, setup=setup, executable="./unused", **keys)
-    return participant.driver.confinement.environment
+    return participant.driver.program.environment.variables
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.participants.agent_cli.driver import Question
+from nunchi_actors.participants.agent_cli.questions import Question
 from nunchi_actors.participants.claude_code import isolation as claude
 from nunchi_actors.participants.codex import isolation as codex
 from nunchi_actors.participants.codex.driver import Codex
@@ -164,7 +164,7 @@ async def test_codex_leaks_only_past_a_removed_barrier(bench, remove, barriers, 
 async def test_codex_reads_its_homes_instructions_if_that_is_the_login_directory(
     bench, monkeypatch
 ):
-    monkeypatch.setattr(Codex, "_make_home", lambda self, _: self.confinement.login_directory)
+    monkeypatch.setattr(Codex, "_make_home", lambda self, _: self.program.login_directory)
     assert "user" in await codex_leaks(bench)
 
 

@@ -79,9 +79,9 @@ async def test_a_link_that_it_plants_leads_our_cleanup_and_copies_nowhere(bench)
     ((parent, _, _),) = turn.services.forks
     (precious := bench.state / "1.db").write_text("precious")
 
-    login = claude.driver.confinement.login_directory
+    login = claude.driver.program.login_directory
     (login / "projects").mkdir(parents=True)
-    (login / f"projects/-{claude.driver.confinement.agent_key}-").symlink_to(bench.state)
+    (login / f"projects/-{claude.driver.program.agent_key}-").symlink_to(bench.state)
     claude.keep_only(())
     assert precious.exists()
 

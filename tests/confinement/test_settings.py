@@ -68,5 +68,5 @@ def test_only_the_provider_in_use_is_allowed(bench, kind, environ, hosts):
     login.mkdir(parents=True)
     (login / "auth.json").write_text('{"tokens": {"access_token": "dummy"}}')
     settings = bench.settings(kind, executable="./unused", network="llm_only")
-    provider = settings.driver(bench.setup(), "vigil").confinement.provider()
+    provider = settings.driver(bench.setup(), "vigil").program.provider_addresses()
     assert sorted(map(str, provider)) == hosts.split()

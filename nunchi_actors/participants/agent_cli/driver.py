@@ -1,48 +1,20 @@
 """The seam between the shared logic and one program."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, Protocol
-
-from attrs import frozen
+from typing import Literal, Protocol
 
 from nunchi_actors.errors import BackendError
+from nunchi_actors.models.dialogue import Spend
 from nunchi_actors.models.extraction import Answer
-from nunchi_actors.models.prompts import user_message
 from nunchi_actors.models.refusals import Refusal
-from nunchi_actors.ports import File, Usage
-from nunchi_actors.processes.sandbox import Ledger
 
-from .confinement import Confinement
+from .program import AgentProgram
+from .questions import Question
 
 Credential = Literal["authenticated", "logged-out", "absent", "unknown"]
-Spend = Callable[[Usage], None]
 
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 RETRIES = 2  # The programs' own defaults would spend minutes on a refused key.
-
-# The programs act on these wherever they stand in a prompt: `@/path` and `$skill`.
-_SIGILS = re.compile("[@$]")
-
-
-class Schema(Protocol):
-    def __call__(self, *, strict: bool) -> Mapping[str, Any]: ...
-
-
-@frozen(kw_only=True)
-class Question:
-    system: str
-    data: Mapping[str, Any]
-    schema: Schema
-    images: tuple[File, ...] = ()
-    session_id: str | None = None  # The session to create. With None, nothing is stored.
-    parent_id: str | None = None  # The session that it continues, which must stay as it is.
-    ledger: Ledger | None = None  # For the proxy's verdicts, if the program is confined.
-
-    def prompt(self) -> str:
-        """The data as JSON. It starts with `{`, so it is no command, and it names no file."""
-        return _SIGILS.sub(lambda found: f"\\u{ord(found[0]):04x}", user_message(self.data))
 
 
 class SessionLost(BackendError):
@@ -63,7 +35,7 @@ class Sessions(Protocol):
 
 class Driver(Protocol):
     @property
-    def confinement(self) -> Confinement: ...
+    def program(self) -> AgentProgram: ...
 
     @property
     def sessions(self) -> Sessions: ...
@@ -81,13 +53,13 @@ class Driver(Protocol):
         """Raises `BackendError` if the program cannot say."""
 
 
-def provider_error(confinement: Confinement, status: int | None, message: str) -> BackendError:
+def provider_error(program: AgentProgram, status: int | None, message: str) -> BackendError:
     """What the provider's refusal means. Trouble with the account makes the agent back off."""
-    said = confinement.quoted(message)
-    error = Refusal(status or 0, said).error(confinement.product.title)
-    code, detail = error.code, f"{confinement.product.title}: {said}"
+    said = program.quoted(message)
+    error = Refusal(status or 0, said).error(program.product.title)
+    code, detail = error.code, f"{program.product.title}: {said}"
     if code == "unauthorized":
-        detail = f"{detail}; {confinement.login_remedy()}"
+        detail = f"{detail}; {program.login_remedy()}"
     elif code == "provider-error" and status in (400, 413):
         code = "request-refused"
     return BackendError(code, detail, retry_after_seconds=error.retry_after_seconds)

@@ -35,16 +35,16 @@ async def ask_login(driver: Driver) -> Login:
 
 
 def login_finding(driver: Driver, login: Login) -> Finding:
-    confinement, product = driver.confinement, driver.confinement.product
-    subject = f"{product.title}, the {confinement.role} of {visible(confinement.agent_id)}"
+    program, product = driver.program, driver.program.product
+    subject = f"{product.title}, the {program.role} of {visible(program.agent_id)}"
     if login.credential == "authenticated":
         return Finding("ok", subject, "it has a credential")
-    remedy = confinement.login_remedy()
+    remedy = program.login_remedy()
     if login.problem is None:
         state = "has never been logged in" if login.credential == "absent" else "holds no login"
         detail = f"its private configuration {state} (credential: {login.credential})"
-        if confinement.withheld:
-            name = confinement.withheld[0]
+        if program.environment.withheld:
+            name = program.environment.withheld[0]
             detail += f", and {name} is withheld from it as another back end's key"
             remedy = f'share that key with api_key_env = "{name}", or {remedy}'
         return Finding("failed", subject, detail, remedy)
@@ -55,10 +55,10 @@ def login_finding(driver: Driver, login: Login) -> Finding:
     return Finding("warning", subject, detail, f"if it fails, {remedy}")
 
 
-async def watch_over(driver: Driver, task_status: trio.TaskStatus[None]) -> None:
+async def serve_program(driver: Driver, task_status: trio.TaskStatus[None]) -> None:
     """A back end's `serve`. Without a login it warns and carries on, as one can come later."""
-    driver.confinement.clear_scratch()
-    if sandbox := driver.confinement.sandbox:
+    driver.program.clear_scratch()
+    if sandbox := driver.program.sandbox:
         await sandbox.try_out()
     async with trio.open_nursery() as nursery:
         with trio.move_on_after(_START_SECONDS):

@@ -26,7 +26,7 @@ from nunchi_actors.rules.text import visible
 
 from .driver import Driver, SessionLost
 from .files import make_durable, total_bytes
-from .login import watch_over
+from .login import serve_program
 from .questions import system_prompt, turn_question
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class ProgramParticipant:
             )
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
-        await watch_over(self.driver, task_status)
+        await serve_program(self.driver, task_status)
 
     def discard(self, session_id: str) -> None:
         self._failed_resumes.pop(session_id, None)

@@ -1,17 +1,17 @@
 """What a program is asked. Each run gets the whole of its turn so far, in one message."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from attrs import evolve
+from attrs import evolve, frozen
 
+from nunchi_actors.models.chat import IMAGE_TYPES
 from nunchi_actors.models.dialogue import Round
-from nunchi_actors.models.prompts import participant_data
+from nunchi_actors.models.prompts import participant_data, user_message
 from nunchi_actors.models.schemas import action_schema
-from nunchi_actors.ports import Turn
+from nunchi_actors.ports import File, Turn
 from nunchi_actors.processes.sandbox import Ledger
-
-from .driver import IMAGE_TYPES, Question
 
 _ROUNDS = """\
 # How you are run
@@ -25,6 +25,28 @@ This conversation goes on from look to look. `already_shown` lists the recent ev
 out of `wake.events` because you have them from an earlier look. You may use their ids; to act on \
 an older event, expand first. An event that is shown again may have been edited. An earlier answer \
 of yours reached the room only if it later appears among the events."""
+
+# The programs act on these wherever they stand in a prompt: `@/path` and `$skill`.
+_SIGILS = re.compile("[@$]")
+
+
+class Schema(Protocol):
+    def __call__(self, *, strict: bool) -> Mapping[str, Any]: ...
+
+
+@frozen(kw_only=True)
+class Question:
+    system: str
+    data: Mapping[str, Any]
+    schema: Schema
+    images: tuple[File, ...] = ()
+    session_id: str | None = None  # The session to create. With None, nothing is stored.
+    parent_id: str | None = None  # The session that it continues, which must stay as it is.
+    ledger: Ledger | None = None  # For the proxy's verdicts, if the program is confined.
+
+    def prompt(self) -> str:
+        """The data as JSON. It starts with `{`, so it is no command, and it names no file."""
+        return _SIGILS.sub(lambda found: f"\\u{ord(found[0]):04x}", user_message(self.data))
 
 
 def system_prompt(guide: str, *, persistent: bool = False) -> str:

@@ -1,5 +1,6 @@
 """The keys of a table whose `kind` is an agent's program."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,19 +10,23 @@ from attrs.validators import optional
 from nunchi_actors.models.checking import check_participant
 from nunchi_actors.ports import Finding, Setup
 from nunchi_actors.ports.validators import at_least, must_be, name, one_of
+from nunchi_actors.processes import Launcher
 from nunchi_actors.processes.sandbox import NetworkKeys
 
 from .driver import Driver
+from .environment import environment_for
 from .login import ask_login, login_finding
 from .participant import ProgramParticipant
+from .product import Product
+from .program import AgentProgram, Role
 
-path = must_be("a program's name or path", lambda value: isinstance(value, str) and value)
+is_executable = must_be("a program's name or path", lambda value: isinstance(value, str) and value)
 _url = must_be("an http or https URL", lambda v: str(v).startswith(("http://", "https://")))
 
 
 @frozen(kw_only=True)
 class ProgramSettings:
-    executable: str = field(validator=path)
+    executable: str = field(validator=is_executable)
     model: str | None = field(default=None, validator=optional(name))
     effort: str | None = field(default=None, validator=optional(name))
     base_url: str | None = field(default=None, validator=optional(_url))
@@ -32,23 +37,45 @@ class ProgramSettings:
         """Needs no secret. Raises `ConfigError` if a transport's secret would reach the program."""
         raise NotImplementedError
 
+    def program(self, product: Product, setup: Setup, agent_id: str, role: Role) -> AgentProgram:
+        environment = environment_for(
+            product,
+            setup,
+            extra_names=self.env,
+            api_key_env=self.api_key_env,
+            base_url=self.base_url,
+        )
+        executable = self.executable
+        if os.sep in executable:
+            executable = str(setup.base_directory.absolute() / os.path.expanduser(executable))
+        return AgentProgram(
+            product=product,
+            agent_id=agent_id,
+            role=role,
+            executable=executable,
+            environment=environment,
+            state_directory=setup.state_directory.absolute(),
+            launcher=Launcher(setup.process_slots),
+            sandbox=self.sandbox(setup) if isinstance(self, NetworkKeys) else None,
+        )
+
     def ready_driver(self, setup: Setup, agent_id: str) -> Driver:
         driver = self.driver(setup, agent_id)
         if self.api_key_env:
             setup.secret(self.api_key_env)
-        if sandbox := driver.confinement.sandbox:
-            sandbox.bubblewrap()
-            driver.confinement.provider()
+        if sandbox := driver.program.sandbox:
+            sandbox.find_bubblewrap()
+            driver.program.provider_addresses()
         return driver
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         driver = self.ready_driver(setup, agent_id)
-        if sandbox := driver.confinement.sandbox:
+        if sandbox := driver.program.sandbox:
             await sandbox.try_out()
         login = login_finding(driver, await ask_login(driver))
         if login.status == "failed":
             return [login]
-        remedy = f"Check `model` and the account, or {driver.confinement.login_remedy()}"
+        remedy = f"Check `model` and the account, or {driver.program.login_remedy()}"
         return [login, *await self.try_out(driver, login.subject, remedy)]
 
     async def try_out(self, driver: Driver, subject: str, remedy: str) -> Sequence[Finding]:
@@ -70,20 +97,20 @@ class ParticipantSettings(ProgramSettings, NetworkKeys):
         driver = self.driver(setup, agent_id)
         persistent = self._participant(driver).persistent
         hosts = None
-        if sandbox := driver.confinement.sandbox:
-            hosts = sorted(map(str, sandbox.allowed | driver.confinement.provider()))
+        if sandbox := driver.program.sandbox:
+            hosts = sorted(map(str, sandbox.allowed | driver.program.provider_addresses()))
         return {
             "session_mode": "persistent" if persistent else "fresh",
             "persistent_session": persistent,
             "participant_tools_enabled": driver.offers_tools(),
             "participant_credential": (await ask_login(driver)).credential,
-            "participant_login_directory": str(driver.confinement.login_directory),
+            "participant_login_directory": str(driver.program.login_directory),
             "participant_allowed_hosts": hosts,
         }
 
     async def try_out(self, driver: Driver, subject: str, remedy: str) -> Sequence[Finding]:
         fresh = evolve(self._participant(driver), persistent=False)
-        return await check_participant(lambda: fresh, driver.confinement.agent_id, subject, remedy)
+        return await check_participant(lambda: fresh, driver.program.agent_id, subject, remedy)
 
     def _participant(self, driver: Driver) -> ProgramParticipant:
         persistent = self.session_mode == "persistent"

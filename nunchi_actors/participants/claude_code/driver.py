@@ -1,6 +1,5 @@
 """Running `claude -p` for one answer."""
 
-import base64
 import json
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -8,11 +7,14 @@ from pathlib import Path
 
 from attrs import frozen
 
+from nunchi_actors.models.anthropic_chat import image_block
+from nunchi_actors.models.dialogue import Spend
 from nunchi_actors.models.extraction import Answer
-from nunchi_actors.participants.agent_cli.confinement import Confinement
-from nunchi_actors.participants.agent_cli.driver import Credential, Question, Spend
+from nunchi_actors.models.payloads import printed_objects
+from nunchi_actors.participants.agent_cli.driver import Credential
 from nunchi_actors.participants.agent_cli.files import entries, remove
-from nunchi_actors.participants.agent_cli.output import objects
+from nunchi_actors.participants.agent_cli.program import AgentProgram
+from nunchi_actors.participants.agent_cli.questions import Question
 from nunchi_actors.processes import Completed
 from nunchi_actors.processes.sandbox import Ledger
 from nunchi_actors.rules.text import storable
@@ -24,18 +26,18 @@ from .transcripts import Transcripts, remove_dead_registrations
 
 @frozen
 class ClaudeCode:
-    confinement: Confinement
+    program: AgentProgram
     model: str | None
     effort: str | None
 
     @property
     def sessions(self) -> Transcripts:
-        return Transcripts(self.confinement)
+        return Transcripts(self.program)
 
     def model_choice(self) -> Mapping[str, str | None]:
         variables = {
             name: value
-            for name, value in self.confinement.environment.items()
+            for name, value in self.program.environment.variables.items()
             if any(fnmatchcase(name, pattern) for pattern in isolation.MODEL_VARIABLES)
         }
         return {"claude-code": self.model, **variables}
@@ -45,14 +47,14 @@ class ClaudeCode:
         return flags.get("--tools") != ("",) or "--strict-mcp-config" not in flags
 
     async def ask(self, question: Question, spend: Spend) -> Answer:
-        with self.confinement.scratch() as scratch:
+        with self.program.scratch() as scratch:
             arguments = self._arguments(question, scratch)
             completed = await self._run(arguments, scratch, _input(question), question.ledger)
-        return read_result(completed, question, self.confinement, spend)
+        return read_result(completed, question, self.program, spend)
 
     async def credential(self) -> Credential:
-        home = self.confinement.login_directory
-        with self.confinement.scratch() as scratch:
+        home = self.program.login_directory
+        with self.program.scratch() as scratch:
             # The program cannot tell "never set up" from "logged out", and asking sets it up.
             untouched = not entries(home)
             try:
@@ -61,7 +63,7 @@ class ClaudeCode:
                 if untouched:
                     remove(home / ".claude.json")
                     remove(home / "backups")
-        match objects(completed.stdout):
+        match printed_objects(completed.stdout):
             case [{"loggedIn": True}]:
                 return "authenticated"
             case [{"loggedIn": False}]:
@@ -91,14 +93,14 @@ class ClaudeCode:
     async def _run(
         self, arguments: Sequence[str], scratch: Path, stdin: str = "", ledger: Ledger | None = None
     ) -> Completed:
-        home = self.confinement.login_directory
+        home = self.program.login_directory
         env = {
             **isolation.VARIABLES,
             "CLAUDE_CONFIG_DIR": str(home),
             "CLAUDE_CODE_PLUGIN_CACHE_DIR": str(scratch / "plugins"),  # It strews files there.
         }
         try:
-            return await self.confinement.run(arguments, scratch, env, stdin, ledger=ledger)
+            return await self.program.run(arguments, scratch, env, stdin, ledger=ledger)
         finally:
             remove_dead_registrations(home)
 
@@ -106,9 +108,5 @@ class ClaudeCode:
 def _input(question: Question) -> str:
     if not question.images:
         return question.prompt()
-    content: list[object] = [{"type": "text", "text": question.prompt()}]
-    for image in question.images:
-        data = base64.b64encode(image.data).decode()
-        source = {"type": "base64", "media_type": image.content_type, "data": data}
-        content.append({"type": "image", "source": source})
+    content = [{"type": "text", "text": question.prompt()}, *map(image_block, question.images)]
     return json.dumps({"type": "user", "message": {"role": "user", "content": content}}) + "\n"

@@ -6,8 +6,8 @@ Where two barriers stop the same leak, both stay: the program changes every week
 from collections.abc import Mapping
 from pathlib import Path
 
-from nunchi_actors.participants.agent_cli.confinement import Product
 from nunchi_actors.participants.agent_cli.driver import RETRIES
+from nunchi_actors.participants.agent_cli.product import Product
 
 FLAGS: Mapping[str, tuple[str, ...]] = {
     "--tools": ("",),

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from nunchi_actors.errors import BackendError
+from nunchi_actors.models.anthropic_chat import usage_of
+from nunchi_actors.models.dialogue import Spend
 from nunchi_actors.models.extraction import Answer, Malformed
-from nunchi_actors.participants.agent_cli.confinement import Confinement
-from nunchi_actors.participants.agent_cli.driver import Question, SessionLost, Spend, provider_error
-from nunchi_actors.participants.agent_cli.output import count, member, objects
-from nunchi_actors.ports import Usage
+from nunchi_actors.models.payloads import count, member, printed_objects
+from nunchi_actors.participants.agent_cli.driver import SessionLost, provider_error
+from nunchi_actors.participants.agent_cli.program import AgentProgram
+from nunchi_actors.participants.agent_cli.questions import Question
 from nunchi_actors.processes import Completed
 
-_INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _NO_STRUCTURED_OUTPUT = ("error_max_turns", "error_max_structured_output_retries")
 _LOST = {
     "No conversation found": "the transcript of the old one is lost",
@@ -21,14 +22,15 @@ _LOST = {
 
 
 def read_result(
-    completed: Completed, question: Question, confinement: Confinement, spend: Spend
+    completed: Completed, question: Question, program: AgentProgram, spend: Spend
 ) -> Answer:
-    results = [each for each in objects(completed.stdout) if each.get("type", "result") == "result"]
+    results = [
+        each for each in printed_objects(completed.stdout) if each.get("type", "result") == "result"
+    ]
     result = results[-1] if results else {}
-    usage = member(result, "usage")
-    spend(Usage(sum(count(usage, key) for key in _INPUT_KEYS), count(usage, "output_tokens")))
+    spend(usage_of(member(result, "usage")))
     if completed.returncode or result.get("is_error") is not False:
-        raise _failure(completed, result, question, confinement)
+        raise _failure(completed, result, question, program)
     if question.session_id not in (None, result.get("session_id")):
         detail = "Claude Code answered from a session other than the one that it was given"
         raise BackendError("unattested-session", detail)
@@ -38,7 +40,7 @@ def read_result(
 
 
 def _failure(
-    completed: Completed, result: Mapping[str, Any], question: Question, confinement: Confinement
+    completed: Completed, result: Mapping[str, Any], question: Question, program: AgentProgram
 ) -> Exception:
     if result.get("subtype") in _NO_STRUCTURED_OUTPUT:
         return Malformed("it did not come as structured output that fits the schema")
@@ -53,8 +55,8 @@ def _failure(
     if result.get("stop_reason") == "refusal":
         return BackendError("declined", "Claude Code declined to answer")
     if result.get("api_error") == "no_credential" or message.startswith("Not logged in"):
-        return provider_error(confinement, 401, "it is not logged in")
-    return provider_error(confinement, count(result, "api_error_status"), message)
+        return provider_error(program, 401, "it is not logged in")
+    return provider_error(program, count(result, "api_error_status"), message)
 
 
 def _message(result: Mapping[str, Any]) -> str:

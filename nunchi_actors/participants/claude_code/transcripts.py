@@ -13,16 +13,16 @@ from pathlib import Path
 
 from attrs import frozen
 
-from nunchi_actors.participants.agent_cli.confinement import Confinement
 from nunchi_actors.participants.agent_cli.files import own_entries, remove
+from nunchi_actors.participants.agent_cli.program import AgentProgram
 
 
 @frozen
 class Transcripts:
-    _confinement: Confinement
+    _program: AgentProgram
 
     def new_id(self) -> str:
-        key = self._confinement.agent_key
+        key = self._program.agent_key
         return str(uuid.UUID(key + uuid.uuid4().hex[len(key) :]))
 
     def files(self, session_id: str) -> list[Path]:
@@ -36,7 +36,7 @@ class Transcripts:
                 remove(folder / session_id)
 
     def keep_only(self, session_ids: Collection[str]) -> None:
-        key, kept = self._confinement.agent_key, set(session_ids)
+        key, kept = self._program.agent_key, set(session_ids)
         for folder in self._folders():
             for path in own_entries(folder):
                 ours = path.name.replace("-", "").startswith(key) or f"-{key}-" in folder.name
@@ -44,7 +44,7 @@ class Transcripts:
                     remove(path)
 
     def _folders(self) -> list[Path]:
-        folders = own_entries(self._confinement.login_directory / "projects")
+        folders = own_entries(self._program.login_directory / "projects")
         return [folder for folder in folders if not folder.is_symlink()]
 
 

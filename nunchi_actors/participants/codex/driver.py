@@ -11,10 +11,12 @@ from typing import Any
 
 from attrs import define, field
 
+from nunchi_actors.models.dialogue import Spend
 from nunchi_actors.models.extraction import Answer
-from nunchi_actors.participants.agent_cli.confinement import Confinement
-from nunchi_actors.participants.agent_cli.driver import RETRIES, Credential, Question, Spend
+from nunchi_actors.participants.agent_cli.driver import RETRIES, Credential
 from nunchi_actors.participants.agent_cli.files import entries
+from nunchi_actors.participants.agent_cli.program import AgentProgram
+from nunchi_actors.participants.agent_cli.questions import Question
 from nunchi_actors.processes import Completed
 from nunchi_actors.rules.text import storable
 
@@ -25,14 +27,14 @@ from .threads import Threads
 
 @define(eq=False)
 class Codex:
-    confinement: Confinement
+    program: AgentProgram
     model: str | None
     effort: str | None
     _catalog_entry: Mapping[str, Any] | None = field(default=None, init=False, repr=False)
 
     @property
     def sessions(self) -> Threads:
-        return Threads(self.confinement.directory / "sessions")
+        return Threads(self.program.directory / "sessions")
 
     def model_choice(self) -> Mapping[str, str | None]:
         return {"codex": self.model}
@@ -44,7 +46,7 @@ class Codex:
 
     async def ask(self, question: Question, spend: Spend) -> Answer:
         session_id, entry = question.session_id, await self._entry()
-        with self.confinement.scratch() as scratch:
+        with self.program.scratch() as scratch:
             home = self._make_home(scratch)
             parent, command, writable = None, ["exec", "--ephemeral"], []
             if session_id is not None:
@@ -52,7 +54,7 @@ class Codex:
                 writable = [self.sessions.rollouts(session_id)]
                 (home / "sessions").symlink_to(writable[0])
                 command = ["exec", "resume", parent.id] if parent else ["exec"]
-            completed = await self.confinement.run(
+            completed = await self.program.run(
                 [*command, *self._arguments(question, entry, scratch), "-"],
                 scratch,
                 {"CODEX_HOME": str(home)},
@@ -60,7 +62,7 @@ class Codex:
                 ledger=question.ledger,
                 writable=writable,
             )
-            thread, answer = read_events(completed, parent, self.confinement, spend)
+            thread, answer = read_events(completed, parent, self.program, spend)
             if session_id is not None:
                 self.sessions.finish(session_id, thread)
         return answer
@@ -71,16 +73,16 @@ class Codex:
             raise completed.failure("`codex login status`")
         if completed.returncode == 0 or self._key_variable():  # The status ignores a key.
             return "authenticated"
-        return "logged-out" if entries(self.confinement.login_directory) else "absent"
+        return "logged-out" if entries(self.program.login_directory) else "absent"
 
     def _key_variable(self) -> str | None:
-        return next(filter(self.confinement.environment.get, isolation.KEY_VARIABLES), None)
+        return next(filter(self.program.environment.variables.get, isolation.KEY_VARIABLES), None)
 
     def _config(self) -> dict[str, object]:
         config = dict(isolation.CONFIG)
         if self.effort:
             config["model_reasoning_effort"] = self.effort
-        key, url = self._key_variable(), self.confinement.environment.get("OPENAI_BASE_URL")
+        key, url = self._key_variable(), self.program.environment.variables.get("OPENAI_BASE_URL")
         if key or url:
             provider = {
                 "name": "nunchi",
@@ -119,7 +121,7 @@ class Codex:
         home = scratch / "home"
         home.mkdir()
         # Codex writes a refreshed token through the link.
-        (home / "auth.json").symlink_to(self.confinement.login_directory / "auth.json")
+        (home / "auth.json").symlink_to(self.program.login_directory / "auth.json")
         return home
 
     async def _entry(self) -> Mapping[str, Any]:
@@ -129,6 +131,6 @@ class Codex:
         return self._catalog_entry
 
     async def _command(self, *arguments: str, stdin: str = "") -> Completed:
-        with self.confinement.scratch() as scratch:
+        with self.program.scratch() as scratch:
             env = {"CODEX_HOME": str(self._make_home(scratch))}
-            return await self.confinement.run(arguments, scratch, env, stdin)
+            return await self.program.run(arguments, scratch, env, stdin)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.participants.agent_cli.confinement import Confinement
-from nunchi_actors.participants.agent_cli.driver import SessionLost, Spend, provider_error
-from nunchi_actors.participants.agent_cli.output import count, member, objects
+from nunchi_actors.models.dialogue import Spend
+from nunchi_actors.models.payloads import count, member, printed_objects
+from nunchi_actors.participants.agent_cli.driver import SessionLost, provider_error
+from nunchi_actors.participants.agent_cli.program import AgentProgram
 from nunchi_actors.ports import Usage
 from nunchi_actors.processes import Completed
 
@@ -26,13 +27,13 @@ _UNREADABLE = re.compile("no rollout found|failed to read thread")
 
 
 def read_events(
-    completed: Completed, parent: Thread | None, confinement: Confinement, spend: Spend
+    completed: Completed, parent: Thread | None, program: AgentProgram, spend: Spend
 ) -> tuple[Thread, str]:
     """The thread as it now stands, and the agent's last message."""
-    events = objects(completed.stdout)
+    events = printed_objects(completed.stdout)
     last = {str(event.get("type")): event for event in events}
     if completed.returncode or "turn.failed" in last or "turn.completed" not in last:
-        raise _failure(completed, last, parent, confinement)
+        raise _failure(completed, last, parent, program)
 
     usage, before = member(last["turn.completed"], "usage"), parent.usage if parent else Usage()
     total = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"))
@@ -60,7 +61,7 @@ def _failure(
     completed: Completed,
     last: Mapping[str, Mapping[str, Any]],
     parent: Thread | None,
-    confinement: Confinement,
+    program: AgentProgram,
 ) -> BackendError:
     error = member(last.get("turn.failed", {}), "error") or last.get("error", {})
     message = str(error.get("message", ""))
@@ -71,6 +72,6 @@ def _failure(
     if not message:
         return completed.failure("Codex completed no turn, and")
     if found := _STATUS.search(message):
-        return provider_error(confinement, int(found[1]), message)
+        return provider_error(program, int(found[1]), message)
     # Of a 400, Codex passes on only the body.
-    return provider_error(confinement, 400 if message.startswith("{") else None, message)
+    return provider_error(program, 400 if message.startswith("{") else None, message)

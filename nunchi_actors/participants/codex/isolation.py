@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.participants.agent_cli.confinement import Product
+from nunchi_actors.models.payloads import count, printed_objects
 from nunchi_actors.participants.agent_cli.files import read_regular
-from nunchi_actors.participants.agent_cli.output import count, objects
+from nunchi_actors.participants.agent_cli.product import Product
 from nunchi_actors.processes import Completed
 
 KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
@@ -19,7 +19,7 @@ def _provider_urls(env: Mapping[str, str], login_directory: Path) -> list[str]:
     login: dict[str, Any] = {}
     if not any(map(env.get, KEY_VARIABLES)):
         with suppress(OSError, IndexError):
-            login = objects(read_regular(login_directory / "auth.json"))[0]
+            login = printed_objects(read_regular(login_directory / "auth.json"))[0]
     if login.get("tokens"):  # A ChatGPT account, and where its tokens are renewed.
         return [env.get("OPENAI_BASE_URL") or "https://chatgpt.com", "https://auth.openai.com"]
     return [env.get("OPENAI_BASE_URL") or OPENAI_URL]
@@ -88,7 +88,7 @@ def catalog_entry(catalog: Completed, model: str | None) -> dict[str, Any]:
     With no model named it is Codex's first choice. For a model that the catalog lacks, Codex
     passes over the entry and assumes a plain model, which has no tools either.
     """
-    match objects(catalog.stdout):
+    match printed_objects(catalog.stdout):
         case [{"models": [_, *_] as models}] if all(isinstance(each, dict) for each in models):
             named = [each for each in models if each.get("slug") == model]
             listed = [each for each in models if each.get("visibility") == "list"]

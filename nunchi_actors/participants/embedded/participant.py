@@ -10,7 +10,8 @@ from typing import Any
 import trio
 from attrs import field, frozen
 
-from nunchi_actors.errors import BackendError, ConfigError, sole
+from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.models.checking import check_participant
 from nunchi_actors.ports import Action, Finding, Say, Setup, Turn, Usage, validators
 from nunchi_actors.processes import PROXY_NAMES, allowed_environment
@@ -77,13 +78,11 @@ class EmbeddedParticipant:
         if self._home is not None:
             return await self._resident(self._home, folder).ask(request)
         worker = Worker(folder, self._env)
-        try:
+        with plain_exceptions():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(worker.run)
                 answer = await worker.ask(request)
                 nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            raise sole(group) from None
         return answer
 
     def _resident(self, home: trio.Nursery, folder: str) -> Worker:

@@ -48,7 +48,7 @@ class Sandbox:
     private: tuple[Path, ...]  # Hidden, but for the back end's own directories.
     dialler: Dialler = field(repr=False)
 
-    def bubblewrap(self) -> str:
+    def find_bubblewrap(self) -> str:
         if sys.platform != "linux":
             raise ConfigError('network = "llm_only" needs Linux')
         if not (found := shutil.which("bwrap", path=self.search_path)):
@@ -94,7 +94,7 @@ class Sandbox:
     ) -> AsyncIterator[Program]:
         """All that it holds is closed without waiting, so no cancel can interrupt the cleanup."""
         cwd = (program.cwd or Path.cwd()).absolute()
-        command = [self.bubblewrap(), *_NAMESPACES, *self._mounts(program, cwd, readable, own)]
+        command = [self.find_bubblewrap(), *_NAMESPACES, *self._mounts(program, cwd, readable, own)]
         command += ["--proc", "/proc", "--dev", "/dev", "--chdir", str(cwd)]
         command += ["--ro-bind", str(Path(__file__).with_name("init.py")), _INIT]
         env = {name: value for name, value in program.env.items() if name not in PROXY_NAMES}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import trio
@@ -53,7 +52,7 @@ class Fetcher:
             reservation = ours.enter_context(self._budget.reserved())
             if self._transport is None:
                 self._transport = await trio.to_thread.run_sync(_network, abandon_on_cancel=True)
-            from .wire import download
+            from .download import download
 
             data = await download(
                 self._transport(), attachment.url, media_hosts, reservation, limit
@@ -67,9 +66,9 @@ class Fetcher:
 
 def _network() -> "Callable[[], httpx2.AsyncBaseTransport]":
     """Slow, the first time: it imports httpx2 and loads the certificates."""
-    wire = import_module(".wire", __package__)
-    transports: Callable[[], httpx2.AsyncBaseTransport] = wire.network_transports()
-    return transports
+    from .download import network_transports
+
+    return network_transports()
 
 
 def _require_stated_size(attachment: Attachment, size_bytes: int) -> None:

@@ -8,9 +8,9 @@ import trio
 
 from nunchi_actors.ports import Capability, Delivery, Grant
 
-from .confined import write_confined
 from .operations import RESOURCE_KIND, only_keys, plain_path, string
 from .root import Root
+from .writing import write_confined
 
 PATH_MEANING = "where the file goes, relative to the workspace, such as notes/today.md"
 _OPERATION = {"path": PATH_MEANING, "content": "the file's whole text"}

@@ -19,7 +19,7 @@ from .prompts import user_message
 from .refusals import Refusal
 from .schemas import Schema
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -96,7 +96,7 @@ class ChatModel(ABC):
             body = self.write(question, without)
         # Only success proves that a part was the trouble. One bad image says nothing of the next.
         for part in without - self._refused - {"images"}:
-            log.warning("%s refuses %s; asking without it from now on", self, part)
+            logger.warning("%s refuses %s; asking without it from now on", self, part)
             self._refused.add(part)
         spend(self.read_usage(member(response, "usage")))
         return self.read_answer(response)

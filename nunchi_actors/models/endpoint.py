@@ -112,14 +112,14 @@ class Endpoint:
                 await client.close()
 
     def _new_client(self) -> Any:
-        from . import wire
+        from .http_client import TIMEOUT, http_client
 
         return getattr(importlib.import_module(self._sdk_name), self._class_name)(
-            api_key="unused",  # Stops the SDK from looking for one. `wire` sends the real key.
+            api_key="unused",  # Or the SDK looks for one. The HTTP client sends the real key.
             base_url=self._base_url,
             max_retries=0,
-            timeout=wire.TIMEOUT,
-            http_client=wire.http_client(self._credentials, use_proxies=not self.is_local),
+            timeout=TIMEOUT,
+            http_client=http_client(self._credentials, use_proxies=not self.is_local),
             **self._client_options,
         )
 

@@ -20,7 +20,7 @@ from .command import Command
 from .endpoint import is_loopback, url_problem
 from .openai_chat import OpenAIChat
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _optional_name = optional(validators.name)
 
@@ -52,7 +52,7 @@ class ChatKeys:
     def chat_model(self, setup: Setup) -> ChatModel:
         ignored = f"{self.api.provider.upper()}_BASE_URL"
         if self.base_url is None and setup.environ.get(ignored):
-            log.warning("%s is not read; set base_url to use that server", ignored)
+            logger.warning("%s is not read; set base_url to use that server", ignored)
         variable = self.key_variable(setup.environ)
         if variable in setup.transport_secrets:
             raise ConfigError(f"{variable} is a transport's secret, and must not go to a model")

@@ -16,7 +16,7 @@ from nunchi_actors.rules.text import visible
 
 from .launching import Program
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _DEATH_SECONDS = 10  # Only a process stuck inside the kernel outlasts SIGKILL.
 # Nothing is ever written, so `read` returns only when the kernel closes our end of the pipe.
@@ -87,7 +87,7 @@ async def _end(leader: trio.Process) -> None:
         while _kill(leader.pid) and not _only_zombies(leader.pid):  # noqa: ASYNC110
             await trio.sleep(0.005)
     if patience.cancelled_caught:
-        log.error("process group %d is still there after SIGKILL", leader.pid)
+        logger.error("process group %d is still there after SIGKILL", leader.pid)
 
 
 def _kill(group: int) -> bool:

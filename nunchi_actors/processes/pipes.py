@@ -11,7 +11,7 @@ from nunchi_actors.rules.text import shorten, visible
 
 from .environment import without_secrets
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _PIPE_BYTES = 1024 * 1024  # The most that a pipe holds without privileges.
 _LOGGED_LINES = 200
@@ -53,7 +53,7 @@ class Diagnostics:
         self._unfinished = unfinished[:_LINE_BYTES]
         lines = [line[:_LINE_BYTES] for line in lines if line.strip()]
         for line in lines[: max(0, _LOGGED_LINES - self._count)]:
-            log.log(self._level, "%s: %s", self._label, self._readable(line))
+            logger.log(self._level, "%s: %s", self._label, self._readable(line))
         self._count += len(lines)
         self._tail.extend(lines)
 
@@ -61,7 +61,7 @@ class Diagnostics:
         self._feed(leftovers(pipe) + b"\n")
         if (omitted := self._count - _LOGGED_LINES) > 0:
             message = "%s: %d more lines of standard error, the last being: %s"
-            log.log(self._level, message, self._label, omitted, self._readable(self._tail[-1]))
+            logger.log(self._level, message, self._label, omitted, self._readable(self._tail[-1]))
 
     def _readable(self, line: bytes) -> str:
         text = without_secrets(line.decode(errors="replace").rstrip(), self._secrets)

@@ -11,7 +11,8 @@ from attrs import frozen
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, Setup, Venue
 
 from .descriptors import LineWriter, read_some
-from .lines import MAX_LINE_BYTES, BadLine, Hub, Incoming, Line, LineSplitter, Seat, post_line
+from .lines import MAX_LINE_BYTES, BadLine, Hub, Incoming, Seat, post_line
+from .lines.splitting import Line, LineSplitter
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import os
 
-from nunchi_actors.capabilities.confined import STAGING_PREFIX
+from nunchi_actors.capabilities.writing import STAGING_PREFIX
 from tests.privileged.bench import files_in
 
 PATH, NEW, OLD = "a/b/note.md", b"new content", b"old content"

@@ -12,10 +12,10 @@ import trio
 import trio.testing
 
 from nunchi_actors import ConfigError
-from nunchi_actors.capabilities import confined
-from nunchi_actors.capabilities.confined import write_confined
+from nunchi_actors.capabilities import writing
 from nunchi_actors.capabilities.root import Root
 from nunchi_actors.capabilities.workspace import Workspace
+from nunchi_actors.capabilities.writing import write_confined
 from tests.privileged.bench import files_in
 from tests.privileged.disk import CHANGES, NEW, OLD, PATH, STARTS, Disk, Intercepted
 
@@ -41,10 +41,10 @@ def write_with(monkeypatch, disk, step, disturb):
 
     root = Root.at(disk.root)
     with monkeypatch.context() as patch:
-        patch.setattr(confined, "os", Intercepted(around))
+        patch.setattr(writing, "os", Intercepted(around))
         patch.setattr(os, "fsync", lambda descriptor: None)  # It only takes time here.
         # The worst case: whoever changes the file system has guessed the name.
-        patch.setattr(confined.secrets, "token_hex", lambda _: f"{next(names):032}")
+        patch.setattr(writing.secrets, "token_hex", lambda _: f"{next(names):032}")
         delivery = write_confined(root, PATH, NEW)
     return (delivery, held) if next(calls) > step else None
 
@@ -88,7 +88,7 @@ def test_the_invariant_holds_whenever_the_file_system_changes(monkeypatch, tmp_p
 
 @pytest.mark.parametrize("skipped", [0, 1], ids=["before the rename", "after the rename"])
 def test_the_sweep_catches_a_write_that_skips_a_check(monkeypatch, tmp_path, skipped):
-    check = confined._Write._require_in_place
+    check = writing._Write._require_in_place
 
     def flawed(write, *arguments):
         if write.was_published != skipped:
@@ -97,16 +97,16 @@ def test_the_sweep_catches_a_write_that_skips_a_check(monkeypatch, tmp_path, ski
     def moved_out_and_back(disk):
         """Only the check before the rename can see this one."""
         disk.held_directory_moved_out_behind_a_symlink()
-        monkeypatch.setattr(confined._Entry, "move_to", lambda *a: (rename(*a), back(disk)))
+        monkeypatch.setattr(writing._Entry, "move_to", lambda *a: (rename(*a), back(disk)))
 
     def back(disk):
         if (disk.root / "a/b").is_symlink():
             (disk.root / "a/b").unlink()
             (disk.folder / "moved").rename(disk.root / "a/b")
 
-    rename = confined._Entry.move_to
+    rename = writing._Entry.move_to
     change = Disk.root_renamed if skipped else moved_out_and_back
-    monkeypatch.setattr(confined._Write, "_require_in_place", flawed)
+    monkeypatch.setattr(writing._Write, "_require_in_place", flawed)
     with pytest.raises(AssertionError, match="status='sent'"):
         sweep(monkeypatch, tmp_path, "folders", change)
 
@@ -141,7 +141,7 @@ def test_an_old_file_that_cannot_be_put_back_is_kept(monkeypatch, tmp_path):
         return real(*args, **keywords)
 
     disk = Disk(tmp_path, "old file")
-    monkeypatch.setattr(confined, "os", Intercepted(around))
+    monkeypatch.setattr(writing, "os", Intercepted(around))
     delivery = write_confined(Root.at(disk.root), PATH, NEW)
     assert (delivery.status, "could not all be removed" in delivery.detail) == ("unknown", True)
     assert OLD in disk.everywhere() and NEW not in disk.everywhere()
@@ -162,7 +162,7 @@ def test_short_writes_and_a_file_system_without_hard_links(monkeypatch, tmp_path
         return real(args[0], args[1][:3]) if name == "write" else real(*args, **keywords)
 
     disk = Disk(tmp_path, "old file")
-    monkeypatch.setattr(confined, "os", Intercepted(around))
+    monkeypatch.setattr(writing, "os", Intercepted(around))
     assert write_confined(Root.at(disk.root), PATH, NEW).status == "sent"
     assert files_in(disk.root) == {PATH: NEW}
 
@@ -174,7 +174,7 @@ def test_staging_names_do_not_repeat(monkeypatch, tmp_path):
         return real(*args, **keywords)
 
     names, root = set(), Root.at(Disk(tmp_path).root)
-    monkeypatch.setattr(confined, "os", Intercepted(around))
+    monkeypatch.setattr(writing, "os", Intercepted(around))
     for _ in range(3):
         write_confined(root, PATH, NEW)
     assert len(names) == 3
@@ -251,7 +251,7 @@ async def test_a_write_is_never_abandoned_and_a_late_one_never_begins(tmp_path, 
 
     workspace, deliveries = Workspace(tmp_path / "root"), []
     reached, release = trio.Event(), threading.Event()
-    monkeypatch.setattr(confined, "os", Intercepted(around))
+    monkeypatch.setattr(writing, "os", Intercepted(around))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write)
         try:

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from nunchi_actors.contract import Actor, Event, Message, Place, Reaction, dump, structure, to_json
 from nunchi_actors.ports import Effect, Reply
 from nunchi_actors.transports.lines import (
-    MAX_DEPTH,
     BadLine,
     Delete,
     Observe,
@@ -15,6 +14,7 @@ from nunchi_actors.transports.lines import (
     parse_line,
     post_line,
 )
+from nunchi_actors.transports.lines.fields import MAX_DEPTH
 
 HELLO = {"author": "zoe", "text": "hi"}
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nunchi_actors.transports.lines import Line, LineSplitter
+from nunchi_actors.transports.lines.splitting import Line, LineSplitter
 
 TEXT = '{"text": "héllo 👋"}\n\n  \n{"text": "a\u2028b"}\n'
 LINES = [Line(1, '{"text": "héllo 👋"}'), Line(4, '{"text": "a\u2028b"}')]

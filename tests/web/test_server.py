@@ -8,7 +8,8 @@ import trio
 from nunchi_actors.errors import TransportError
 from nunchi_actors.transports.websocket import server as module
 from nunchi_actors.transports.websocket.access import Address, Refused, Request, role_of
-from nunchi_actors.transports.websocket.server import Response, Server
+from nunchi_actors.transports.websocket.exchange import Response
+from nunchi_actors.transports.websocket.server import Server
 from tests.web.clients import UPGRADE, exchange, get, request_bytes
 
 LOCAL = Address(allowed_origins=["https://Chat.example.org:443/"], allowed_hosts=["bot.internal"])

@@ -13,8 +13,9 @@ from nunchi_actors.operator.health import Health
 from nunchi_actors.ports import Agent, Transport
 from nunchi_actors.runtime import Runtime
 from nunchi_actors.transports.websocket.access import Address, Refused, role_of
+from nunchi_actors.transports.websocket.exchange import Exchange, Response
 from nunchi_actors.transports.websocket.peers import Admissions, Peer
-from nunchi_actors.transports.websocket.server import Exchange, Response, Server
+from nunchi_actors.transports.websocket.server import Server
 
 from .audience import Audience
 from .chat import ChatRoom

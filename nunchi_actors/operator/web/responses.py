@@ -4,7 +4,7 @@ import json
 from importlib import resources
 from pathlib import PurePath
 
-from nunchi_actors.transports.websocket.server import Response
+from nunchi_actors.transports.websocket.exchange import Response
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def make_private(directory: Path) -> None:
@@ -45,7 +45,7 @@ def remove(path: Path) -> None:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError as error:
-        log.warning("could not remove %s: %s", path, error.strerror)
+        logger.warning("could not remove %s: %s", path, error.strerror)
 
 
 def total_bytes(paths: Iterable[Path]) -> int:

@@ -11,7 +11,7 @@ from nunchi_actors.rules.text import visible
 
 from .driver import Credential, Driver
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 20
 _START_SECONDS = 5  # How long the rooms wait for the answer, so that its warning comes first.
@@ -72,5 +72,5 @@ async def serve_program(driver: Driver, task_status: trio.TaskStatus[None]) -> N
 async def _warn(driver: Driver, asked: trio.Event) -> None:
     finding = login_finding(driver, await ask_login(driver))
     if finding.status != "ok":
-        log.warning("%s: %s; %s", finding.subject, finding.detail, finding.remedy)
+        logger.warning("%s: %s; %s", finding.subject, finding.detail, finding.remedy)
     asked.set()

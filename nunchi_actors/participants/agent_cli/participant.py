@@ -29,7 +29,7 @@ from .files import make_durable, total_bytes
 from .login import serve_program
 from .questions import system_prompt, turn_question
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # A damaged session can fail in these ways for ever, and so can a passing fault once or twice.
 _SUSPECT_CODES = ("program-failed", "request-refused", "declined")
@@ -123,7 +123,7 @@ class ProgramParticipant:
 def _announce_new_session(turn: Turn, reason: str) -> None:
     turn.note("new-session", reason)
     agent, room = visible(turn.wake.self.participant_id), visible(turn.wake.room.id)
-    log.warning("%s starts a new session in %s, because %s", agent, room, reason)
+    logger.warning("%s starts a new session in %s, because %s", agent, room, reason)
 
 
 def _digest(*parts: object) -> str:

@@ -15,7 +15,7 @@ from nunchi_actors.errors import BackendError
 from nunchi_actors.ports import Turn
 from nunchi_actors.rules.text import shorten, visible
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Verdict = Literal["allow", "deny", "fail"]
 
@@ -74,4 +74,4 @@ def open_ledger(turn: Turn) -> Iterator[Ledger]:
     finally:
         ledger.close()
         if denied := ledger.named("deny"):
-            log.warning("%s was denied %s", visible(turn.wake.self.participant_id), denied)
+            logger.warning("%s was denied %s", visible(turn.wake.self.participant_id), denied)

@@ -16,7 +16,7 @@ from .paths import DIRECT_CHANNELS, MESSAGE, MESSAGES
 if TYPE_CHECKING:
     from .client import Client
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _SUPPRESS_EMBEDS = 1 << 2
 
@@ -46,7 +46,7 @@ async def _ask(
     }
     posted = await _post(client, user_id, _with_file(body, card.file))
     if isinstance(posted, str):
-        log.warning(
+        logger.warning(
             "cannot ask Discord user %s about proposal %s: %s; they must share a server with the"
             " bot and accept its direct messages, or use `nunchi-trio approvals`",
             *(user_id, approval_id, posted),

@@ -10,7 +10,7 @@ from typing import Any
 
 from attrs import frozen
 
-from nunchi_actors.contract.scalars import seconds_of
+from nunchi_actors.contract import seconds_of
 from nunchi_actors.ports import Approval
 from nunchi_actors.rules.text import shorten
 

@@ -23,7 +23,7 @@ from .link import PARALLEL_LOOK_UPS, Link
 from .pacing import Pacing
 from .routes import Routes
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 GUILD_SECONDS = 2.0  # How long after READY the gateway gets to describe the listed channels.
 
@@ -71,7 +71,7 @@ class Connection:
         try:
             directory.learn(event, data)
         except MALFORMED as error:
-            log.warning("skipped an unreadable %s: %r", event, error)
+            logger.warning("skipped an unreadable %s: %r", event, error)
         if event == "GUILD_CREATE" and all(map(directory.channels.get, self._routes.configured)):
             self._described.set()
         if event == DISCONNECTED:
@@ -85,7 +85,7 @@ class Connection:
             if len(self._interacting.child_tasks) < MAX_AT_ONCE:
                 self._interacting.start_soon(self._interactions.take, data)
             else:
-                log.warning("dropped an interaction: too many are under way")
+                logger.warning("dropped an interaction: too many are under way")
 
     async def _begin_session(self, ready: Payload) -> None:
         own_id = actor_id(ready["user"]["id"])
@@ -122,7 +122,7 @@ class Connection:
             found = await checks.find_channel(self._client, directory, channel_id)
             if isinstance(found, Channel):
                 if not self._link.account.serves(found.guild_id):
-                    log.info("%s belongs to another shard", found.label)
+                    logger.info("%s belongs to another shard", found.label)
                     return
                 finding = checks.check_channel(directory, found)
                 if found.type == CATEGORY:
@@ -151,4 +151,6 @@ class Connection:
     def _tell(self, finding: Finding) -> None:
         problem = "" if finding.status == "ok" else remedies.sentence(finding)
         if self._link.is_news(finding.subject, problem):
-            log.log(logging.ERROR if finding.status == "failed" else logging.WARNING, "%s", problem)
+            logger.log(
+                logging.ERROR if finding.status == "failed" else logging.WARNING, "%s", problem
+            )

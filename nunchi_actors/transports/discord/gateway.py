@@ -25,7 +25,7 @@ from .ids import MALFORMED, Payload
 from .inbox import DISCONNECTED
 from .pacing import Pacing
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 HANDSHAKE_SECONDS = 30.0
 ACK_GRACE_SECONDS = 2.0
@@ -170,7 +170,7 @@ class Gateway:
         if isinstance(error, OSError | aiohttp.ClientError):
             return f"the gateway cannot be reached: {describe(error)}", True
         # Resuming would replay the same frame.
-        log.debug("unreadable gateway frame", exc_info=error)
+        logger.debug("unreadable gateway frame", exc_info=error)
         return f"the gateway sent something unreadable: {describe(error)}", False
 
     def _keep_session(self, socket: DiscordWebSocket) -> None:

@@ -19,7 +19,7 @@ from .paths import MESSAGES
 from .recent import Recent
 from .routes import Route, Routes
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # How long the gateway gets to deliver what the history already shows.
 LIVE_GRACE_SECONDS = 0.5
@@ -71,7 +71,7 @@ class History:
             )
         if not (answer.ok and isinstance(answer.body, list)):
             if link.is_news("history", answer.problem):
-                log.warning("no backfill for %s: %s", channel.label, answer.problem)
+                logger.warning("no backfill for %s: %s", channel.label, answer.problem)
             return ()
         link.is_news("history", "")
         messages = [
@@ -151,4 +151,4 @@ def _skipping_if_unreadable(route: Route) -> Iterator[None]:
     try:
         yield
     except MALFORMED as error:
-        log.warning("skipped a message in the history of %s: %r", route.channel.label, error)
+        logger.warning("skipped a message in the history of %s: %r", route.channel.label, error)

@@ -19,7 +19,7 @@ from .link import Link
 from .recent import Recent
 from .routes import Route, Routes
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 STALL_SECONDS = 2.0
 FRESH_EDIT_SECONDS = 900.0  # Every later update repeats the time of a message's last edit.
@@ -74,10 +74,10 @@ class Intake:
             elif event in ("MESSAGE_CREATE", "MESSAGE_REACTION_ADD", "MESSAGE_REACTION_REMOVE"):
                 self._refuse(data, "off-route: not a listed channel, thread or person")
         except RoomUnavailable as error:
-            log.debug("dropped %s: %s", event, error)
+            logger.debug("dropped %s: %s", event, error)
         except (*MALFORMED, RecursionError) as error:
             problem = f"unreadable {event}: {visible(shorten(describe(error), 200))}"
-            log.warning("skipped an %s", problem)
+            logger.warning("skipped an %s", problem)
             self._refuse(data, problem)
 
     async def _in_channel(self, route: Route, event: str, data: Payload) -> None:
@@ -133,7 +133,7 @@ class Intake:
 
     def _overflowed(self, channel_id: str) -> None:
         if route := self._routes.known(channel_id):
-            log.warning("events in %s came faster than they could be read", route.channel.label)
+            logger.warning("events in %s came faster than they could be read", route.channel.label)
             route.room.gap("Discord's events came faster than they could be read")
 
     def _refuse(self, data: Payload, reason: str) -> None:

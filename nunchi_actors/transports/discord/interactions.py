@@ -23,7 +23,7 @@ from .routes import Routes
 if TYPE_CHECKING:
     from .client import Client
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 DEFER_SECONDS = 1.0  # Discord wants a first answer within three.
 MAX_AT_ONCE = 64
@@ -65,7 +65,7 @@ class Interactions:
                 "POST", paths.COMMANDS, application_id=application_id, options={"json": COMMAND}
             )
             if not answer.ok:
-                log.warning("could not register the /nunchi command: %s", answer.problem)
+                logger.warning("could not register the /nunchi command: %s", answer.problem)
 
     async def take(self, data: Payload) -> None:
         try:
@@ -76,7 +76,7 @@ class Interactions:
             elif data["type"] == _COMMAND and asked["name"] == COMMAND["name"]:
                 await self._answer(data, partial(self._control, user_id, data))
         except* MALFORMED as errors:
-            log.warning("skipped an unreadable interaction: %s", visible(describe(errors)))
+            logger.warning("skipped an unreadable interaction: %s", visible(describe(errors)))
 
     async def _rule(self, user_id: str, approval_id: str, approve: bool) -> str:
         ruling = await self._venue.answer(approval_id, actor_id(user_id), approve=approve)
@@ -96,12 +96,14 @@ class Interactions:
         seats = [route.seat] if route else self._seats
         is_operator = all if everywhere else any
         if not is_operator(user_id in seat.operators for seat in seats):
-            log.warning("refused /nunchi %s from %s, who is no operator", verb, actor_id(user_id))
+            logger.warning(
+                "refused /nunchi %s from %s, who is no operator", verb, actor_id(user_id)
+            )
             return "Only a listed operator may do that."
         if route is None and not everywhere:
             return "No agent sits here. Use the command in its channel, or set `everywhere`."
         room_id = route.channel.id if route else None
-        log.info("%s used /nunchi %s in %s", actor_id(user_id), verb, room_id or "all rooms")
+        logger.info("%s used /nunchi %s in %s", actor_id(user_id), verb, room_id or "all rooms")
         if verb == "resume":
             await self._venue.resume(room_id)
         elif verb == "pause":
@@ -146,4 +148,6 @@ class Interactions:
             method, path, webhook_id=key, webhook_token=token, options={"json": body}
         )
         if not answer.ok:
-            log.warning("could not answer an interaction: %s", answer.problem.replace(token, "…"))
+            logger.warning(
+                "could not answer an interaction: %s", answer.problem.replace(token, "…")
+            )

@@ -20,7 +20,7 @@ from .splitting import contents
 if TYPE_CHECKING:
     from .client import Client
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 MAX_PARTS = 50
 TYPING_SECONDS = 8.0  # Discord shows it for ten.
@@ -56,10 +56,9 @@ class DiscordOutlet(Outlet):
         action, client = effect.action, self._link.client
         if client is None:
             return Delivery(status="unavailable", detail="not connected to Discord")
-        target = None if isinstance(action, Say) else message_behind(action.target_event_id)
         if isinstance(action, Say):
             return await self._post(client, effect, action.text, None)
-        if target is None:
+        if (target := message_behind(action.target_event_id)) is None:
             return Delivery(status="failed", detail="the target is not a Discord message")
         if isinstance(action, Reply):
             # A post in a thread is the only way to answer the message that the thread grew from.
@@ -170,7 +169,7 @@ class DiscordOutlet(Outlet):
         if answer.status == 403:
             detail = f"{detail}; {remedies.refused_post(self._channel)}"
             if self._link.is_news(f"post {self._channel.id}", detail):
-                log.error("%s lacks a permission to post: %s", self._seat.agent.id, detail)
+                logger.error("%s lacks a permission to post: %s", self._seat.agent.id, detail)
         if answer.doubtful:
             return "unknown", f"{detail}; an attempt may have been stored"
         return "failed" if answer.refused else "unavailable", detail

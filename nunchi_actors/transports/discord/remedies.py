@@ -78,9 +78,8 @@ def missing_permissions(channel: Channel, names: Sequence[str]) -> Finding:
 def refused_post(channel: Channel) -> str:
     if channel.guild_id is None and channel.type:
         return "the person must share a server with the bot and accept its direct messages"
-    return f"under Edit Channel, Permissions of {channel.label}, give the bot's role " + ", ".join(
-        NEEDED
-    )
+    needed = ", ".join(NEEDED)
+    return f"under Edit Channel, Permissions of {channel.label}, give the bot's role {needed}"
 
 
 def wrong_account(agent_id: str, pinned: str, actual: str) -> str:

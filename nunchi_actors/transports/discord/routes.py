@@ -16,7 +16,7 @@ from .link import Link
 from .outlet import DiscordOutlet, TypingOutlet
 from .paths import CHANNEL
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @frozen
@@ -109,6 +109,6 @@ class Routes:
         try:
             directory.learn_channel(answer.body)
         except MALFORMED:
-            log.warning(
+            logger.warning(
                 "cannot tell whether %s is one of our threads: %s", channel_id, answer.problem
             )

@@ -17,7 +17,7 @@ from .link import Link
 from .pacing import Pacing
 from .routes import check_seats
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class DiscordTransport:
@@ -73,9 +73,8 @@ class DiscordTransport:
                 inbox = Inbox(self._buffer_events)
                 link.client, link.inbox = client, inbox
                 try:
-                    await Connection(link, client, self._seats, venue, inbox, report).run(
-                        self._pacing
-                    )
+                    connection = Connection(link, client, self._seats, venue, inbox, report)
+                    await connection.run(self._pacing)
                 finally:
                     link.client = link.inbox = None
                     link.set_up(False)
@@ -104,8 +103,8 @@ class _Reporter:
             self._started = None
         is_news = self._link.is_news("outage", outage or "")
         if outage is None:
-            log.info("connected to Discord as %s", visible(self._link.directory.self_name))
+            logger.info("connected to Discord as %s", visible(self._link.directory.self_name))
             self._venue.connected(True)
         elif is_news:
-            log.warning("disconnected from Discord: %s; reconnecting", visible(outage))
+            logger.warning("disconnected from Discord: %s; reconnecting", visible(outage))
             self._venue.connected(False, visible(outage))

@@ -14,7 +14,9 @@ from nunchi_actors.contract import Actor, Event, Message, Place, Reaction
 from nunchi_actors.errors import ContractError, RoomUnavailable
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, React, Reply, Room, Venue
 
-from .protocol import BadLine, Delete, Edit, Incoming, Observe, Stop, parse_line, post_id
+from .incoming import BadLine, Delete, Edit, Incoming, Observe, Stop
+from .outgoing import post_id
+from .parsing import parse_line
 
 logger = logging.getLogger(__name__)
 

@@ -24,9 +24,10 @@ from nunchi_actors.transports.lines import (
 )
 
 from .access import Address, Refused, check_tokens, role_of
+from .exchange import Exchange
 from .names import ReservedNames
 from .peers import SLOW_SECONDS, Admissions, Peer, first_taken
-from .server import Exchange, Server
+from .server import Server
 
 logger = logging.getLogger(__name__)
 

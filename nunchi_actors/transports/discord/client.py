@@ -1,6 +1,7 @@
 """discord.py's client on an asyncio loop of its own, and REST calls that trio may abandon."""
 
 import asyncio
+import json
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -39,6 +40,9 @@ class Client:
     def __init__(self, loop: Any, account: Account, intents: discord.Intents) -> None:
         # There is no voice here, so warnings about its missing libraries would only mislead.
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+        # Where orjson is installed discord.py reads with it, and one lone surrogate in anybody's
+        # message would then end the session.
+        discord.utils._from_json = json.loads  # type: ignore[assignment]
         self.loop = loop
         self.account = account
         self.library = discord.Client(

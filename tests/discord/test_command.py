@@ -72,8 +72,15 @@ class Room:
     def probe(self):
         """Say one more thing. Returns the triggers of all turns before it, and what it saw."""
         self.action, last = SILENCE, self.say("probe").event_id
-        self.bot.process.wait_for(lambda: self.turns(1)[-1].trigger_event_id == last)
-        return [turn.trigger_event_id for turn in self.turns(1)[:-1]], self.wakes[-1]
+
+        def seen():  # A turn that is still with attention takes it in, and it then triggers none.
+            wakes = (w for w in self.wakes if any(event["id"] == last for event in w["events"]))
+            ended = {turn.request_id for turn in self.turns(1)}
+            return next((wake for wake in wakes if wake["request_id"] in ended), None)
+
+        wake = self.bot.process.wait_for(seen)
+        triggers = [turn.trigger_event_id for turn in self.turns(1)]
+        return [trigger for trigger in triggers if trigger != last], wake
 
 
 class Running:

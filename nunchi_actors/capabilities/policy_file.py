@@ -6,10 +6,10 @@ import os
 import stat
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Authorization
+from nunchi_actors.rules.keys import without_repeats
 from nunchi_actors.rules.policy import Policy, parse_policy
 
 MAX_POLICY_BYTES = 1024 * 1024
@@ -19,7 +19,7 @@ def read_policy(path: Path, sha256: str | None = None) -> Policy:
     """Raises `ConfigError` for a file that is unreadable, untrusted, changed or not understood."""
     try:
         content = _trusted_bytes(path, sha256)
-        return parse_policy(json.loads(content, object_pairs_hook=_without_repeats))
+        return parse_policy(json.loads(content, object_pairs_hook=without_repeats))
     except OSError as error:
         raise ConfigError(f"the policy {path} cannot be read: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -65,13 +65,3 @@ def _trusted_bytes(path: Path, sha256: str | None) -> bytes:
     elif status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise ConfigError("others can write to it; chmod go-w, or pin it with policy_sha256")
     return content
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A second `revoked` must not quietly undo the first."""
-    document: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in document:
-            raise ConfigError(f"the key {key!r} stands twice in one object")
-        document[key] = value
-    return document

@@ -10,6 +10,7 @@ from typing import Any
 from attrs import frozen
 
 from nunchi_actors.errors import ConfigError
+from nunchi_actors.rules.keys import without_repeats
 from nunchi_actors.transports.encodings import wide_encoding
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -37,7 +38,7 @@ class Source:
 
     def json(self) -> dict[str, Any]:
         try:
-            document = json.loads(self.text, object_pairs_hook=_without_repeats)
+            document = json.loads(self.text, object_pairs_hook=without_repeats)
         except RecursionError:
             raise ConfigError(f"{self.path} is nested too deeply") from None
         except ValueError as error:
@@ -95,12 +96,3 @@ def _check_pin(path: Path, digest: str, pin: str) -> None:
             f"{path} does not match its sha256 pin: its digest is {digest}, not {pin};"
             " if you meant to change the file, change the pin"
         )
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    document: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in document:
-            raise ValueError(f"the key {key!r} is given twice")
-        document[key] = value
-    return document

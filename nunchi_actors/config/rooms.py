@@ -6,10 +6,10 @@ from typing import Literal
 from attrs import frozen
 
 from nunchi_actors.errors import NunchiError
+from nunchi_actors.rules.keys import nearest
 from nunchi_actors.transports.lines import DEFAULT_ROOM
 
 from .parsed import AgentConfig, Config
-from .values import nearest
 
 
 @frozen

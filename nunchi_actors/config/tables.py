@@ -8,8 +8,9 @@ from typing import Any, TypeVar, get_type_hints
 import attrs
 
 from nunchi_actors.errors import ConfigError
+from nunchi_actors.rules.keys import nearest
 
-from .values import WrongValue, convert, nearest
+from .values import WrongValue, convert
 
 T = TypeVar("T")
 

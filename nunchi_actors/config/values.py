@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
-from difflib import get_close_matches
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from nunchi_actors.ports.validators import has_surrogates
+from nunchi_actors.rules.keys import nearest
 
 _SEQUENCES = {tuple: tuple, Sequence: tuple, list: list, frozenset: frozenset, Set: frozenset}
 _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
@@ -45,14 +45,6 @@ def choose(value: Any, choices: Sequence[Any]) -> Any:
     guess = nearest(str(value), [str(choice) for choice in choices])
     hint = f'; did you mean "{guess}" rather than "{value}"?' if guess else ""
     raise WrongValue(f"must be one of {listed}{hint}")
-
-
-def nearest(word: str, known: Sequence[str]) -> str | None:
-    by_folded = {name.lower(): name for name in known}
-    word = word[:100].lower()
-    close = get_close_matches(word, by_folded, n=1)
-    longer = [name for name in by_folded if len(word) > 2 and word in name]
-    return next((by_folded[name] for name in close + longer), None)
 
 
 def _first_that_fits(value: Any, options: Sequence[Any], base_directory: Path) -> Any:

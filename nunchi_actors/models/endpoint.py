@@ -1,7 +1,6 @@
 """A provider's URL, reached through its official SDK with no retries and no ambient settings."""
 
 import importlib
-import ipaddress
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -12,6 +11,7 @@ import trio
 
 from nunchi_actors.errors import BackendError
 from nunchi_actors.processes import without_secrets
+from nunchi_actors.rules.hosts import is_loopback
 from nunchi_actors.rules.text import visible
 
 from .refusals import Refusal
@@ -30,12 +30,8 @@ def url_problem(url: str) -> str | None:
     return "must hold no user name or password" if "@" in parts.netloc else None
 
 
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def is_local(url: str) -> bool:
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 class Endpoint:
@@ -56,7 +52,7 @@ class Endpoint:
         self._credentials = credentials
         self._client_options = client_options
         self._pooled: list[Any] = []  # One for each agent or runtime that serves this endpoint.
-        self.is_local = is_loopback(base_url)
+        self.is_local = is_local(base_url)
         self.server = visible(urlsplit(base_url).netloc)
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:

@@ -17,7 +17,7 @@ from .attention import ChatAttention, CommandAttention
 from .chat import ChatModel
 from .checking import check_attention
 from .command import Command
-from .endpoint import is_loopback, url_problem
+from .endpoint import is_local, url_problem
 from .openai_chat import OpenAIChat
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class ChatKeys:
         if self.api_key_env or urlsplit(url)[:2] == urlsplit(self.api.default_url)[:2]:
             return self.api_key_env or usual
         # On this machine, Anthropic's API is mostly a proxy's, and OpenAI's a keyless server's.
-        to_proxy = self.api is AnthropicChat and is_loopback(url)
+        to_proxy = self.api is AnthropicChat and is_local(url)
         return usual if to_proxy and environ.get(usual, "").strip() else None
 
     def chat_model(self, setup: Setup) -> ChatModel:

@@ -1,6 +1,5 @@
 """The operator's policy: who may have which capability used, and on what."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -10,6 +9,8 @@ from attrs import frozen
 from nunchi_actors.contract import Binding, ContractError, PolicyProvenance, seconds_of, structure
 from nunchi_actors.contract.scalars import Name
 from nunchi_actors.errors import ConfigError
+
+from .keys import nearest
 
 
 @frozen(kw_only=True)
@@ -93,8 +94,7 @@ def _tidy(document: object, cls: type, path: str) -> dict[str, Any]:
         raise ContractError(f"{path}: must be an object")
     known = attrs.fields_dict(cls)
     for key in document.keys() - known.keys():
-        nearest = difflib.get_close_matches(key, known, 1)
-        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        hint = f"; did you mean {meant}?" if (meant := nearest(key, known)) else ""
         raise ContractError(f"{path}: unknown key {key!r}{hint}")
     return {key: _id(value) for key, value in document.items() if value is not None}
 

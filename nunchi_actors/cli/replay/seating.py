@@ -9,7 +9,6 @@ from nunchi_actors.cli.output import complain
 from nunchi_actors.config import (
     AgentConfig,
 )
-from nunchi_actors.config.values import nearest
 from nunchi_actors.contract import Message
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.evaluation.logs import Log
@@ -17,6 +16,7 @@ from nunchi_actors.evaluation.replay import seats
 from nunchi_actors.evaluation.replay.judging import Judge
 from nunchi_actors.evaluation.replay.moments import Viewer
 from nunchi_actors.evaluation.replay.seats import Seat
+from nunchi_actors.rules.keys import nearest
 
 from .judges import Judges
 

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from attrs import frozen
 
+from nunchi_actors.rules.hosts import is_loopback
+
 _AUTHORITY = re.compile(r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5})")
 _PORTS = {"http": 80, "https": 443}
 
@@ -38,10 +40,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 from attrs import field, frozen
 
 from nunchi_actors.ports.validators import must_be, name
+from nunchi_actors.rules.hosts import is_loopback
 
 Role = TypeVar("Role")
 
@@ -94,8 +95,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        ip = _ip(self.host)
-        return ip.is_loopback if ip else self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
     @property
     def authority(self) -> str:

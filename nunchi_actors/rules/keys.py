@@ -1,0 +1,23 @@
+"""Keys in the files that people write: the one that was meant, and one that is given twice."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    by_folded = {name.lower(): name for name in known}
+    word = word[:100].lower()
+    close = get_close_matches(word, by_folded, n=1)
+    longer = [name for name in by_folded if len(word) > 2 and word in name]
+    return next((by_folded[name] for name in close + longer), None)
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` for JSON: a second `revoked` must not quietly undo the first."""
+    document: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in document:
+            raise ValueError(f"the key {key!r} is given twice")
+        document[key] = value
+    return document

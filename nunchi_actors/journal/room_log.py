@@ -10,7 +10,7 @@ from typing import Any
 from attrs import asdict, frozen
 
 from nunchi_actors.contract import Actor, Event, dump, structure, to_json
-from nunchi_actors.ports import Attachment, Session
+from nunchi_actors.ports import EDITED_SUFFIX, Attachment, Session
 from nunchi_actors.rules.entries import UNKNOWN, Entry, Member, make_entry
 from nunchi_actors.rules.guard import Consumed
 from nunchi_actors.rules.text import shorten, storable
@@ -138,14 +138,14 @@ class RoomLog:
         rows = await self._rows(query, to_json(list(event_ids)))
         return {row[0]: _entry(*row[1:]) if row[1] else None for row in rows}
 
-    async def newest_message_id(self, not_ending_in: str, not_by: str) -> str | None:
+    async def message_ids(self, count: int, not_by: str) -> list[str]:
+        """Newest first, without the events that edits derived."""
         query = (
             f"SELECT id FROM events WHERE {_SEAT} AND json_extract(document, '$.type') = 'message'"
             " AND id NOT LIKE '%' || :4 AND json_extract(document, '$.author_id') != :5"
-            " ORDER BY rowid DESC LIMIT 1"
+            " ORDER BY rowid DESC LIMIT :6"
         )
-        rows = await self._rows(query, not_ending_in, not_by)
-        return rows[0][0] if rows else None
+        return [id for (id,) in await self._rows(query, EDITED_SUFFIX, not_by, max(0, count))]
 
     async def turns_since(self, seconds: float) -> list[TurnRecord]:
         query = (

@@ -110,6 +110,9 @@ class Room(Protocol):
         The agent's own posts are stored even while the transport hears nothing.
         """
 
+    async def message_ids(self, count: int) -> Sequence[str]:
+        """Of the journal's last messages in this room, newest first: to notice missed deletes."""
+
     async def leave(self) -> None:
         """Cancel uncommitted work, wait for committed effects, and take no more events."""
 

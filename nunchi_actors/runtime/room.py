@@ -123,9 +123,10 @@ class RoomHandle:
             await trio.lowlevel.checkpoint()
 
     async def newest_message_id(self) -> str | None:
-        if tree := self._commons.rooms.get(self._key):
-            await tree.boxes.observation.catch_up()
-        return await self._commons.log(*self._key).newest_message_id(EDITED_SUFFIX, self._actor_id)
+        return next(iter(await self._message_ids(1, not_by=self._actor_id)), None)
+
+    async def message_ids(self, count: int) -> Sequence[str]:
+        return await self._message_ids(count)
 
     async def leave(self) -> None:
         tree = None
@@ -137,6 +138,11 @@ class RoomHandle:
         await trio.lowlevel.checkpoint()
         if tree:
             await tree.stopped.wait()
+
+    async def _message_ids(self, count: int, not_by: str = "") -> list[str]:
+        if tree := self._commons.rooms.get(self._key):
+            await tree.boxes.observation.catch_up()
+        return await self._commons.log(*self._key).message_ids(count, not_by)
 
     async def _wait_for_space(self, *, is_delete: bool = False) -> None:
         commons = self._commons

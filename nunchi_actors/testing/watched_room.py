@@ -1,6 +1,6 @@
 """The handle by which events enter a room, watched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nunchi_actors.contract import Actor, Event, Message, Place
@@ -67,6 +67,9 @@ class WatchedRoom:
 
     async def newest_message_id(self) -> str | None:
         return await self._inner.newest_message_id()
+
+    async def message_ids(self, count: int) -> Sequence[str]:
+        return await self._inner.message_ids(count)
 
     async def leave(self) -> None:
         if self.has_left:

@@ -43,14 +43,14 @@ async def test_a_lost_session_recovers_both_in_a_room_and_in_a_threads_copy(tmp_
         assert [await texts(scene, each) for each in threads] == [["inside"], ["after", "inside"]]
 
 
-async def test_a_restart_recovers_edits_as_context_and_the_deletes_of_the_last_messages(tmp_path):
+async def test_a_restart_recovers_edits_as_context_and_deletes(tmp_path):
     async with open_discord() as discord:
         async with seated(discord, tmp_path) as scene:
-            changed, *gone = await heard(scene, "before", "gone", "gone too")
-        discord.delete(*gone)
+            changed, gone, _, last = await heard(scene, "before", "gone", "kept", "gone too")
+        discord.delete(gone, last)
         discord.edit(changed, f"{discord.bot.mention} after")
         async with seated(discord, tmp_path) as scene:
-            assert set(await texts(scene)) == {"@Vigil after"}
+            assert set(await texts(scene)) == {"@Vigil after", "kept"}
             assert await scene.outcomes(1) == ["silent"] and len(scene.script.turns) == 1
 
 

@@ -236,6 +236,9 @@ async def test_a_room_that_takes_nothing_is_waited_for_only_once(autojump_clock)
         async def newest_message_id(self):
             return None
 
+        async def message_ids(self, count):
+            return []
+
         async def observe(self, event, **_):
             await trio.sleep_forever()
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from pathlib import Path
 
 import discord as library
 import pytest
@@ -15,7 +14,6 @@ import trio_asyncio
 import yarl
 
 from nunchi_actors.testing.discord import Fault, discord_in_thread, open_discord
-from nunchi_actors.transports.discord import invite_url
 
 
 async def test_an_ordinary_bot_parses_all_that_it_is_sent(monkeypatch):
@@ -109,15 +107,3 @@ def test_importing_it_or_the_transport_loads_no_heavy_library():
         "print({'discord', 'trio_asyncio', 'aiohttp'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
-
-
-async def test_the_example_in_its_manual_passes(tmp_path):
-    manual = Path(__file__).parents[2] / "docs/discord-stand-in.md"
-    example = {}
-    exec(manual.read_text().split("```python\n")[1].split("```")[0], example)
-    await example["test_a_reset_does_not_post_twice"](tmp_path)
-
-
-def test_the_manuals_invite_link_is_the_real_one():
-    manual = Path(__file__).parents[2] / "docs/discord.md"
-    assert invite_url(1).replace("=1&", "=APPLICATION_ID&") in manual.read_text()

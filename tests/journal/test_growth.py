@@ -100,6 +100,7 @@ async def test_a_start_and_all_but_a_delete_cost_the_same_in_a_larger_journal(
 ):
     async def operation(scene):
         await scene.room.newest_message_id()
+        await scene.room.message_ids(10)
         await scene.turn("oldest")
         await scene.room.edit(nunchi.Message(id="oldest", author_id="zoe", text="edited"))
         scene.room.gap("the connection dropped")

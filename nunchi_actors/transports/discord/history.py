@@ -1,7 +1,6 @@
 """Catching up on what was said, edited and deleted while no session was listening."""
 
 import logging
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -47,18 +46,13 @@ class History:
             newest_event_id = await route.room.newest_message_id()
             if newest_event_id is not None:
                 route.room.gap(self._gap_reason)
+            # Before the page is read, or a post of our own could be newer than it and seem gone.
+            held = await route.room.message_ids(route.seat.backfill_messages)
             if page := await self._latest(route):
                 newest = number_of(message_behind(newest_event_id))
-                await self._recover_deletes(route, page)
+                await self._recover_deletes(route, page, held)
                 await self._recover_edits(route, page, newest)
                 await self._backfill(route, page, newest)
-
-    def remember(self, route: Route, *message_ids: object) -> None:
-        """So that a later history shows whether these messages are gone."""
-        if (known := self._link.message_ids.get(route.channel.id)) is None:
-            known = deque(maxlen=route.seat.backfill_messages)
-            self._link.message_ids.put(route.channel.id, known)
-        known.extend(map(number_of, message_ids))
 
     async def _latest(self, route: Route) -> Sequence[Payload]:
         """The latest messages, oldest first. None at all if Discord will not give them."""
@@ -79,24 +73,15 @@ class History:
         ]
         return sorted(messages, key=lambda data: number_of(data["id"]))[-count:]
 
-    async def _recover_deletes(self, route: Route, page: Sequence[Payload]) -> None:
+    async def _recover_deletes(
+        self, route: Route, page: Sequence[Payload], held: Sequence[str]
+    ) -> None:
         """Only a message that is newer than the page's oldest can be missing from it."""
         present = [number_of(data["id"]) for data in page]
-
-        async def delete_if_gone(number: int) -> bool:
-            if is_gone := number > present[0] and number not in present:
+        for number in (number_of(message_behind(event_id)) for event_id in held):
+            if number > present[0] and number not in present:
                 for holder in self._holders(route, number):
                     await holder.room.delete(message_id(number))
-            return is_gone
-
-        for number in set(self._link.message_ids.get(route.channel.id) or ()):
-            await delete_if_gone(number)
-        # Of an earlier process's messages, a room tells only the newest: then the one before it.
-        for _ in range(route.seat.backfill_messages):
-            newest_event_id = await route.room.newest_message_id()
-            if not await delete_if_gone(number_of(message_behind(newest_event_id))):
-                break
-        self.remember(route, *present)
 
     async def _recover_edits(self, route: Route, page: Sequence[Payload], newest: int) -> None:
         """Leaves out those that this session hears live, which may be news."""

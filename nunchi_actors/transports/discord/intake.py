@@ -85,7 +85,6 @@ class Intake:
             case "MESSAGE_CREATE":
                 if heard := events.message(data, route.channel, self._link.directory):
                     self._heard_live.put(heard.event.id, True)
-                    self._history.remember(route, data["id"])
                     await self._offer(route, heard)
                 else:
                     self._refuse(data, "a notice, and no part of the conversation")

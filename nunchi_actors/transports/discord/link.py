@@ -1,6 +1,5 @@
 """The state of one account's connection, which outlives each connection and each crash."""
 
-from collections import deque
 from typing import TYPE_CHECKING
 
 import trio
@@ -21,7 +20,6 @@ class Link:
         self.account = account
         self.directory = Directory()
         self.toggles = Toggles()
-        self.message_ids: Recent[deque[int]] = Recent(1024)  # The latest of each channel.
         self.client: Client | None = None
         self.inbox: Inbox | None = None
         # For what a room waits for. A flood of new threads must not become one of requests.

@@ -75,6 +75,7 @@ async def test_an_image_reaches_the_model(bench, kind):
         (400, "something else", "request-refused", False),
     ],
 )
+@pytest.mark.slow
 async def test_a_refusal_is_named_and_quotes_no_key(
     bench, kind, monkeypatch, status, message, code, backs_off
 ):
@@ -86,6 +87,7 @@ async def test_a_refusal_is_named_and_quotes_no_key(
     assert KEY not in str(caught.value)
 
 
+@pytest.mark.slow
 async def test_a_failing_provider_gets_three_requests(bench, kind):
     bench.provider.will(*[Refusal(500, "oops")] * 20)
     with pytest.raises(BackendError, match="provider-error"):

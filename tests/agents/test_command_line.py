@@ -43,6 +43,7 @@ def test_claude_code_judges_and_speaks_with_no_configuration_file(bench):
     assert (turn["outcome"], turn["input_tokens"]) == ("sent", 2 * INPUT_TOKENS)
 
 
+@pytest.mark.slow
 def test_without_a_login_the_run_warns_and_goes_on(bench, kind):
     bench.without_keys()
     cli = cli_for(bench, kind)
@@ -64,6 +65,7 @@ def test_sigterm_ends_the_programs_group_and_its_fork(bench, kind):
     assert list(bench.state.rglob("*.jsonl")) == []
 
 
+@pytest.mark.slow
 def test_sigkill_ends_the_program_too_and_the_next_start_removes_its_fork(bench, kind):
     def traces():
         return [p for top in bench.state.glob(f"{kind}-*") for p in holding(top, "never answered")]

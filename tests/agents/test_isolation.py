@@ -156,6 +156,7 @@ async def codex_leaks(bench):
     ],
     ids=lambda value: "+".join(sorted(value)) or "none",
 )
+@pytest.mark.slow
 async def test_codex_leaks_only_past_a_removed_barrier(bench, remove, barriers, leaks):
     remove(*barriers)
     assert await codex_leaks(bench) == leaks
@@ -169,6 +170,7 @@ async def test_codex_reads_its_homes_instructions_if_that_is_the_login_directory
 
 
 @pytest.mark.parametrize("model", ["gpt-5.5", "gpt-6-luna", "not-in-the-catalog"])
+@pytest.mark.slow
 async def test_no_codex_model_brings_tools(bench, model):
     await bench.participant("codex", model=model, effort="high")(turn_for())
     assert (bench.request.body["model"], bench.request.tools) == (model, [])

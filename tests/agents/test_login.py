@@ -84,6 +84,7 @@ async def test_the_warning_gives_the_exact_remedy_and_the_service_runs_on(bench,
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 async def test_doctor_finds_a_key_that_the_provider_refuses(bench, kind, monkeypatch):
     monkeypatch.setitem(claude.VARIABLES, "CLAUDE_CODE_MAX_RETRIES", "0")
     settings = bench.settings(kind)

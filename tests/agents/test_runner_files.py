@@ -14,6 +14,7 @@ from tests.support.model_server import ModelServer
 pytestmark = pytest.mark.heavy
 
 
+@pytest.mark.slow
 def test_the_runners_files_and_login_work_unchanged(bench):
     bench.without_keys()
     login = bench.state / "claude-code-participant-config"
@@ -61,6 +62,7 @@ def test_the_runners_files_and_login_work_unchanged(bench):
     assert [value for value in secrets.values() if value in json.dumps(bench.runs)] == []
 
 
+@pytest.mark.slow
 def test_the_probe_follows_the_file(bench):
     changes = {
         "claude_code.session_mode": "fresh",

@@ -60,6 +60,7 @@ async def test_only_an_accepted_turn_is_remembered(bench, kind):
     assert len(transcripts(bench)) == 1
 
 
+@pytest.mark.slow
 async def test_a_session_outlives_a_restart_and_a_move_of_the_state_directory(bench, kind):
     async with seated(bench, bench.participant(kind)) as seat:
         assert await seat.turn("one") == "silent"
@@ -71,6 +72,7 @@ async def test_a_session_outlives_a_restart_and_a_move_of_the_state_directory(be
 
 
 @pytest.mark.parametrize("damage", ["removed", "garbled"])
+@pytest.mark.slow
 async def test_a_lost_transcript_starts_a_new_session_in_the_same_turn(bench, kind, damage, caplog):
     async with seated(bench, bench.participant(kind)) as seat:
         await seat.turn("one")
@@ -83,6 +85,7 @@ async def test_a_lost_transcript_starts_a_new_session_in_the_same_turn(bench, ki
     assert caplog.text.count("new session in ops, because the transcript") == 1
 
 
+@pytest.mark.slow
 async def test_expansions_and_corrections_leave_one_exchange_and_no_malformed_one(bench, kind):
     limits = nunchi.Limits(snapshot_events=1)
     async with seated(bench, bench.participant(kind), limits=limits) as seat:
@@ -100,6 +103,7 @@ async def test_expansions_and_corrections_leave_one_exchange_and_no_malformed_on
     assert len(transcripts(bench)) == 1
 
 
+@pytest.mark.slow
 async def test_a_second_look_continues_the_first(bench, kind):
     draft = Held(saying("use A"))
     bench.provider.will(draft, saying("use B"))
@@ -127,6 +131,7 @@ async def test_a_deleted_message_leaves_the_session_and_the_disk(bench, kind):
         assert holding(directory, "said regret") == []
 
 
+@pytest.mark.slow
 async def test_the_real_program_leaves_no_litter(bench, kind):
     def count():
         return sum(len(files_under(path)) for path in (*bench.state.glob(f"{kind}-*"), bench.home))

@@ -102,6 +102,7 @@ def test_a_quick_correction_is_judged_with_what_it_corrects(tmp_path):
     assert "own event" in stage.run("why", post["id"]).stdout
 
 
+@pytest.mark.slow
 def test_crashed_and_hung_programs_are_named_and_spare_other_rooms(tmp_path):
     stage = Stage(tmp_path, agent(participant=COMMAND + "timeout_seconds = 3"))
     crash = line("crash", "a", participant={"crash": "out of cheese\n12:00:00 forged\x1b[2J"})
@@ -116,6 +117,7 @@ def test_crashed_and_hung_programs_are_named_and_spare_other_rooms(tmp_path):
     assert "\n12:00:00 forged" not in done.stderr
 
 
+@pytest.mark.slow
 def test_only_a_real_answer_reaches_the_room(tmp_path):
     draft = json.dumps({"kind": "message", "text": "SECRET DRAFT"})
     answers = {

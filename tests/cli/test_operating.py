@@ -139,6 +139,7 @@ def test_a_key_that_a_provider_echoes_shows_nowhere(tmp_path):
     assert "Incorrect API key" in decision["message"]
 
 
+@pytest.mark.slow
 def test_a_mistyped_room_is_refused_with_the_nearest(tmp_path):
     stage = Stage(tmp_path, agent(transport='kind = "stdio"\nrooms = ["builds", "ops"]'))
     with stage.start("run", "--web-port", 0) as process:

@@ -98,6 +98,7 @@ def test_the_documents_fit_the_published_schemas(played):
         ("fall-back", ["the judge is on fire", "woken by ERROR_FALLBACK"]),
     ],
 )
+@pytest.mark.slow
 def test_why_gives_the_reason(played, room, phrases):
     story = played.run("why", f"in-{room}", "--agent", "vigil").stdout
     assert [phrase for phrase in phrases if phrase not in story] == []

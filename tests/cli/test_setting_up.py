@@ -51,6 +51,7 @@ def test_from_init_through_doctor_to_a_first_reply_on_discord(tmp_path):
     os.close(terminal)
 
 
+@pytest.mark.slow
 def test_init_replaces_a_file_only_when_forced(tmp_path):
     cli = Cli(tmp_path)
     path = cli.configure("# mine")

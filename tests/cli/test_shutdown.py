@@ -112,6 +112,7 @@ def test_a_second_process_is_kept_out_and_the_first_goes_on(tmp_path):
         first.finish()
 
 
+@pytest.mark.slow
 def test_a_journal_that_cannot_grow_fails_the_run_and_keeps_what_it_had(tmp_path):
     stage = Stage(tmp_path)
     stage.run("run", lines=[line("kept")])

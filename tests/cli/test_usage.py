@@ -63,6 +63,7 @@ def test_a_missing_secret_stops_run_but_not_probe(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+@pytest.mark.slow
 def test_a_pin_holds_the_file_to_its_bytes(tmp_path):
     stage = Stage(tmp_path)
     digest = hashlib.sha256((tmp_path / "nunchi.toml").read_bytes()).hexdigest()
@@ -96,6 +97,7 @@ def test_a_log_that_nothing_reads_is_bounded_and_counts_what_it_drops():
     assert last.startswith(f"{10_000 - kept} log lines were dropped")
 
 
+@pytest.mark.slow
 def test_a_policy_that_differs_from_its_pin_stops_a_start_but_not_an_inquiry(tmp_path):
     (tmp_path / "policy.json").write_text("{}")
     pinned = f'policy_path = "policy.json"\npolicy_sha256 = "{"0" * 64}"'

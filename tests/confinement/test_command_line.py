@@ -71,6 +71,7 @@ def test_no_confined_process_outlives_the_runtime(bench, cli, bubblewrap, number
     ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the platform is the cause")
+@pytest.mark.slow
 def test_where_confinement_is_unavailable_nothing_starts(bench, cli, script, cause):
     if script:
         bench.script(script, "bin/bwrap")

@@ -181,6 +181,7 @@ class CancelAtStep(trio.abc.Instrument):
             self.scopes.pop().cancel()
 
 
+@pytest.mark.slow
 async def test_cancels_at_any_step_leave_no_process_and_no_descriptor(bench):
     mark = f"{bench.directory}/mark"
     keys = {

@@ -339,6 +339,7 @@ def quick_run(discord, model, channel_id=None):
     return ["run", "--discord", channel_id or discord.channel.id, *options]
 
 
+@pytest.mark.slow
 def test_a_token_a_channel_and_a_model_are_enough_and_a_missing_permission_is_told(tmp_path):
     def answer(request):
         return WAKE if request.is_attention else say("hello")

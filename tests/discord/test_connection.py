@@ -181,6 +181,7 @@ async def test_a_category_is_no_room_to_stay_for(tmp_path):
                 pass
 
 
+@pytest.mark.slow
 async def test_one_wrong_channel_among_good_ones_is_told_and_the_rest_work(tmp_path, caplog):
     async with (
         open_discord() as discord,

@@ -182,6 +182,7 @@ def test_the_problems_of_all_scene_files_are_reported_together(tmp_path):
         assert cause in problem
 
 
+@pytest.mark.slow
 def test_the_command_plays_saves_and_grades_again(tmp_path):
     cli, scene = Cli(tmp_path), tmp_path / "one.toml"
     answer = json.dumps([sys.executable, "-c", """print('{"kind": "message", "text": "four"}')"""])

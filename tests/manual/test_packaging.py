@@ -51,6 +51,7 @@ def sources(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_and_one_top_level_name(sources):
     names = {
         name for name in zipfile.ZipFile(sources["wheel"]).namelist() if "dist-info" not in name

@@ -94,6 +94,7 @@ async def test_the_sdk_client_takes_turns_and_a_late_act_posts_nothing(cli):
     cli.run("verify")
 
 
+@pytest.mark.slow
 def test_a_wake_is_pushed_and_a_killed_client_ends_its_turn(cli):
     def request(id, method, **params):
         return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}

@@ -82,6 +82,7 @@ class Lives:
         assert self.durable >= {line["id"] for line in self.lines}
 
 
+@pytest.mark.slow
 def test_killed_at_each_durable_boundary(tmp_path):
     lives = Lives(tmp_path)
     for side, boundary, has_posted, outcomes in DEATHS:

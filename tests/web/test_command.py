@@ -108,6 +108,7 @@ def test_a_port_in_use_names_the_option(tmp_path):
     assert "the port is in use; choose another with --web-port" in done.stderr
 
 
+@pytest.mark.slow
 def test_doctor_and_probe_know_the_transport(tmp_path):
     def findings(stage, expect):
         rows = map(json.loads, stage.run("doctor", "--json", expect=expect).stdout.splitlines())

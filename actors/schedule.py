@@ -1,6 +1,5 @@
 """What waits for the host: one anchor, which the newest event replaces, and a few revisits."""
 
-from collections import deque
 from typing import Self
 
 import trio
@@ -15,7 +14,7 @@ class Schedule:
     def __init__(self, work: Work) -> None:
         self._work = work
         self._retraction: Retraction | None = None
-        self._revisits: deque[Anchor] = deque()  # One for each approval, and one `wait`.
+        self._revisits: list[Anchor] = []  # One for each approval, and one `wait`.
         self._pending: Anchor | None = None
         self._timer: Ticket | None = None
         self._changed = trio.lowlevel.ParkingLot()
@@ -67,7 +66,7 @@ class Schedule:
         if self._retraction:
             due, self._retraction = self._retraction, None
         elif self._revisits:
-            due = self._revisits.popleft()
+            due = self._revisits.pop(0)
         else:
             due, self._pending = self._pending, None
         return due

@@ -27,8 +27,9 @@ class Ticket:
 
     def to_foreground(self) -> None:
         """From now on, `wait_idle` waits for this work too."""
-        if self.is_held:
-            self._work._foreground.add(self)
+        if self._work._tickets.get(self) is False:
+            self._work._tickets[self] = True
+            self._work._foreground += 1
 
     def release(self) -> None:
         self._work._release(self)
@@ -40,8 +41,8 @@ class Work:
     __slots__ = ("_foreground", "_idle", "_on_empty", "_tickets")
 
     def __init__(self, on_empty: Callable[[], None] = lambda: None) -> None:
-        self._tickets: dict[Ticket, None] = {}  # Ordered, so that a seed replays exactly.
-        self._foreground: set[Ticket] = set()
+        self._tickets: dict[Ticket, bool] = {}  # Whether `wait_idle` waits for each.
+        self._foreground = 0
         self._idle = trio.lowlevel.ParkingLot()
         self._on_empty = on_empty
 
@@ -55,9 +56,8 @@ class Work:
     def issue(self, *, background: bool = False) -> Ticket:
         """Work that derives from other work calls `commit_point` first, or it escapes a cancel."""
         ticket = Ticket(self)
-        self._tickets[ticket] = None
-        if not background:
-            self._foreground.add(ticket)
+        self._tickets[ticket] = not background
+        self._foreground += not background
         return ticket
 
     def cancel(self, reason: str, *, event_id: str | None = None) -> None:
@@ -79,8 +79,7 @@ class Work:
     def _release(self, ticket: Ticket) -> None:
         if ticket not in self._tickets:
             return
-        del self._tickets[ticket]
-        self._foreground.discard(ticket)
+        self._foreground -= self._tickets.pop(ticket)
         if not self._foreground and self._idle:
             self._idle.unpark_all()
         if not self._tickets:

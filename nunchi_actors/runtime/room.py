@@ -148,7 +148,8 @@ class RoomHandle:
         commons = self._commons
         journal, tree = commons.journal, commons.rooms.get(self._key)
         inbox = tree.boxes.observation if tree else None
-        if inbox and 0 < inbox.queued < _RUN and trio.current_time() < commons.run_ends_at:
+        is_run = inbox and inbox.handled and inbox.queued % _RUN  # Not while the room starts.
+        if is_run and trio.current_time() < commons.run_ends_at:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.lowlevel.checkpoint()

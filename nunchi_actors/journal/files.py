@@ -1,12 +1,9 @@
 """The state directory: its permissions, its lock, and refusing a file that is not ours."""
 
-import fcntl
 import logging
-import os
 import sqlite3
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from nunchi_actors.errors import JournalError
@@ -17,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 JOURNAL_NAME = "journal.db"
 _LOCK_NAME = "journal.lock"
-_LOCK_ATTEMPTS = 10  # A reader holds the lock for an instant, to learn whether anyone runs.
+_LOCK_SECONDS = 0.5  # A reader holds the lock for an instant, to learn whether anyone runs.
 _CHECKED_WHOLE_BYTES = 16 * 1024 * 1024  # Start-up must not grow with the journal.
 
 
@@ -32,36 +29,55 @@ def prepare_directory(directory: Path) -> None:
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    descriptor = os.open(directory / _LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        for _ in range(_LOCK_ATTEMPTS):
-            if _try_lock(descriptor, fcntl.LOCK_EX):
-                break
-            time.sleep(0.02)
-        else:
+    """Hold an exclusive transaction on an empty database.
+
+    SQLite's record lock ends with this process, where a forked child would keep an `flock`. It
+    also holds against this process's other threads, which a bare record lock does not.
+    """
+    path = directory / _LOCK_NAME
+    with ExitStack() as held:
+        with _naming_the_lock(path):
+            lock = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
+            held.callback(lock.close)
+            path.chmod(0o600)
+            is_taken = _is_busy(lock, "PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE")
+        if is_taken:
             raise JournalError(
                 f"the state directory {directory} is locked: another runtime is using it. "
                 "Stop that one, or choose another state_directory"
             )
         yield
-    finally:
-        os.close(descriptor)
 
 
 def is_in_use(directory: Path) -> bool:
-    try:
-        with open(directory / _LOCK_NAME, "rb") as lock:
-            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
+    if not (path := directory / _LOCK_NAME).exists():
         return False
+    with _naming_the_lock(path), closing(connect_read_only(path)) as lock:
+        return _is_busy(lock, "PRAGMA busy_timeout = 0; PRAGMA user_version")
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def _is_busy(lock: sqlite3.Connection, script: str) -> bool:
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        lock.executescript(script)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            return True
+        raise
+    return False
+
+
+@contextmanager
+def _naming_the_lock(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise JournalError(
+            f"cannot use the lock {path}: {error}. Check its directory's permissions and disk"
+        ) from None
+    except sqlite3.DatabaseError:
+        raise JournalError(
+            f"the lock {path} should be empty. Delete it while nothing runs there"
+        ) from None
 
 
 def connect_read_only(path: Path) -> sqlite3.Connection:

@@ -41,8 +41,10 @@ def open_reader(state_directory: str | PathLike[str]) -> Iterator["Reader"]:
         if stored_version(path) == 0:
             raise NoJournal(f"there is no journal in {directory}: nothing has run there yet")
         with closing(connect_read_only(path)) as database:
-            database.execute("BEGIN")
-            yield Reader(database, is_running=is_in_use(directory))
+            # Asked on both sides of the view's moment, as a runtime may start or stop meanwhile.
+            was_running = is_in_use(directory)
+            database.executescript("BEGIN; PRAGMA user_version")
+            yield Reader(database, is_running=was_running or is_in_use(directory))
     except (sqlite3.Error, PermissionError, NotADirectoryError, json.JSONDecodeError) as error:
         raise JournalError(f"cannot read the journal {path}: {error}") from None
 

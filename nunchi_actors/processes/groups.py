@@ -106,8 +106,9 @@ def _only_zombies(group: int) -> bool:
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, ValueError):
             stat = Path("/proc", pid, "stat").read_bytes()
-            state, _, member_of = stat.rpartition(b")")[2].split()[:3]
-            if int(member_of) == group and state not in (b"Z", b"X"):
+            state, _, member_of, *_, threads = stat.rpartition(b")")[2].split()[:18]
+            # The state is that of the first thread, which may end before the others.
+            if int(member_of) == group and (state not in (b"Z", b"X") or int(threads) > 1):
                 return False
     return True
 

@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.processes import Launcher, open_program, run_program
+from nunchi_actors.processes import Launcher, groups, open_program, run_program
+from tests.agents.bench import until
 
 ENV = {"PATH": os.environ["PATH"]}
 
@@ -55,6 +56,24 @@ async def test_cancelling_kills_a_group_that_ignores_sigterm():
             outer.cancel()
             await trio.sleep_forever()
     assert not any(map(is_running, pids))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere no zombie is waited out")
+async def test_a_member_is_not_dead_while_any_of_its_threads_runs():
+    """The last thread of a sandbox's process 1 is the one that ends the programs in it."""
+    script = (
+        "import ctypes, threading\n"
+        "threading.Thread(target=threading.Event().wait).start()\n"
+        "ctypes.CDLL(None).pthread_exit(None)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], start_new_session=True) as member:  # noqa: ASYNC220
+        try:
+            await until(lambda: not is_running(member.pid))  # Its first thread shows as a zombie.
+            assert not groups._only_zombies(member.pid)
+        finally:
+            member.kill()
+        await until(lambda: groups._only_zombies(member.pid))
+        assert groups._kill(member.pid), "it has not been reaped"
 
 
 async def test_a_cancel_at_any_step_leaves_no_process_pipe_or_slot(monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from attrs import evolve
 
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.ports import Say
@@ -133,6 +134,17 @@ async def test_a_script_runs_with_its_interpreter_wherever_that_is(bench, first_
     answer = """echo "{\\"kind\\": \\"message\\", \\"text\\": \\"$(pwd)\\"}" """
     bench.script(f"#!{first_line.format(home=bench.home)}\n{answer}\n", "my agent")
     assert await prober(bench, argv=("./my agent",))(turn_for()) == Say(str(bench.directory))
+
+
+async def test_paths_that_climb_out_of_a_folder_lead_where_they_do_outside(bench):
+    """As all do after `run --config ../nunchi.toml`."""
+    for name in ("docs", "tools", "notes"):
+        (bench.directory / name).mkdir()
+    bench.script("""#!/bin/sh\necho '{"kind": "message", "text": "hi"}'""", "agent")
+    (notes := bench.directory / "notes/../notes.txt").write_text("seen")
+    setup = evolve(bench.setup(), base_directory=bench.directory / "docs/..")
+    assert await prober(bench, setup, argv=("tools/../agent",))(turn_for()) == Say("hi")
+    assert await results(prober(bench, readable=(notes,)), ("read", notes)) == ["seen"]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ class Mounts:
                     self._show(entry)
 
     def _follow(self, path: Path, untrusted: Collection[Path] = ()) -> Path:
-        """The real path. The links on the way are noted, to be made again inside."""
+        """The real path. The links on the way, and each folder left by `..`, are made inside."""
         reached, ahead, links = Path("/"), list(path.absolute().parts), 0
         while ahead:
             if reached in untrusted:
@@ -84,6 +84,8 @@ class Mounts:
                 detail = f"{path} is inside the writable {reached}; move one of them"
                 raise BackendError("not-confined", visible(detail))
             name = ahead.pop(0)
+            if name == "..":
+                self._kinds.setdefault(reached, "empty")
             step = reached.parent if name == ".." else reached / name
             if os.path.islink(step) and links < _MAX_LINKS:
                 links += 1

@@ -35,6 +35,7 @@ def check_transport(
     Returns the checks that were skipped, because the platform lacks an optional method.
     `every` and `real_time` are those of `sweep`.
     """
+    checks = [checks] if isinstance(checks, str) else checks
     names = list(TRANSPORT_CHECKS if checks is None else checks)
     if unknown := [name for name in names if name not in TRANSPORT_CHECKS]:
         raise ValueError(f"no check is named {unknown[0]!r}; see TRANSPORT_CHECKS")

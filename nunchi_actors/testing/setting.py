@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import trio
@@ -53,8 +54,16 @@ class Setting:
         clock = trio.testing.MockClock(
             rate=1 if self.real_time else 0, autojump_threshold=math.inf if self.real_time else 0
         )
-        with world.cleanup, seeded(seed), _unlogged(), _interruptible(), plain_exceptions():
-            trio.run(self._guard, world, stepper, fault, clock, clock=clock, instruments=[stepper])
+        main = partial(self._guard, world, stepper, fault, clock)
+        try:
+            with world.cleanup, seeded(seed), _unlogged(), _interruptible(), plain_exceptions():
+                trio.run(main, clock=clock, instruments=[stepper])
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # Such as pytest's own failures, which are no `Exception`.
+            trace = map(str, world.history.trace)
+            error.add_note("\n".join((self._call(seed, world.fault, step), *trace)))
+            raise
         happened = [line.text for line in world.history.trace if not line.text.startswith("FAULT")]
         run = Run(
             call=self._call(seed, world.fault, step),

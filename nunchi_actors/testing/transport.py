@@ -2,7 +2,7 @@
 
 from collections import deque
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 import trio
 
@@ -15,6 +15,15 @@ from .scripted import message, spin
 # What the service does with a post: it takes it, turns it down, or takes it and never says so.
 Answer = Literal["accept", "refuse", "lose-acknowledgement"]
 
+_NOT_ATTACHED = "the transport has not been attached; await world.runtime.attach(it) first"
+
+
+class _Answers(deque[Answer]):
+    def append(self, answer: Answer) -> None:
+        if answer not in get_args(Answer):
+            raise ValueError(f"{answer!r} is not one of {', '.join(get_args(Answer))}")
+        super().append(answer)
+
 
 class ScriptedTransport(Outlet):
     """`posts` is the truth about what reached the service. `answers` scripts the next sends."""
@@ -25,7 +34,7 @@ class ScriptedTransport(Outlet):
         """With `echoes`, each post comes back as an event, to its author and to the others."""
         self.agents = agents
         self.posts: list[Effect] = []
-        self.answers: deque[Answer] = deque()
+        self.answers: deque[Answer] = _Answers()
         self.cards: list[Approval] = []  # The proposals that approvers can see now.
         self._steps = steps
         self._echoes = echoes
@@ -49,13 +58,15 @@ class ScriptedTransport(Outlet):
     def room(self, room_id: str, agent: Agent | None = None) -> Room:
         """The seat of `agent`, or of the first one."""
         if self._venue is None:
-            raise RoomUnavailable("the transport has not been attached")
+            raise RoomUnavailable(_NOT_ATTACHED)
         self._room_ids[room_id] = None
         place = Place(platform=self.name, id=room_id, continuity_scope_id=f"scripted:{room_id}")
         return self._venue.room(agent or self.agents[0], place, self)
 
     async def say(self, room_id: str, event: str | Event, text: str = "hi") -> None:
         """Deliver an event, or a person's message with this id, as soon as there is a link."""
+        if self._venue is None:  # A test that nothing is posted would pass, and prove nothing.
+            raise RoomUnavailable(_NOT_ATTACHED)
         await self.ready()
         for agent in self.agents:
             with suppress(RoomUnavailable):

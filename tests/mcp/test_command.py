@@ -12,6 +12,9 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters
 
+from nunchi_actors.operator.address import socket_address
+from nunchi_actors.operator.mcp import SOCKET_NAME
+from nunchi_actors.operator.sockets import Documents, send_document
 from tests.agents import provider
 from tests.agents.bench import program
 from tests.support.command import EXECUTABLE, Cli
@@ -92,6 +95,23 @@ async def test_the_sdk_client_takes_turns_and_a_late_act_posts_nothing(cli):
     assert [row["text"] for row in done.rows] == ["hello"]
     assert [turn["outcome"] for turn in cli.turns()] == ["sent", "cancelled"]
     cli.run("verify")
+
+
+async def test_an_act_that_may_have_been_posted_is_not_called_refused(cli, nursery):
+    async def die_in_mid_call(stream):
+        if "attend" in await Documents(stream, 4096).receive():
+            await send_document(stream, {"result": "token"})
+            await trio.sleep_forever()
+
+    (state := cli.directory / "state").mkdir()
+    listening = trio.socket.socket(trio.socket.AF_UNIX)
+    with socket_address(state, SOCKET_NAME) as address:
+        await listening.bind(address)
+    listening.listen()
+    await nursery.start(trio.serve_listeners, die_in_mid_call, [trio.SocketListener(listening)])
+    async with connected(cli) as call:
+        said = await call("act", request_id="r1", action=HELLO)
+    assert said.startswith("unknown: the running process went away")
 
 
 @pytest.mark.slow

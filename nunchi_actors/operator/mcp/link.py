@@ -19,6 +19,10 @@ _MAX_ANSWER_BYTES = 64 * 1024 * 1024
 _BROKEN = (OSError, trio.BrokenResourceError, trio.TooSlowError)
 
 
+class Unanswered(ControlError):
+    """Unlike a refusal, the call may have had its effect."""
+
+
 class Link:
     def __init__(self, state_directory: Path, agent_id: str) -> None:
         self._directory = state_directory
@@ -42,7 +46,7 @@ class Link:
                 await trio.sleep_forever()
 
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> Any:
-        """Raises `ControlError` with the reason for a refusal."""
+        """Raises `ControlError` with the reason for a refusal, or `Unanswered`."""
         if self._token is None:
             self._pause.cancel()
             with trio.move_on_after(_ATTACH_SECONDS):
@@ -69,9 +73,7 @@ class Link:
             try:
                 answer = await answers.receive()
             except (ControlError, *_BROKEN):
-                raise ControlError(
-                    "the running process went away, so the result is unknown"
-                ) from None
+                raise Unanswered("the running process went away before it answered") from None
             if "error" in answer:
                 raise ControlError(answer["error"])
             try:

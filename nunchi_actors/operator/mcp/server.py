@@ -14,7 +14,7 @@ from mcp.shared.message import SessionMessage
 from nunchi_actors.models.prompts import user_message
 from nunchi_actors.operator.errors import ControlError
 
-from .link import Link
+from .link import Link, Unanswered
 from .tools import INSTRUCTIONS, TOOLS
 
 _CHANNEL = "claude/channel"
@@ -34,8 +34,9 @@ async def serve_mcp(state_directory: Path, agent_id: str) -> None:
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             result = await link.call(call.name, call.arguments or {})
-        except ControlError as refusal:
-            return types.CallToolResult(content=[_text(f"refused: {refusal}")], is_error=True)
+        except ControlError as error:
+            verdict = "unknown" if isinstance(error, Unanswered) else "refused"
+            return types.CallToolResult(content=[_text(f"{verdict}: {error}")], is_error=True)
         return types.CallToolResult(
             content=[_text(user_message(result))], structured_content=result
         )

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -27,11 +28,17 @@ def program(kind):
 
 
 def files_under(directory):
-    return sorted(path for path in Path(directory).rglob("*") if path.is_file())
+    """Unlike `rglob`, `os.walk` passes over a folder that a running program has just removed."""
+    paths = (Path(folder, name) for folder, _, names in os.walk(directory) for name in names)
+    return sorted(path for path in paths if path.is_file())
 
 
 def holding(directory, text):
-    return [path for path in files_under(directory) if text.encode() in path.read_bytes()]
+    def holds(path):
+        with suppress(FileNotFoundError):
+            return text.encode() in path.read_bytes()
+
+    return list(filter(holds, files_under(directory)))
 
 
 @define

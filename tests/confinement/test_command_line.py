@@ -58,7 +58,8 @@ def test_no_confined_process_outlives_the_runtime(bench, cli, bubblewrap, number
     with cli.start("run") as process:
         process.send(line(("detach", mark), ("plain", bench.provider.url), ("sleep", 3600)))
         process.wait_for(lambda: bench.provider.requests)
-        assert len(marked(mark)) == 4, "bwrap, process 1, the program and what it detached"
+        # bwrap, process 1, the program and what it detached, which has no arguments in mid-exec.
+        process.wait_for(lambda: len(marked(mark)) == 4)
         process.stop(number, expect=None)
     wait_until(lambda: marked(mark) == [])
 

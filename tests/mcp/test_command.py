@@ -231,4 +231,4 @@ def test_the_real_claude_takes_a_turn(cli, monkeypatch):
             stdin=subprocess.DEVNULL,
             check=True,
         )
-        assert [row["text"] for row in run.rows] == ["hello"]
+        assert [row["text"] for row in run.finish().rows] == ["hello"]

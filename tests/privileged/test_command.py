@@ -176,7 +176,7 @@ def test_a_proposal_survives_neither_a_kill_nor_its_expiry(office):
         with open_reader(office.directory / "state") as reader:
             expired = list(reader.authorization())[-1]["approval_challenge_id"]
         assert "no such proposal" in office.run("approve", before_the_kill, expect=1).stderr
-        assert "expired" in office.run("approve", expired, expect=1).stderr
+        assert "proposal expired" in office.run("approve", expired, expect=1).stderr
         process.finish()
     assert office.files == {}
 

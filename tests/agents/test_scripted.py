@@ -116,6 +116,31 @@ async def test_a_start_removes_this_agents_strays_and_nobody_elses_sessions(benc
         assert ["neighbour" in text for text in scripted.transcripts.values()] == [True]
 
 
+async def test_a_start_beside_a_live_run_spares_its_files(bench, scripted):
+    """`scenes` and `replay` start the same back end while `run` is using it."""
+    begun, gate = bench.directory / "begun", bench.directory / "gate"
+    scripted.does(
+        f"touch {begun}; until [ -e {gate} ]; do sleep 0.02; done\n"
+        f'cat "$TMPDIR/system-prompt.md" > /dev/null && {printing()}'
+    )
+
+    async def start_another():
+        await until(begun.exists)
+        async with trio.open_nursery() as service:
+            await service.start(scripted.participant().serve)
+            service.cancel_scope.cancel()
+        gate.touch()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(start_another)
+        assert await scripted.participant()(turn_for()) is None
+
+    (runs,) = bench.state.glob("claude-code-agents/*/participant-runs")
+    (left_by_a_kill := runs / "left").mkdir()
+    await start_another()
+    assert not left_by_a_kill.exists()
+
+
 async def test_a_session_is_announced_before_it_exists(bench, scripted):
     class Refusing:
         def fork(self, *_, **__):

@@ -1,10 +1,11 @@
 """Private directories, and removing what a program leaves in them."""
 
+import fcntl
 import logging
 import os
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,36 @@ def remove(path: Path) -> None:
         pass
     except OSError as error:
         logger.warning("could not remove %s: %s", path, error.strerror)
+
+
+@contextmanager
+def in_use(directory: Path) -> Iterator[None]:
+    """Keep `empty_unless_in_use` away, in any process."""
+    with _locked(directory, fcntl.LOCK_SH):
+        yield
+
+
+def empty_unless_in_use(directory: Path) -> None:
+    with suppress(OSError), _locked(directory, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        for path in own_entries(directory):
+            remove(path)
+
+
+@contextmanager
+def _locked(directory: Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, operation)
+        except BlockingIOError:
+            raise
+        except OSError:
+            pass  # Some network file systems cannot lock a directory.
+        yield
+    finally:
+        with suppress(OSError):  # Closing would leave it to a child between fork and exec.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def total_bytes(paths: Iterable[Path]) -> int:

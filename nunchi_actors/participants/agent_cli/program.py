@@ -23,7 +23,7 @@ from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, visible
 
 from .environment import Environment
-from .files import make_private, remove
+from .files import empty_unless_in_use, in_use, make_private, remove
 from .product import Product
 
 Role = Literal["participant", "attention"]
@@ -67,18 +67,19 @@ class AgentProgram:
         try:
             for directory in (self.login_directory, self.working_directory, self._runs):
                 make_private(directory)
-            scratch = Path(tempfile.mkdtemp(dir=self._runs))
-            try:
-                yield scratch
-            finally:
-                remove(scratch)
+            with in_use(self._runs):
+                scratch = Path(tempfile.mkdtemp(dir=self._runs))
+                try:
+                    yield scratch
+                finally:
+                    remove(scratch)
         except OSError as error:
             detail = f"the files of {self.product.title} cannot be used: {error}"
             raise BackendError("storage-failed", visible(detail)) from None
 
     def clear_scratch(self) -> None:
-        """Remove what a killed process has left."""
-        remove(self._runs)
+        """Remove what a killed process has left. `scenes` and `replay` may start beside `run`."""
+        empty_unless_in_use(self._runs)
 
     @property
     def _runs(self) -> Path:

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +31,7 @@ async def results(participant, *steps, turn=None):
 def marked(mark):
     """The living processes that have this in their arguments."""
     found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # `glob` raises if one ends meanwhile.
         with suppress(OSError):
-            found += [int(path.parent.name)] * (str(mark).encode() in path.read_bytes())
+            found += [int(pid)] * (str(mark).encode() in Path("/proc", pid, "cmdline").read_bytes())
     return found

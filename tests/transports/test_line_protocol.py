@@ -117,6 +117,15 @@ def test_a_bad_line_keeps_its_address_for_the_audit():
         "1/31/2026 10:00 AM",
         "Sat, 31 Jan 2026 10:00:00 GMT",
         "January 31, 2026 5:00 am EST",
+        "Sat Jan 31 2026 12:00:00 GMT+0200",
+        "Sat Jan 31 2026 11:00:00 GMT+0100 (Central European Standard Time)",
+        "Sat Jan 31 15:30:00 GMT+05:30 2026",
+        "Sat, 31 Jan 2026 10:00:00 +0000 (WET)",
+        "2026-01-31 5:00 am UTC-5",
+        "2026-01-31 12:00 UTC +02:00",
+        "Jan 31 2026 1:00 p.m. GMT+3",
+        "31-JAN-2026 11am GMT+1",
+        "2026-01-31 11:00:00.000 +0100 CET",
         "20260131T100000Z",
         1769853600,
         1769853600000,
@@ -126,6 +135,11 @@ def test_a_bad_line_keeps_its_address_for_the_audit():
 def test_spellings_of_one_time(spelling):
     parsed = parse(HELLO | {"timestamp": spelling})
     assert (parsed.event.timestamp, parsed.warning) == ("2026-01-31T10:00:00Z", "")
+
+
+def test_an_offset_from_another_zone_than_utc_is_unclear():
+    parsed = parse(HELLO | {"timestamp": "2026-01-31 10:00 CET+1"})
+    assert parsed.event.timestamp is None and "CET" in parsed.warning
 
 
 @pytest.mark.parametrize(

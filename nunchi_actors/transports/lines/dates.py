@@ -9,6 +9,12 @@ _YEAR_FIRST = re.compile(r"\d{4}")
 # Only abbreviations with one meaning. CST, IST and BST each have several.
 _ZONE_HOURS = {"UTC": 0, "UT": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "JST": 9, "KST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+# A time, then a numeric offset with a zone's name before it or after it.
+_OFFSET = re.compile(
+    r"(?P<time>(?i:\d ?[ap]\.?m\.?|\d[:h]\d\d(?:[.,]\d+)?(?! ?[ap]\.?m)))"
+    r" *(?P<zone>[A-Z]{1,5}|utc|gmt)? *"
+    r"(?P<offset>[+-]\d\d?(?::?\d\d)?)(?: +(?:[A-Z]{3,5}|\([^()]*\)))?(?!\S)"
+)
 _MAX_LENGTH = 80
 
 
@@ -38,7 +44,14 @@ def _moment(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        return _spelled_out(text)
+        return _spelled_out(_OFFSET.sub(_offset_alone, text))
+
+
+def _offset_alone(match: re.Match[str]) -> str:
+    """dateutil reads GMT+2 as POSIX does, two hours behind. People and JavaScript mean ahead."""
+    if (zone := match["zone"]) and _ZONE_HOURS.get(zone.upper()) != 0:
+        raise UnclearDate(f"has both a time zone, {zone}, and an offset")
+    return f"{match['time']} {match['offset']}"
 
 
 def _spelled_out(text: str) -> datetime:

@@ -1,5 +1,7 @@
 """The options that every command takes, and finding the configuration that they name."""
 
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,3 +75,11 @@ def find_state(path: Path | None, pin: str | None, state_directory: Path | None)
         return state_directory
     configured = find_config(path, pin).state_directory
     return state_directory or configured
+
+
+def command_for(name: str, state_directory: Path) -> str:
+    """What to type, in this folder, for the command to reach that state directory."""
+    with suppress(ConfigError):
+        if find_state(None, None, None) == state_directory:
+            return f"nunchi-trio {name}"
+    return shlex.join(["nunchi-trio", name, "--state-directory", str(state_directory)])

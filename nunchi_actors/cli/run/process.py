@@ -10,6 +10,7 @@ import typer
 from attrs import evolve
 
 import nunchi_actors as nunchi
+from nunchi_actors.cli.options import command_for
 from nunchi_actors.cli.output import exit_code
 from nunchi_actors.cli.phrases import decision_line, scope
 from nunchi_actors.cli.signals import run_until_signalled
@@ -71,7 +72,8 @@ async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_log
         for order in runtime.statistics().pauses:
             if order.paused:
                 paused = scope(order.agent, order.room)
-                logger.warning("still paused: %s; `nunchi-trio resume` ends that", paused)
+                resume = command_for("resume", config.state_directory)
+                logger.warning("still paused: %s; `%s` ends that", paused, resume)
         if web:
             await web.start(runtime, assembly, json_logs=json_logs)
         for transport in assembly.transports:
@@ -112,7 +114,8 @@ def _introduction(config: Config, assembly: Assembly) -> Iterator[str]:
             "the embedded model is very small, and often wrong. For a better one, run with"
             " --model anthropic:NAME, or --model openai:NAME with --base-url for a local server"
         )
-    yield f"the journal is in {config.state_directory}; `nunchi-trio why` explains the last turn"
+    why = command_for("why", config.state_directory)
+    yield f"the journal is in {config.state_directory}; `{why}` explains the last turn"
 
 
 def _has_terminal(assembly: Assembly) -> bool:

@@ -1,6 +1,7 @@
 """`doctor`: the configuration, checked against the world."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,9 @@ def doctor(
     with logging_to_stderr(chosen):
         if not run_until_signalled(lambda: check_up(chosen, os.environ, show)):
             raise KeyboardInterrupt
-    _conclude(findings)
+    given = {"--config": config, "--state-directory": state_directory}
+    options = [str(word) for pair in given.items() if pair[1] for word in pair]
+    _conclude(findings, shlex.join(["nunchi-trio", "run", *options]))
 
 
 def _print(finding: "Finding", *, as_json: bool) -> None:
@@ -66,8 +69,8 @@ def _print(finding: "Finding", *, as_json: bool) -> None:
         say([f"{finding.status:7}  {finding.subject}: {detail}{remedy}"])
 
 
-def _conclude(findings: Sequence["Finding"]) -> None:
+def _conclude(findings: Sequence["Finding"], run: str) -> None:
     if failed := sum(finding.status == "failed" for finding in findings):
         complain(f"{count(failed, 'check')} of {len(findings)} failed")
         raise typer.Exit(1)
-    complain("no check failed; start with `nunchi-trio run`")
+    complain(f"no check failed; start with `{run}`")

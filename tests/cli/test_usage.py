@@ -12,7 +12,7 @@ import pytest
 from nunchi_actors.cli.log_writer import BackgroundHandler
 from nunchi_actors.cli.redaction import keep_secret
 from nunchi_actors.cli.stderr_log import LineFormatter
-from tests.cli.stage import Stage, agent
+from tests.cli.stage import Stage, agent, line
 from tests.support.command import Cli
 
 KEYED = 'kind = "openai"\nmodel = "m"\nbase_url = "http://127.0.0.1:9/v1"\napi_key_env = "MY_KEY"'
@@ -105,3 +105,15 @@ def test_a_policy_that_differs_from_its_pin_stops_a_start_but_not_an_inquiry(tmp
     for command in ("run", "probe"):
         assert "authorization.policy_sha256: " in stage.run(command, expect=3).stderr
     stage.run("turns")
+
+
+@pytest.mark.slow
+def test_a_filter_that_matches_nothing_is_named_as_the_cause(tmp_path):
+    stage = Stage(tmp_path)
+    stage.run("run", lines=[line("m1")])
+    for arguments, code, cause in [
+        ("turns --agent Vigil", 0, "no turns for Vigil in all rooms"),
+        ("why --room ops", 1, "no turn has ended for all agents in ops"),
+        ("why m1 --agent Vigil", 1, "m1 belongs to vigil in main, not to Vigil in all rooms"),
+    ]:
+        assert cause in stage.run(*arguments.split(), expect=code).stderr

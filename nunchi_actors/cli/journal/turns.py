@@ -45,6 +45,8 @@ def turns(
             say_json(record.row() for record in records)
         elif first := next(records, None):
             say(_table(chain([_HEADINGS], map(_cells, chain([first], records)))))
+        elif agent or room:
+            complain(f"no turns for {phrases.scope(agent, room)}; `turns` alone shows the ids")
         else:
             complain("no turns")
 

@@ -14,6 +14,7 @@ from nunchi_actors.cli.options import (
     find_state,
 )
 from nunchi_actors.cli.output import say, say_json
+from nunchi_actors.cli.phrases import scope
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.rules.text import storable
 
@@ -48,16 +49,22 @@ def why(
     with open_reader(find_state(config, config_sha256, state_directory)) as reader:
         if id is None:
             id = next((t.request_id for t in reader.turns(agent=agent, room=room, last=1)), None)
+        if id is None and (agent or room):
+            raise NunchiError(f"no turn has ended for {scope(agent, room)}; `turns` shows the ids")
         if id is None:
             raise NunchiError("no turn has ended yet")
         found = reader.explain(storable(id))
+        items: list[Any] = [*(story.turn for story in found.turns), *found.events, *found.audits]
+        if items and not any(map(is_wanted, items)):
+            owner = scope(items[0].agent, items[0].room)
+            raise NunchiError(f"{id} belongs to {owner}, not to {scope(agent, room)}")
         found = evolve(
             found,
             turns=tuple(story for story in found.turns if is_wanted(story.turn)),
             events=tuple(filter(is_wanted, found.events)),
             audits=tuple(filter(is_wanted, found.audits)),
         )
-        if not (found.turns or found.events or found.audits):
+        if not items:
             raise NunchiError(
                 f"there is no finished turn and no event with the id {id}; `turns` lists them"
             )

@@ -293,3 +293,13 @@ def test_the_command_uses_the_configured_agent_and_its_model(tmp_path):
     assert "Mind the logins." in json.dumps(request.body)
     assert "WAKE  q <zoe> \\x1b[2Jhow do I log in? (mine)" in done.stdout
     assert "vigil: 5 judged" in done.stdout and f"{INPUT_TOKENS} input" in done.stdout
+
+
+def test_the_summary_says_when_a_name_is_not_in_the_log(tmp_path):
+    """The first note has scrolled away by then, and is in neither a saved summary nor the page."""
+    (tmp_path / "log").write_text("[12:00] <alice> hi\n[12:01] <bob> alice: hello\n")
+    arguments = ("--as", "alcie", "--as", "bob", "--html", "page.html")
+    done = Cli(tmp_path).run("replay", "log", *arguments)
+    for text in (done.stderr, done.stdout, (tmp_path / "page.html").read_text()):
+        assert text.count("wrote nothing") == 1
+        assert "alcie wrote nothing" in text and "Did you mean --as alice?" in text

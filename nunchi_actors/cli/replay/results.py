@@ -37,6 +37,8 @@ def run_replay(
     """What was judged before an interruption or a failure is still summed up."""
     if html:
         check_writable(html)
+    for note in seating.newcomers.values():
+        complain(f"note: {note}")
     for problem in log.omissions.problems:
         complain(f"warning: {problem}")
     seats = list(seating.judges)
@@ -79,7 +81,10 @@ def _tallies(seating: Seating) -> dict[Seat, Tally]:
     if seating.is_pooled:
         label = next(iter(seating.labels.values()))
         return dict.fromkeys(seating.labels, Tally(count(len(seating.labels), "regular"), label))
-    return {seat: Tally(seat.name, label) for seat, label in seating.labels.items()}
+    return {
+        seat: Tally(seat.name, label, seating.newcomers.get(seat, ""))
+        for seat, label in seating.labels.items()
+    }
 
 
 def _report(log: Log, tallies: list[Tally], *, as_json: bool) -> None:

@@ -1,11 +1,10 @@
 """Whose places the agents take in a replayed log, and which of its messages they judge."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import typer
 from attrs import frozen
 
-from nunchi_actors.cli.output import complain
 from nunchi_actors.config import (
     AgentConfig,
 )
@@ -26,6 +25,7 @@ class Seating:
     judges: dict[Seat, Judge]
     viewers: dict[Seat, Viewer]
     labels: dict[Seat, str]  # What the summary calls each seat's judge.
+    newcomers: dict[Seat, str]  # A note on each seat that has no lines in the log.
     is_pooled: bool
 
 
@@ -44,6 +44,7 @@ def seat_agents(
         {seat: judges.by_agent[agent.id] for seat, agent in seated.items()},
         {seat: _viewer(agent) for seat, agent in seated.items()},
         {seat: _label(agent) for seat, agent in seated.items()},
+        dict(_newcomers(log, seated)),
         is_pooled=regulars,
     )
 
@@ -76,11 +77,19 @@ def _seat(log: Log, judges: Judges, name: str) -> tuple[Seat, AgentConfig]:
             agent, aliases = other, [*other.names, other.id]
             break
     seat = seats.seat_named(log, name, aliases, actor_id=agent.actor_id if aliases else None)
-    if not any(message.author_id == seat.identity.actor_id for _, message in log.messages()):
-        guess = nearest(name, [known for names in log.names.values() for known in names])
-        hint = f" Did you mean --as {guess}?" if guess and guess.casefold() != folded else ""
-        complain(f"note: {name} wrote nothing in this log, and sits in it as a newcomer.{hint}")
     return seat, agent
+
+
+def _newcomers(log: Log, seated: Iterable[Seat]) -> Iterator[tuple[Seat, str]]:
+    """An agent may be tried before it has joined, so a mistyped name can only be pointed out."""
+    authors = {message.author_id for _, message in log.messages()}
+    for seat in seated:
+        if seat.identity.actor_id not in authors:
+            name = seat.name
+            guess = nearest(name, [known for names in log.names.values() for known in names])
+            is_other = guess and guess.casefold() != name.casefold()
+            hint = f" Did you mean --as {guess}?" if is_other else ""
+            yield seat, f"{name} wrote nothing in this log, and sits in it as a newcomer.{hint}"
 
 
 def _viewer(agent: AgentConfig) -> Viewer:

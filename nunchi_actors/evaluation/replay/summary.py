@@ -19,9 +19,10 @@ Table = list[list[str]]
 class Tally:
     """Pools the verdicts of one judge, over one seat or many."""
 
-    def __init__(self, title: str, judge: str) -> None:
+    def __init__(self, title: str, judge: str, caveat: str = "") -> None:
         self.title = title
         self.judge = judge
+        self.caveat = caveat
         self.judged = 0
         self.answered = 0
         self.answered_in_silence = 0  # Unnamed, and with no post of its own in the snapshot.
@@ -93,6 +94,8 @@ class Tally:
             yield f"{self.errors:,} judgments failed; the last with {self.last_error}"
         if not self.answered:
             yield "No recall: the log has no reply link from this seat to a judged message"
+        if self.caveat:
+            yield self.caveat
 
     def lines(self) -> list[str]:
         body = [*aligned(self.table()), *self.notes()] if self.judged else []

@@ -168,3 +168,8 @@ def test_each_mistake_gets_a_message_of_its_own_that_names_the_fix(tmp_path, dea
         said = {fix: complaint(tmp_path, text, environ) for fix, text in mistakes.items()}
     assert {fix: message for fix, message in said.items() if fix not in message} == {}
     assert len(set(said.values())) == len(mistakes)
+
+
+def test_init_refuses_a_blank_name(tmp_path):
+    assert "--name" in Cli(tmp_path).run("init", "--name", " ", expect=2).stderr
+    assert not (tmp_path / "nunchi.toml").exists()

@@ -54,6 +54,8 @@ def init(
     from .interview import Answers, interview
     from .starter_file import invite_link, starter_file
 
+    if name is not None and not name.strip():
+        raise typer.BadParameter("it must not be blank", param_hint="--name")
     _check_target(config, config_sha256, force=force)
     options = AgentOptions(
         model, base_url, api_key_env, attention, agent, discord, websocket, stdio

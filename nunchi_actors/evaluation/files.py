@@ -6,17 +6,31 @@ from pathlib import Path
 
 from nunchi_actors.errors import NunchiError
 
+_REPORT_SUFFIXES = (".htm", ".html", ".xml")
+_REPORT_OPENINGS = (b"<!doctype html", b"<?xml")
+
 
 def check_writable(path: Path) -> None:
     """Fail now, rather than after the tokens have been spent."""
     if path.is_dir():
         raise NunchiError(f"{path} is a folder; name a file")
-    if not _is_device(path):
-        try:
+    try:
+        if path.is_file() and not _may_be_replaced(path):
+            raise NunchiError(f"{path} exists and is not a report; name another file")
+        if not _is_device(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()
-        except OSError as error:
-            raise NunchiError(f"cannot write {path}: {error.strerror}") from None
+    except OSError as error:
+        raise NunchiError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _may_be_replaced(path: Path) -> bool:
+    """A slip on the command line must not cost a configuration, a log or a journal."""
+    if path.resolve().suffix.lower() in _REPORT_SUFFIXES:
+        return True
+    with path.open("rb") as file:
+        opening = file.read(16)
+    return not opening or opening.startswith(_REPORT_OPENINGS)
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -13,7 +13,7 @@ from nunchi_actors.capabilities.policy_file import forbidden_approver, read_poli
 from nunchi_actors.capabilities.settings import AuthorizationSettings
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
-from nunchi_actors.ports.validators import at_least, name, positive
+from nunchi_actors.ports.validators import at_least, must_be, name, positive
 
 from . import kinds
 from .parsed import AgentConfig, Choice
@@ -25,7 +25,10 @@ from .values import WrongValue, choose
 @frozen(kw_only=True)
 class _Identity:
     id: str = field(validator=name)
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = field(
+        default=(),
+        validator=must_be("a list with no blank name", lambda names: all(map(str.strip, names))),
+    )
     instructions: str = ""
     role: str | None = None
     description: str | None = None

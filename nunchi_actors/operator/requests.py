@@ -36,8 +36,11 @@ def read_request(document: object) -> Request:
     if isinstance(document, dict):
         document = {key: value for key, value in document.items() if value is not None}
     request: Request = structure(document, Request)
-    if any(has_surrogates(value or "") for value in asdict(request).values()):
-        raise ControlError("an id must be valid Unicode")
+    for key, value in asdict(request).items():
+        if value == "":  # As from a script's unset variable.
+            raise ControlError(f"the {key} must not be empty")
+        if has_surrogates(value or ""):
+            raise ControlError("an id must be valid Unicode")
     return request
 
 

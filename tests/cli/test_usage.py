@@ -114,6 +114,8 @@ def test_a_filter_that_matches_nothing_is_named_as_the_cause(tmp_path):
     for arguments, code, cause in [
         ("turns --agent Vigil", 0, "no turns for Vigil in all rooms"),
         ("why --room ops", 1, "no turn has ended for all agents in ops"),
+        ("receipts --request m1", 0, "no receipts for the request m1"),
+        ("receipts --authorization --request m1", 0, "no authorization records for"),
         ("why m1 --agent Vigil", 1, "m1 belongs to vigil in main, not to Vigil in all rooms"),
     ]:
         assert cause in stage.run(*arguments.split(), expect=code).stderr

@@ -115,6 +115,7 @@ def one_of(table):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        (FULL.replace('"Vé"', '" "'), "agents[0].names: must be a list with no blank name"),
         ("", "agents: is missing"),
         ('[agents]\nid = "a"', "start each agent with [[agents]]"),
         ("[[agents]]\nid = vigil", "text needs quotes"),

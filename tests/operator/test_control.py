@@ -85,6 +85,8 @@ async def test_stop_reaches_only_the_room_that_it_names(tmp_path):
         (b"x" * 20_000, "over the limit"),
         (b'{"command": "dance"}\n', "does not know"),
         (b'{"command": "approve"}\n', "does not know"),
+        (b'{"command": "approve", "id": ""}\n', "id must not be empty"),
+        (b'{"command": "pause", "room": ""}\n', "room must not be empty"),
         (b'{"command": "pause", "room": 5}\n', "must be a string"),
         (b'{"command": "pause", "room": "\\ud800"}\n', "valid Unicode"),
         (b'{"command": "pause", "agent": "virgil"}\n', "the agents are vigil"),

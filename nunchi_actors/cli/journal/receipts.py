@@ -1,12 +1,13 @@
 """`receipts`: the V2 receipts or authorization records, in the order they were written."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from nunchi_actors.cli.options import AsJson, ConfigPath, ConfigPin, StateDirectory, find_state
-from nunchi_actors.cli.output import say, say_json
+from nunchi_actors.cli.output import complain, say, say_json
 from nunchi_actors.cli.phrases import count
 from nunchi_actors.rules.text import storable
 
@@ -32,7 +33,14 @@ def receipts(
         documents = reader.authorization(request) if authorization else reader.receipts(request)
         if as_json:
             say_json(documents)
-        elif authorization:
+            return
+        if (first := next(documents, None)) is None:
+            what = "authorization records" if authorization else "receipts"
+            scope = "" if request is None else f" for the request {request}; `turns` shows the ids"
+            complain(f"no {what}{scope}")
+            return
+        documents = chain([first], documents)
+        if authorization:
             say(f"{d['request_id']}  {d['kind']:19}  {record_phrase(d)}" for d in documents)
         else:
             say(f"{d['request_id']}  {d['stage']:16}  {_receipt_phrase(d)}" for d in documents)

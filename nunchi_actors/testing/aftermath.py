@@ -6,11 +6,13 @@ from nunchi_actors.contract import Message
 from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.ports import Room
 
+from .history import Key
 from .scheduling import all_tasks
 from .watched_room import WatchedRoom
 from .world import World
 
-_PROBE_ID = "is-anybody-there"  # The event that asks a room for its next turn.
+# The events that ask a room for its next turn.
+_PROBE_IDS = ("is-anybody-there", *(f"is-anybody-there-{number}" for number in range(2, 6)))
 _BAD_OUTCOMES = (None, "cancelled", "timed-out", "error", "unknown", "failed", "unavailable")
 
 
@@ -23,20 +25,37 @@ def check_expectations(world: World) -> None:
 async def check_next_turn(world: World) -> None:
     if world.runtime.statistics().pauses:
         await world.runtime.resume()
-    rooms = list(world.runtime.rooms.values())
-    for room in rooms:
+    history, keys = world.history, list(world.runtime.rooms)
+    for probe_id in _PROBE_IDS:
+        earlier_stops = len(history.stops)
+        failures = await _probe(world, keys, probe_id)
+        # A transport that is slow to reconnect may rightly cancel the turn, so ask again.
+        stops = history.stops[earlier_stops:] if probe_id != _PROBE_IDS[-1] else []
+        keys = [key for key in failures if any(stop.covers(key) for stop in stops)]
+        for key, fate in failures.items():
+            if key not in keys:
+                history.problem(f"no next turn: {fate}")
+        if not keys:
+            return
+
+
+async def _probe(world: World, keys: list[Key], probe_id: str) -> dict[Key, str]:
+    """Ask these rooms for a turn, and say what went wrong in each."""
+    failures = {}
+    for key in keys:
         try:
-            handle = await _seated(world, room)
-            await handle.observe(Message(id=_PROBE_ID, author_id="sam", text="Is anybody there?"))
+            handle = await _seated(world, world.runtime.rooms[key])
+            await handle.observe(Message(id=probe_id, author_id="sam", text="Is anybody there?"))
         except RoomUnavailable as error:
-            world.history.problem(f"no next turn: {room.key} is unavailable: {error}")
+            failures[key] = f"{key} is unavailable: {error}"
     await world.quiet()
-    for room in rooms:
-        records = (r for r in world.turns(room.key.room) if r.agent == room.key.agent)
-        turn = next((r for r in records if _PROBE_ID in r.new_event_ids), None)
+    for key in keys:
+        records = (r for r in world.turns(key.room) if r.agent == key.agent)
+        turn = next((r for r in records if probe_id in r.new_event_ids), None)
         if turn is None or turn.outcome in _BAD_OUTCOMES:
             fate = f"ended as {turn.outcome}: {turn.detail}" if turn else "never began"
-            world.history.problem(f"no next turn: that of {room.key} {fate}")
+            failures.setdefault(key, f"that of {key} {fate}")
+    return failures
 
 
 async def _seated(world: World, room: WatchedRoom) -> Room:

@@ -6,9 +6,10 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.journal import open_reader
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
 from nunchi_actors.testing.discord.model import FORUM
-from nunchi_actors.transports.discord import Account, Seat
+from nunchi_actors.transports.discord import Account, Seat, client
 from nunchi_actors.transports.discord.history import History
 from nunchi_actors.transports.discord.inbox import DISCONNECTED, Inbox
 from nunchi_actors.transports.discord.intake import STALL_SECONDS, Intake
@@ -80,6 +81,42 @@ async def test_only_listed_channels_their_threads_and_listed_people_are_routed(t
     assert [wake.room.id for wake in wakes] == [place.id for place in places]
     assert [wake.room.kind for wake in wakes] == ["group", "group", "direct"]
     assert all(len(wake.events) == 1 for wake in wakes)
+
+
+@pytest.mark.parametrize("on", ["channel", "history"])
+async def test_one_failed_look_up_costs_a_revived_thread_nothing(tmp_path, monkeypatch, on):
+    monkeypatch.setattr(client, "LOOKUP_SECONDS", 3600)
+    async with open_discord() as discord:
+        thread = discord.add_thread("old", archived=True)
+        discord.say("earlier", channel=thread)
+        async with seated(discord, tmp_path) as scene:
+            discord.inject(Fault(503, on=on))
+            question = discord.say("still there?", channel=thread)
+            events, _ = await scene.look(thread)
+    assert [event.text for event in events.values()] == ["earlier", "still there?"]
+    assert any(question.event_id in turn.new_event_ids for turn in scene.script.turns)
+
+
+async def test_a_thread_that_cannot_be_looked_up_is_not_called_unlisted(tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_REPEAT_DELAYS", (0, 0))
+    async with open_discord() as discord:
+        thread = discord.add_thread("old", archived=True)
+        async with seated(discord, tmp_path, operators=[discord.user.id]) as scene:
+            discord.inject(*[Fault(503, on="channel")] * 100)
+            missed = discord.say("anyone?", channel=thread)
+            stop = discord.command("/nunchi stop", channel=thread)
+            [answer] = await discord.wait_for(lambda: stop.answers)
+
+            def notes():
+                with open_reader(tmp_path) as reader:
+                    return reader.explain(missed.event_id).audits
+
+            [note] = await discord.wait_for(notes)
+            discord.rest.faults["channel"].clear()
+            events, _ = await scene.look(thread)
+    assert "cannot tell whether" in note.detail and "off-route" not in note.detail
+    assert answer.startswith("That failed: cannot tell whether")
+    assert missed.event_id in events
 
 
 async def test_a_direct_message_is_answered_even_if_its_channel_could_not_be_opened(tmp_path):

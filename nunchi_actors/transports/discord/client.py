@@ -77,10 +77,13 @@ class Client:
         options: dict[str, Any] | None = None,
         **parameters: Any,
     ) -> Answer:
-        """A call that nothing depends on. `options` are aiohttp's, such as `json` or `params`."""
+        """A brief call, and no effect. `options` are aiohttp's, such as `json` or `params`.
+
+        A read is repeated after a reset or a 503, which discord.py does not do.
+        """
         attempts = Attempts(trio.current_time() + LOOKUP_SECONDS)
         call = self._request(attempts, method, path, options or {}, parameters)
-        return await self._call(attempts, call, repeats=())
+        return await self._call(attempts, call, repeats=_REPEAT_DELAYS if method == "GET" else ())
 
     def request_nowait(
         self, method: str, path: str, *, options: dict[str, Any], **parameters: Any

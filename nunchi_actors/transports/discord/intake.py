@@ -17,7 +17,7 @@ from .ids import MALFORMED, Payload, message_id
 from .inbox import DELETES, OVERFLOWED
 from .link import Link
 from .recent import Recent
-from .routes import Route, Routes
+from .routes import LookUpFailed, Route, Routes
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +73,9 @@ class Intake:
                 await self._in_channel(route, event, data)
             elif event in ("MESSAGE_CREATE", "MESSAGE_REACTION_ADD", "MESSAGE_REACTION_REMOVE"):
                 self._refuse(data, "off-route: not a listed channel, thread or person")
+        except LookUpFailed as error:
+            logger.warning("skipped a %s: %s", event, error)
+            self._refuse(data, str(error))
         except RoomUnavailable as error:
             logger.debug("dropped %s: %s", event, error)
         except (*MALFORMED, RecursionError) as error:

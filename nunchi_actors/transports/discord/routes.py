@@ -1,12 +1,11 @@
 """Which agent, if any, sits in a channel."""
 
-import logging
 from collections.abc import Sequence
 
 from attrs import frozen
 
 from nunchi_actors.contract import Place
-from nunchi_actors.errors import ConfigError
+from nunchi_actors.errors import ConfigError, NunchiError
 from nunchi_actors.ports import Room, Venue
 
 from .account import Seat
@@ -16,7 +15,9 @@ from .link import Link
 from .outlet import DiscordOutlet, TypingOutlet
 from .paths import CHANNEL
 
-logger = logging.getLogger(__name__)
+
+class LookUpFailed(NunchiError):
+    """Discord did not say what a channel is, so an agent may well sit in it."""
 
 
 @frozen
@@ -73,7 +74,10 @@ class Routes:
         return Route(seat, channel, self._venue.room(seat.agent, place, outlet, actor_id=own_id))
 
     async def find(self, data: Payload) -> Route | None:
-        """The route for an event, asking Discord about a channel that the gateway never named."""
+        """The route for an event, asking Discord about a channel that the gateway never named.
+
+        Raises `LookUpFailed`.
+        """
         channel_id = snowflake(data["channel_id"])
         channel = self._link.directory.channels.get(channel_id)
         if channel_id not in self._by_channel:
@@ -109,6 +113,7 @@ class Routes:
         try:
             directory.learn_channel(answer.body)
         except MALFORMED:
-            logger.warning(
-                "cannot tell whether %s is one of our threads: %s", channel_id, answer.problem
-            )
+            raise LookUpFailed(
+                f"cannot tell whether {channel_id} is a thread of a listed channel:"
+                f" {answer.problem}"
+            ) from None

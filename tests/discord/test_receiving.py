@@ -172,6 +172,24 @@ async def test_a_reaction_counts_once_and_again_after_it_was_taken_back(tmp_path
     }
 
 
+async def test_a_change_that_is_made_again_after_a_restart_is_no_duplicate(tmp_path):
+    async with open_discord() as discord:
+        discord.bot.members_intent = True
+        async with seated(discord, tmp_path, members=True) as scene:
+            message = discord.say("hi")
+            discord.react(message, "👍")
+            discord.react(message, "👍", remove=True)
+            discord.remove_user(sam := discord.add_user("sam"))
+            await scene.look()
+        async with seated(discord, tmp_path, members=True) as scene:
+            discord.react(message, "👍")
+            discord.add_user("sam", id=sam.id)
+            events, _ = await scene.look()
+    seen = events.values()
+    assert [e.operation for e in seen if e.type == "reaction"] == ["add", "remove", "add"]
+    assert [e.change for e in seen if e.type == "membership"] == ["join", "leave", "join"]
+
+
 @pytest.mark.parametrize("members", [False, True])
 async def test_membership_is_opt_in(tmp_path, members):
     async with open_discord() as discord:

@@ -34,6 +34,7 @@ class Toggles:
     """Ids for reactions and membership changes, which Discord gives none.
 
     The same change again gets the same id, and so is a duplicate. A change back gets a new one.
+    No id is used twice, because the journal remembers ids that this table has forgotten.
     """
 
     def __init__(self) -> None:
@@ -41,9 +42,7 @@ class Toggles:
 
     def id_for(self, subject: str, change: str) -> str:
         last = self._last.get(subject)
-        if last is None:
-            last = (change, f"{subject}:{change}")
-        elif last[0] != change:
+        if last is None or last[0] != change:
             last = (change, f"{subject}:{change}:{time.time_ns()}")
         self._last.put(subject, last)
         return last[1]

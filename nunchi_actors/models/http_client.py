@@ -1,7 +1,7 @@
 """The HTTP client under both SDKs. Importing this is slow, so `endpoint` does it in a thread."""
 
 from collections.abc import AsyncIterator, Mapping
-from functools import cache
+from functools import cache, partial
 
 import httpx2
 
@@ -9,6 +9,8 @@ MAX_RESPONSE_BYTES = 8 * 1024 * 1024
 # Only the connection has a time-out here: the caller's cancel scope bounds the rest.
 TIMEOUT = httpx2.Timeout(None, connect=10)
 
+_LIMITS = httpx2.Limits(max_connections=256, max_keepalive_connections=32)
+_BAD_PROXY = (ImportError, ValueError, httpx2.InvalidURL)
 _PLAIN_HEADERS = frozenset(
     ("accept", "anthropic-version", "content-length", "content-type", "host", "user-agent")
 )
@@ -34,13 +36,42 @@ def http_client(credentials: Mapping[str, str], *, use_proxies: bool) -> httpx2.
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _Bounded(response.stream)
 
-    return httpx2.AsyncClient(
+    client = partial(
+        httpx2.AsyncClient,
         timeout=TIMEOUT,
-        limits=httpx2.Limits(max_connections=256, max_keepalive_connections=32),
+        limits=_LIMITS,
         verify=_certificates(),
-        trust_env=use_proxies,
         event_hooks={"request": [set_headers], "response": [bound_body]},
     )
+    try:
+        return client(trust_env=use_proxies)
+    except _BAD_PROXY:
+        # httpx2 gives up over any one proxy variable, even if no request would go that way.
+        from httpx2._utils import get_environment_proxies
+
+        proxies = get_environment_proxies().items()
+        mounts = {pattern: _through(url, pattern) if url else None for pattern, url in proxies}
+        return client(trust_env=False, mounts=mounts)
+
+
+def _through(proxy: str, pattern: str) -> httpx2.AsyncBaseTransport:
+    try:
+        return httpx2.AsyncHTTPTransport(proxy=proxy, limits=_LIMITS, verify=_certificates())
+    except _BAD_PROXY:
+        return _UnusableProxy(f"{pattern.removesuffix('://').upper()}_PROXY")
+
+
+class _UnusableProxy(httpx2.AsyncBaseTransport):
+    """Names only the variable, whose value may hold a password."""
+
+    def __init__(self, variable: str) -> None:
+        self._variable = variable
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        raise httpx2.ProxyError(
+            f"the proxy in {self._variable} cannot be used; give an http:// URL,"
+            " or a socks5:// one after `pip install socksio`"
+        )
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -1,6 +1,7 @@
 """Both real SDKs against a loopback server."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -82,6 +83,34 @@ async def test_nothing_in_the_environment_reaches_a_server_unasked(kind, attenti
     assert "ambient" not in str(server.requests[0].headers)
     assert "authorization" not in server.requests[0].headers
     assert not other.requests
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in os.environ:
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.mark.usefixtures("no_proxies")
+@pytest.mark.parametrize("scheme", ["socks5", "socks"])
+async def test_a_proxy_that_does_not_apply_need_not_be_usable(attention, monkeypatch, scheme):
+    with ModelServer(refusal(429, "through the proxy")) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.anthropic_url)
+        monkeypatch.setenv("ALL_PROXY", proxy.anthropic_url.replace("http", scheme))
+        error = await failure(attention(proxy, base_url="http://model.invalid/v1"))
+    assert error.detail == "model.invalid answered HTTP 429: through the proxy"
+
+
+@pytest.mark.usefixtures("no_proxies")
+async def test_an_unusable_proxy_is_named_and_not_gone_around(attention, monkeypatch, nursery):
+    with ModelServer(WAKE) as proxy:
+        monkeypatch.setenv("ALL_PROXY", proxy.anthropic_url.replace("http://", "socks://u:pw123@"))
+        backend = attention(proxy, base_url="http://model.invalid/v1")
+        await nursery.start(backend.serve)
+        error = await failure(backend)
+    assert error.code == "unreachable" and "ALL_PROXY" in error.detail
+    assert "pw123" not in "".join(traceback.format_exception(error))
 
 
 async def test_which_servers_get_the_usual_key(kind, tmp_path):

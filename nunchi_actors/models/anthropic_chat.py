@@ -64,6 +64,8 @@ class AnthropicChat(ChatModel):
             raise self.cut_off()
         if ending == "refusal":
             raise self.declined()
+        if content is None and ending is None:
+            raise self.no_completion()
         calls = [block for block in objects(content) if block.get("type") == "tool_use"]
         return "\n".join(json.dumps(call.get("input")) for call in calls) or text_of(content)
 

@@ -129,6 +129,9 @@ class ChatModel(ABC):
     def declined(self) -> BackendError:
         return BackendError("declined", f"{self} declined to answer")
 
+    def no_completion(self) -> BackendError:
+        return BackendError("provider-error", f"{self} returned no finished completion")
+
     def __str__(self) -> str:
         return f"{visible(self.model)} at {self._endpoint.server}"
 

@@ -5,7 +5,6 @@ from base64 import b64encode
 from collections.abc import Mapping, Set
 from typing import Any, ClassVar
 
-from nunchi_actors.errors import BackendError
 from nunchi_actors.ports import File, Usage
 
 from .chat import ChatModel, Question
@@ -57,8 +56,8 @@ class OpenAIChat(ChatModel):
             raise self.cut_off()
         if ending == "content_filter" or message.get("refusal"):
             raise self.declined()
-        if ending == "error" or not choice:
-            raise BackendError("provider-error", f"{self} returned no finished completion")
+        if ending == "error" or not message:
+            raise self.no_completion()
         calls = [member(call, "function") for call in objects(message.get("tool_calls"))]
         arguments = [call.get("arguments") for call in calls]
         texts = [item if isinstance(item, str) else json.dumps(item) for item in arguments]

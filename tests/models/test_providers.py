@@ -138,6 +138,8 @@ async def test_which_servers_get_the_usual_key(kind, tmp_path):
         (refusal(401, "x" * 390 + KEY), "unauthorized", 0),
         (Raw(502, f"<html>\x1b[2J{KEY}".encode()), "provider-error", None),
         (Raw(200, b"<html>"), "provider-error", None),
+        (Raw(200, {"status": "ok"}), "provider-error", None),
+        (Raw(200, {"choices": [{"text": "another API"}]}), "provider-error", None),
         (Raw(307, {}, {"Location": "/elsewhere"}), "provider-error", None),
         (Raw(200, b" " * 9_000_000), "unreachable", None),
         (CutOff(json.dumps(SUPPRESS)), "cut-off", None),

@@ -76,6 +76,9 @@ class ChatModel(ABC):
         self.model = model
         self._max_tokens = max_tokens
         self._reasoning_effort = reasoning_effort
+        # The SDKs would put the path after the query.
+        base_url, mark, query = base_url.partition("#")[0].partition("?")
+        self._target = self.path + mark + query
         self._endpoint = self.endpoint(base_url.rstrip("/").removesuffix(self.path), api_key)
         self._refused: set[str] = set()
 
@@ -86,7 +89,7 @@ class ChatModel(ABC):
         """The model's answer as text. `spend` hears of its tokens even if it is unusable."""
         without = self._refused | (set() if question.images else {"images"})
         body = self.write(question, without)
-        while isinstance(response := await self._endpoint.post(self.path, body), Refusal):
+        while isinstance(response := await self._endpoint.post(self._target, body), Refusal):
             for part, pattern in self.optional_parts.items():
                 if response.names(pattern) and self.write(question, without | {part}) != body:
                     without.add(part)

@@ -21,6 +21,8 @@ _CLOSE_SECONDS = 5
 
 def url_problem(url: str) -> str | None:
     """What a base URL must be and is not. It never quotes the URL, which may hold a password."""
+    if " " in url or not url.isprintable():
+        return "must hold no space, line break or invisible character"
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:

@@ -225,7 +225,25 @@ async def test_doctor_tells_a_working_server_from_a_broken_one(kind, tmp_path):
     assert "base_url" in finding.remedy
 
 
-@pytest.mark.parametrize("url", ["localhost:8080", "http://", "http://zoe:hunter2@127.0.0.1"])
+@pytest.mark.parametrize("path", ["/v1", "/v1/", "the whole"])
+async def test_a_query_in_the_base_url_follows_the_path(kind, attention, path):
+    whole, query = SETTINGS[kind].api.path.removeprefix("/v1"), "?api-version=2024-10-21&a=b"
+    path = path.replace("the whole", f"/v1{whole}")
+    with ModelServer(refusal(429, "noted")) as server:
+        await failure(attention(server, base_url=server.anthropic_url + path + query))
+    assert [request.path for request in server.requests] == [f"/v1{whole}{query}"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "localhost:8080",
+        "http://",
+        "http://zoe:hunter2@127.0.0.1",
+        "http://127.0.0.1/v1 ",
+        "http://127.0.0.1/v1\n",
+    ],
+)
 def test_a_bad_base_url_is_refused_without_quoting_it(url):
     with pytest.raises(ValueError, match="base_url must") as raised:
         OpenAIAttentionSettings(model="m", base_url=url)

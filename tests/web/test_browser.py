@@ -112,6 +112,17 @@ def test_a_write_is_shown_exactly_and_happens_only_on_approval(site, visit, tmp_
 
 
 @pytest.mark.slow
+def test_an_approver_can_read_all_of_a_long_request(site, visit):
+    page = visit(site.operator_link)
+    say(page, f"Vigil, save {'these words ' * 100}but not before Friday")
+    request = page.locator(".approval blockquote")
+    assert request.inner_text().endswith("but not before Friday")
+    request.press("End")
+    is_at_end = "box => box.scrollTop + box.clientHeight >= box.scrollHeight - 1"
+    site.process.wait_for(lambda: request.evaluate(is_at_end))
+
+
+@pytest.mark.slow
 def test_stop_ends_a_turn_and_pause_starts_none(site, visit):
     page = visit(site.operator_link)
     say(page, "Vigil, ponder")

@@ -57,7 +57,7 @@ function drawCard(card) {
       el("strong", words(card.agent)), " in ", words(card.room), ", for ", el("strong", exactly(card.requester_id)),
       card.requester_name && card.requester_name !== card.requester_id && [" (", words(card.requester_name), ")"],
       ", on ", el("code", exactly(card.resource.id))),
-    el("blockquote", words(card.origin_text.slice(0, 600))),
+    el("blockquote", { tabindex: 0 }, words(card.origin_text)),
     el("dl.operation", card.operation.map(drawField)),
     card.details.length > 0 && [el("h3", "What was staged"), el("dl.operation", card.details.map(drawField))],
     isOdd && el("p.caution", "This contains hidden characters. They are spelled out above."),

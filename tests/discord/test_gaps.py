@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from nunchi_actors.testing.discord import Fault, open_discord
+from nunchi_actors.testing.discord.model import FORUM, TEXT
 from tests.discord.harness import scene_in, seated
 
 
@@ -52,6 +53,45 @@ async def test_a_restart_recovers_edits_as_context_and_deletes(tmp_path):
         async with seated(discord, tmp_path) as scene:
             assert set(await texts(scene)) == {"@Vigil after", "kept"}
             assert await scene.outcomes(1) == ["silent"] and len(scene.script.turns) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "first"), [("delete", []), ("edit", ["after"]), ("none", ["before"])]
+)
+@pytest.mark.parametrize("is_last", [False, True])
+async def test_a_revived_thread_checks_the_message_it_grew_from(tmp_path, change, first, is_last):
+    async with open_discord() as discord:
+        async with seated(discord, tmp_path) as scene:
+            root, *_ = await heard(scene, "before", *[] if is_last else ["later"])
+            thread = discord.add_thread("topic", root)
+            await heard(scene, "inside", channel=thread)
+        thread.archived = True  # So the next session is not told of it.
+        async with seated(discord, tmp_path) as scene:
+            if change == "delete":
+                discord.delete(root)
+            elif change == "edit":
+                discord.edit(root, "after")
+            assert await texts(scene, thread) == [*first, "inside"]
+
+
+@pytest.mark.parametrize("doubt", ["a forum", "refused"])
+async def test_a_first_message_that_the_parent_cannot_show_is_kept(tmp_path, doubt):
+    async with open_discord() as discord:
+        parent = discord.add_channel("help", type=FORUM if doubt == "a forum" else TEXT)
+        async with seated(discord, tmp_path, rooms=parent.id) as scene:
+            [root] = await heard(scene, "first", channel=discord.add_thread("post", parent))
+            if doubt == "a forum":  # A post and its first message share an id.
+                thread = root.channel
+                discord.dispatch("MESSAGE_CREATE", root.dispatched() | {"id": thread.id}, thread)
+            else:
+                [root] = await heard(scene, "first", channel=parent)
+                thread = discord.add_thread("topic", root)
+            await heard(scene, "inside", channel=thread)
+        async with seated(discord, tmp_path, rooms=parent.id) as scene:
+            if doubt == "refused":
+                discord.inject(Fault(on="history"), Fault(403, on="history"))
+            events, _ = await scene.look(thread)
+    assert f"discord:message:{thread.id}" in events
 
 
 async def test_an_edit_that_is_also_heard_live_still_wakes_the_agent(tmp_path):

@@ -10,6 +10,7 @@ from attrs import evolve
 from nunchi_actors.errors import RoomUnavailable
 
 from . import events
+from .directory import Channel
 from .edits import apply_edit
 from .ids import MALFORMED, Payload, created_at, message_behind, message_id, number_of
 from .inbox import Inbox
@@ -51,27 +52,55 @@ class History:
             if page := await self._latest(route):
                 newest = number_of(message_behind(newest_event_id))
                 await self._recover_deletes(route, page, held)
+                if message_id(route.channel.id) in held:
+                    await self._recover_copy(route)
                 await self._recover_edits(route, page, newest)
                 await self._backfill(route, page, newest)
 
     async def _latest(self, route: Route) -> Sequence[Payload]:
         """The latest messages, oldest first. None at all if Discord will not give them."""
-        link, count, channel = self._link, route.seat.backfill_messages, route.channel
-        if count == 0 or channel.is_forum or link.client is None:
+        count = route.seat.backfill_messages
+        if count == 0 or route.channel.is_forum:
             return ()
+        return (await self._read(route.channel, limit=count) or ())[-count:]
+
+    async def _read(self, channel: Channel, **query: int) -> Sequence[Payload] | None:
+        """Messages, oldest first. None if Discord will not give them."""
+        link = self._link
+        if link.client is None:
+            return None
         async with link.look_ups:
             answer = await link.client.request(
-                "GET", MESSAGES, channel_id=channel.id, options={"params": {"limit": count}}
+                "GET", MESSAGES, channel_id=channel.id, options={"params": query}
             )
         if not (answer.ok and isinstance(answer.body, list)):
             if link.is_news("history", answer.problem):
                 logger.warning("no backfill for %s: %s", channel.label, answer.problem)
-            return ()
+            return None
         link.is_news("history", "")
         messages = [
             each for each in answer.body if isinstance(each, dict) and number_of(each.get("id"))
         ]
-        return sorted(messages, key=lambda data: number_of(data["id"]))[-count:]
+        return sorted(messages, key=lambda data: number_of(data["id"]))
+
+    async def _recover_copy(self, thread: Route) -> None:
+        """A session is not told of an archived thread, so its first message changes unnoticed.
+
+        Call it once the thread's own history has been read: that proves the permission, without
+        which Discord answers with an empty page.
+        """
+        directory, number = self._link.directory, number_of(thread.channel.id)
+        parent = directory.channels.get(thread.channel.parent_id)
+        if parent is None or parent.is_forum or not thread.channel.is_thread:
+            return
+        if (page := await self._read(parent, after=number - 1, limit=1)) is None:
+            return
+        if not page or number_of(page[0]["id"]) > number:
+            await thread.room.delete(message_id(number))
+        elif number_of(page[0]["id"]) == number:
+            with _skipping_if_unreadable(thread):
+                if events.edited_at(page[0]):
+                    await apply_edit(thread, page[0], directory)
 
     async def _recover_deletes(
         self, route: Route, page: Sequence[Payload], held: Sequence[str]

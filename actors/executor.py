@@ -8,7 +8,14 @@ import trio
 
 from nunchi_actors.actors.guard import Guard
 from nunchi_actors.actors.ledgers import EffectLedger, Result
-from nunchi_actors.actors.messages import Authorize, Complete, ObservationNote, Perform, Posted
+from nunchi_actors.actors.messages import (
+    Authorize,
+    AwaitOutlet,
+    Complete,
+    ObservationNote,
+    Perform,
+    Posted,
+)
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import ContractError, Event, Message, Reaction
 from nunchi_actors.errors import BackendError, JournalError
@@ -36,7 +43,9 @@ class Executor:
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._inbox.serve(answer=self._answer, task_status=task_status)
 
-    async def _answer(self, call: Perform | Authorize | Complete) -> Any:
+    async def _answer(self, call: AwaitOutlet | Perform | Authorize | Complete) -> Any:
+        if isinstance(call, AwaitOutlet):
+            return not isinstance(await attempt(self._outlet.ready), BackendError)
         try:
             match call:
                 case Perform(action=None):
@@ -58,7 +67,7 @@ class Executor:
 
     async def _send(self, call: Perform, action: Post) -> None:
         seat, log = self._seat, call.log
-        parts = await attempt(partial(self._prepare, action))
+        parts = await attempt(partial(self._prepare, action, call.is_outlet_ready))
         if isinstance(parts, BackendError):
             log.settle("error", f"the transport cannot send: {parts.detail}")
             return
@@ -80,8 +89,9 @@ class Executor:
         )
         await perform(send, ledger, seconds=parts * PART_SECONDS)
 
-    async def _prepare(self, action: Post) -> int:
-        await self._outlet.ready()
+    async def _prepare(self, action: Post, is_outlet_ready: bool) -> int:
+        if not is_outlet_ready:
+            await self._outlet.ready()
         return max(1, min(self._outlet.parts(action), _MAX_PARTS))
 
     def _remember(

@@ -18,6 +18,7 @@ from nunchi_actors.actors.messages import (
     STOPPED,
     Anchor,
     Authorize,
+    AwaitOutlet,
     Compose,
     DependOn,
     HostNote,
@@ -46,7 +47,7 @@ from nunchi_actors.kernel import (
     commit_point,
     plain_exceptions,
 )
-from nunchi_actors.ports import Action, Propose, Wait
+from nunchi_actors.ports import Action, Post, Propose, Wait
 from nunchi_actors.rules.routing import wake_attention, wakes
 from nunchi_actors.rules.snapshot import View, shared_fields
 from nunchi_actors.rules.vetting import cited_ids, vet
@@ -176,9 +177,13 @@ class Host:
         began = trio.current_time()
         first = view = view if sitting.is_current else await sitting.look(Refresh(view, about))
         action = await self._compose(sitting, anchor, view, decision, draft=None)
+        look_seconds, is_outlet_ready = trio.current_time() - began, False
+        if looks_again and isinstance(action, Post):
+            # Before the review, so that what is said during an outage counts as news.
+            is_outlet_ready = await self._boxes.executor.ask(AwaitOutlet())
         review = await self._review(sitting, anchor.ticket, view, action)
-        if looks_again and review and review.others_spoke and _has_time_to_repeat(began):
-            sitting.log.measures["looked_again"] = True
+        if looks_again and review and review.has_news and _has_time_for(look_seconds):
+            sitting.log.measures["looked_again"], is_outlet_ready = True, False
             keep = (*cited_ids(action), *about)
             view = await sitting.look(Refresh(view, keep, second_look=True))
             action = await self._compose(sitting, anchor, view, decision, draft=action)
@@ -189,7 +194,8 @@ class Host:
         if looks_again and not anchor.result:
             self._seen = self._opened = view.through  # So this news starts no second turn.
             sitting.count_as_judged(first.new_event_ids + view.new_event_ids)
-        await self._act(sitting, action, review, partial(self._depend_on, anchor.ticket, view))
+        depend_on = partial(self._depend_on, anchor.ticket, view)
+        await self._act(sitting, action, review, depend_on, is_outlet_ready=is_outlet_ready)
         if isinstance(action, Wait) and anchor.revisit is None:
             await commit_point()
             seconds = self._seat.manners.wait_seconds
@@ -255,7 +261,13 @@ class Host:
             await trio.lowlevel.checkpoint()
 
     async def _act(
-        self, sitting: Sitting, action: Action | None, review: Review | None, depend_on: DependOn
+        self,
+        sitting: Sitting,
+        action: Action | None,
+        review: Review | None,
+        depend_on: DependOn,
+        *,
+        is_outlet_ready: bool,
     ) -> None:
         log, executor, continuation = sitting.log, self._boxes.executor, sitting.continuation
         if action is None or isinstance(action, Wait):
@@ -267,7 +279,7 @@ class Host:
         if receipt := sitting.take_receipt():
             log.receipt(receipt)
         if not isinstance(action, Propose):
-            await executor.ask(Perform(log, continuation, action))
+            await executor.ask(Perform(log, continuation, action, is_outlet_ready))
             return
         origin = review and review.cited[action.origin_event_id]
         assert origin
@@ -286,7 +298,6 @@ class Host:
                 self._approvals.adopt(self._nursery, waiting, log, staged)
 
 
-def _has_time_to_repeat(began: float) -> bool:
+def _has_time_for(seconds: float) -> bool:
     """A second look that runs out of time would lose an answer that is ready."""
-    now = trio.current_time()
-    return trio.current_effective_deadline() - now > now - began
+    return trio.current_effective_deadline() - trio.current_time() > seconds

@@ -117,7 +117,7 @@ class Expand(Call[Packet]):
 
 @frozen
 class Review:
-    others_spoke: bool
+    has_news: bool
     cited: Mapping[str, Entry | None]  # None for one that has been deleted.
 
 
@@ -199,10 +199,16 @@ class ReviewSession(Call[None]):
 
 
 @frozen
+class AwaitOutlet(Call[bool]):
+    """Wait until the transport can send. If it fails instead, `Perform` will find out why."""
+
+
+@frozen
 class Perform(Call[None]):
     log: TurnLog
     continuation: Continuation
     action: Post | None  # Silence crosses the commit point too, if it has a session to pin.
+    is_outlet_ready: bool = False
 
 
 @frozen(kw_only=True)

@@ -16,11 +16,18 @@ from nunchi_actors.actors.messages import (
     Review,
 )
 from nunchi_actors.actors.seat import Seat
-from nunchi_actors.contract import Message, ObservationBody, ObservationReceipt
+from nunchi_actors.contract import ObservationBody, ObservationReceipt
 from nunchi_actors.kernel import Mailbox, Work
 from nunchi_actors.rules.facts import room_facts
 from nunchi_actors.rules.packing import Packet
-from nunchi_actors.rules.snapshot import View, newest_news, retake_view, take_page, take_view
+from nunchi_actors.rules.snapshot import (
+    View,
+    calls_for_second_look,
+    newest_news,
+    retake_view,
+    take_page,
+    take_view,
+)
 from nunchi_actors.rules.window import Slot, Window
 
 
@@ -113,6 +120,4 @@ class Observation:
         cited = {id: slot.entry if (slot := window.get(id)) else None for id in call.cited_ids}
         if missing := [id for id, entry in cited.items() if entry is None]:
             cited |= await self._seat.log.stored(missing)
-        news = (slot.entry.event for slot in window.after(call.view.through))
-        others_spoke = any(isinstance(e, Message) and not window.is_own(e) for e in news)
-        return Review(others_spoke, cited)
+        return Review(calls_for_second_look(window, call.view, call.cited_ids), cited)

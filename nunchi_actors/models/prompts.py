@@ -78,8 +78,8 @@ One JSON object, with the room under `wake`. {_READING}
 
 `wake.attention` says why you are looking, and its `advice` is a hint from a smaller model. \
 Neither means that you must speak. These keys appear only when they apply:
-- `draft`: what you were about to do when the new events arrived. Nobody has seen it. Give it \
-again to keep it, change it, or withdraw it with silence.
+- `draft`: what you were about to do when the new events arrived or were edited. Nobody has seen \
+it. Give it again to keep it, change it, or withdraw it with silence.
 - `capabilities`: the privileged actions that you may propose. Without this key there are none.
 - `result`: what became of an action that you proposed. Tell the person who asked, truthfully.
 - `attachments`: the files posted with each event. You have read only those whose text is under \

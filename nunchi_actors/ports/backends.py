@@ -84,7 +84,7 @@ class Turn:
     services: TurnServices = field(repr=False)
     new_event_ids: tuple[str, ...] = ()
     facts: Mapping[str, Any] = field(factory=dict)
-    # Set on a second look: what the agent was about to do when `new_event_ids` arrived.
+    # Set on a second look: what the agent was about to do when `new_event_ids` came or changed.
     draft: Action | None = None
     # What may be proposed: {"name", "description", "resource_kind", "operation"} for each.
     capabilities: tuple[Mapping[str, Any], ...] = ()

@@ -1,12 +1,13 @@
 """Choosing what a model sees of the window, and saying truthfully what it does not."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 from attrs import field, frozen
 
-from nunchi_actors.contract import Coverage, Direction, Identity, Place
+from nunchi_actors.contract import Coverage, Direction, Identity, Message, Place
 
 from .packing import Packer, Packet, contradicting
 from .window import Slot, Window
@@ -21,6 +22,7 @@ class View:
     new_event_ids: tuple[str, ...]
     since: int  # Events after this position count as new.
     through: int  # The newest position when it was taken.
+    edits: int  # The window's count of them then.
     bot_turns: int  # Zero while a person's message is among the news.
     oldest_received_at: float
     facts: Mapping[str, Any] = field(factory=dict)
@@ -37,7 +39,16 @@ def newest_news(window: Window) -> Slot | None:
 
 def take_view(window: Window, trigger: Slot, since: int) -> View:
     """The trigger, unseen mentions of the agent, and then the newest events that fit."""
-    return _view(window, trigger, since, window.mentions_after(since), lambda slot: slot.is_news)
+    return _view(window, trigger, since, window.mentions_after(since), _news_after(since))
+
+
+def calls_for_second_look(window: Window, view: View, cited_ids: Iterable[str]) -> bool:
+    """Whether others have since spoken, or edited a message that the turn is about."""
+    about = filter(None, map(window.get, (view.trigger_event_id, *view.new_event_ids, *cited_ids)))
+    return any(
+        isinstance(slot.entry.event, Message) and _is_unseen(window, view, slot)
+        for slot in chain(window.after(view.through), about)
+    )
 
 
 def retake_view(
@@ -45,18 +56,25 @@ def retake_view(
 ) -> View:
     """A later view, in which chatter does not push out what the turn is about.
 
-    On a second look, all that others have said since is new, even if it is only context.
+    On a second look, all that others have said or edited since is new, even if it is only context.
     """
     kept = [*window.mentions_after(earlier.since), *filter(None, map(window.get, keep))]
     if second_look:
-        return _view(
-            window, trigger, earlier.through, kept, lambda s: not window.is_own(s.entry.event)
-        )
-    return _view(window, trigger, earlier.since, kept, lambda slot: slot.is_news)
+        return _view(window, trigger, earlier.through, kept, partial(_is_unseen, window, earlier))
+    return _view(window, trigger, earlier.since, kept, _news_after(earlier.since))
+
+
+def _news_after(position: int) -> Callable[[Slot], bool]:
+    return lambda slot: slot.position > position and slot.is_news
+
+
+def _is_unseen(window: Window, view: View, slot: Slot) -> bool:
+    is_later = slot.position > view.through or slot.edit > view.edits
+    return is_later and not window.is_own(slot.entry.event)
 
 
 def _view(
-    window: Window, trigger: Slot, since: int, kept: list[Slot], counts: Callable[[Slot], bool]
+    window: Window, trigger: Slot, since: int, kept: list[Slot], is_new: Callable[[Slot], bool]
 ) -> View:
     limits = window.limits
     packer = Packer(window.own, limits.snapshot_events, limits.snapshot_bytes)
@@ -92,15 +110,20 @@ def _view(
         continuity="restart-safe",
         has_restart_gap="restart" in gaps,
     )
-    new = tuple(
-        slot.entry.event.id
-        for position, slot in sorted(packer.slots.items())
-        if position > since and counts(slot)
-    )
+    new = tuple(slot.entry.event.id for _, slot in sorted(packer.slots.items()) if is_new(slot))
     packet = packer.pack(coverage)
     bot_turns = 0 if window.person_spoke_at > since else window.bot_turns
     oldest_at = min([slot.entry.received_at for slot in packer.slots.values()])
-    return View(packet, trigger.entry.event.id, new, since, window.newest, bot_turns, oldest_at)
+    return View(
+        packet,
+        trigger.entry.event.id,
+        new,
+        since,
+        window.newest,
+        window.edits,
+        bot_turns,
+        oldest_at,
+    )
 
 
 def _too_old(newest_first: list[Slot], trigger: Slot, max_age_seconds: float) -> set[int]:

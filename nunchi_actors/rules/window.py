@@ -20,6 +20,7 @@ class Slot(NamedTuple):
     position: int  # Counts arrivals, so it orders events whatever their timestamps say.
     entry: Entry
     is_news: bool  # False for the agent's own events and for history.
+    edit: int = 0  # The window's count of edits when this was last edited.
 
 
 class Window:
@@ -31,6 +32,7 @@ class Window:
         self.own = member(identity.actor_id, Actor(display_name=name, kind="bot"))
         self.limits = limits
         self.newest = 0  # The position of the last arrival.
+        self.edits = 0
         self.judged = 0  # How far the last turn looked.
         self.settled = 0  # Up to here is history, or was stopped: never news again.
         self.has_forgotten = False
@@ -100,10 +102,11 @@ class Window:
     def replace(self, entry: Entry) -> None:
         """Put an edited event in the place of the one with its id, if that is retained."""
         event_id, entry = entry.event.id, self._retainable(entry)
+        self.edits += 1
         if slot := self._mentions.get(event_id):
-            self._mentions[event_id] = slot._replace(entry=entry)
+            self._mentions[event_id] = slot._replace(entry=entry, edit=self.edits)
         if slot := self._slots.get(event_id):
-            self._slots[event_id] = slot._replace(entry=entry)
+            self._slots[event_id] = slot._replace(entry=entry, edit=self.edits)
             self._bytes += entry.size - slot.entry.size
             self._evict()
 

@@ -84,6 +84,23 @@ async def test_a_reply_waits_out_an_outage_and_dies_if_its_request_was_deleted_m
     assert discord.posts == [] and len(discord.gateway.identifies) == 1
 
 
+async def test_never_mind_during_an_outage_withdraws_the_reply(tmp_path):
+    manners = {"manners": nunchi.Manners(settle_seconds=0)}
+    async with scene_in(tmp_path, "too late", None, agent=manners) as scene:
+        discord = scene.discord
+        scene.script.gate = trio.Event()
+        discord.say("one")
+        await discord.wait_for(lambda: scene.script.turns)
+        discord.take_gateway_down()
+        await discord.wait_for(lambda: discord.gateway.attempts > 5)
+        scene.script.gate.set()
+        discord.say("never mind")
+        await discord.wait_for(lambda: not scene.script.gate.statistics().tasks_waiting)
+        discord.bring_gateway_up()
+        assert await scene.outcomes(1) == ["silent"]
+    assert discord.posts == []
+
+
 async def test_a_message_that_races_the_backfill_still_wakes_the_agent(tmp_path):
     async def speak_during_the_fetch():
         await discord.wait_for(lambda: hold.reached)

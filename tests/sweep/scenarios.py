@@ -176,6 +176,18 @@ async def look_again(world):
 
 
 @scenario
+async def edited_while_the_post_waits(world):
+    gate = world.hold("ready", "ops")
+    participant = with_sessions(world, {"m1": [Say("about A"), Say("about B")]})
+    chat = await chat_with(world, participant, manners=Manners(settle_seconds=0))
+    await chat.say("ops", "m1", "use A")
+    await gate.reached()
+    await chat.room("ops").edit(message("m1", "use B"))
+    gate.release()
+    world.expect("ops", "sent")
+
+
+@scenario
 async def waiting(world):
     participant = ScriptedParticipant({"m1": [Wait(), Say("nobody else knew")]})
     chat = await chat_with(world, participant, manners=Manners(settle_seconds=0, wait_seconds=5))

@@ -55,8 +55,9 @@ TOOLS: tuple[dict[str, Any], ...] = (
         '{"kind": "wait"} (be asked again if the room stays quiet), or, if the turn lists '
         'capabilities, {"kind": "privileged", "origin_event_id", "capability", "resource", '
         '"operation"}. Returns the outcome. The outcome look-again means that others spoke '
-        "meanwhile and nothing was posted: read the new wake, and act again to keep, change or "
-        "withdraw your draft. A turn that was cancelled, has expired or is used is refused.",
+        "or edited meanwhile and nothing was posted: read the new wake, and act again to keep, "
+        "change or withdraw your draft. A turn that was cancelled, has expired or is used is "
+        "refused.",
         "inputSchema": {
             "type": "object",
             "properties": {"request_id": _REQUEST_ID, "action": action_schema(strict=False)},

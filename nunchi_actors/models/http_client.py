@@ -1,6 +1,6 @@
 """The HTTP client under both SDKs. Importing this is slow, so `endpoint` does it in a thread."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import cache, partial
 
 import httpx2
@@ -34,7 +34,12 @@ def http_client(credentials: Mapping[str, str], *, use_proxies: bool) -> httpx2.
 
     async def bound_body(response: httpx2.Response) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Bounded(response.stream)
+        response.stream = _Bounded(aiter(response.stream), response.stream.aclose)
+        if "content-encoding" in response.headers:  # Although we asked for none.
+            packed = httpx2.Response(200, headers=response.headers, stream=response.stream)
+            response.stream = _Bounded(packed.aiter_bytes(), packed.aclose)
+            del response.headers["content-encoding"]
+        response.encoding = "utf-8"  # A declared charset may be no text encoding at all.
 
     client = partial(
         httpx2.AsyncClient,
@@ -75,9 +80,9 @@ class _UnusableProxy(httpx2.AsyncBaseTransport):
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
-        self._chunks = aiter(stream)
+    def __init__(self, chunks: AsyncIterator[bytes], close: Callable[[], Awaitable[None]]) -> None:
+        self._chunks = chunks
+        self._close = close
         self._size = 0
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -93,4 +98,4 @@ class _Bounded(httpx2.AsyncByteStream):
     async def aclose(self) -> None:
         if close := getattr(self._chunks, "aclose", None):
             await close()
-        await self._stream.aclose()
+        await self._close()

@@ -1,5 +1,6 @@
 """Both real SDKs against a loopback server."""
 
+import gzip
 import json
 import os
 import socket
@@ -23,6 +24,7 @@ KEY = "sk-test/0123456789abcdef"
 WAKE = {"disposition": "WAKE"}
 SUPPRESS = {"disposition": "SUPPRESS", "confidence": 0.99}
 REQUEST = attrs.evolve(sample_request("vigil"), instructions="Mind deploys.", facts={"pace": 3})
+GZIP = {"Content-Encoding": "gzip"}
 SETTINGS = {"openai": OpenAIAttentionSettings, "anthropic": AnthropicAttentionSettings}
 
 
@@ -142,6 +144,13 @@ async def test_which_servers_get_the_usual_key(kind, tmp_path):
         (Raw(200, {"choices": [{"text": "another API"}]}), "provider-error", None),
         (Raw(307, {}, {"Location": "/elsewhere"}), "provider-error", None),
         (Raw(200, b" " * 9_000_000), "unreachable", None),
+        (Raw(200, gzip.compress(b" " * 9_000_000), GZIP), "unreachable", None),
+        (Raw(200, b"not compressed", GZIP), "unreachable", None),
+        (Raw(429, gzip.compress(b'{"error": {"code": "insufficient_quota"}}'), GZIP), "billing", 0),
+        *[
+            (Raw(502, b"odd", {"Content-Type": f"text/x; charset={name}"}), "provider-error", None)
+            for name in ("utf-16", "hex", "idna", "none")
+        ],
         (CutOff(json.dumps(SUPPRESS)), "cut-off", None),
     ],
 )

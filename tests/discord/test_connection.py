@@ -101,6 +101,23 @@ async def test_never_mind_during_an_outage_withdraws_the_reply(tmp_path):
     assert discord.posts == []
 
 
+@pytest.mark.parametrize("loss", ["channel", "server", "another channel", "an outage"])
+async def test_losing_a_listed_channel_is_logged(tmp_path, caplog, loss):
+    async with scene_in(tmp_path) as scene:
+        discord, channel = scene.discord, scene.discord.channel
+        discord.dispatch(
+            *{
+                "channel": ("CHANNEL_DELETE", {"id": channel.id}),
+                "server": ("GUILD_DELETE", {"id": channel.guild.id}),
+                "another channel": ("CHANNEL_DELETE", {"id": "12345"}),
+                "an outage": ("GUILD_DELETE", {"id": channel.guild.id, "unavailable": True}),
+            }[loss]
+        )
+        await scene.look()
+    errors = [record.message for record in caplog.records if record.levelname == "ERROR"]
+    assert [channel.id in error for error in errors] == [True] * (loss in ("channel", "server"))
+
+
 async def test_a_message_that_races_the_backfill_still_wakes_the_agent(tmp_path):
     async def speak_during_the_fetch():
         await discord.wait_for(lambda: hold.reached)

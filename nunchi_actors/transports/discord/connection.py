@@ -74,6 +74,8 @@ class Connection:
             logger.warning("skipped an unreadable %s: %r", event, error)
         if event == "GUILD_CREATE" and all(map(directory.channels.get, self._routes.configured)):
             self._described.set()
+        if event in ("CHANNEL_DELETE", "GUILD_DELETE") and not data.get("unavailable"):
+            self._tell_of_loss(str(data.get("id")))
         if event == DISCONNECTED:
             self._link.set_up(False)
         for channel_id in self._intake.channels_of(event, data):
@@ -147,6 +149,13 @@ class Connection:
                 self._routes.add_direct(channel_id, person_id)
                 if route := self._routes.known(channel_id):
                     await self._history.catch_up(route)
+
+    def _tell_of_loss(self, channel_or_guild_id: str) -> None:
+        for channel in filter(
+            None, map(self._link.directory.channels.get, self._routes.configured)
+        ):
+            if channel_or_guild_id in (channel.id, channel.guild_id):
+                self._tell(remedies.lost_channel(channel))
 
     def _tell(self, finding: Finding) -> None:
         problem = "" if finding.status == "ok" else remedies.sentence(finding)

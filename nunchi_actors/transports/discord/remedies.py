@@ -57,6 +57,15 @@ def hidden_channel(channel_id: str, application_id: str) -> Finding:
     )
 
 
+def lost_channel(channel: Channel) -> Finding:
+    return Finding(
+        "failed",
+        f"Discord channel {channel.id}",
+        f"{channel.label} is gone: it was deleted, or the bot was removed from its server",
+        "invite the bot again, or take the channel out of rooms",
+    )
+
+
 def not_a_room(channel: Channel) -> Finding:
     return Finding(
         "failed",

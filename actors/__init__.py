@@ -1,1 +1,1 @@
-"""The five actors. None imports another: they share only `messages`."""
+"""The five actors of a room, and their messages. A helper is named after its one owner."""

@@ -1,13 +1,16 @@
-"""Attention owns the policy: one judgment for each opportunity, routed and receipted."""
+"""The attention actor: one judgment for each opportunity, routed by the policy and receipted."""
+
+from collections.abc import Callable
 
 import trio
 
-from nunchi_actors.actors.messages import Attended, Judge
-from nunchi_actors.actors.seat import Seat
+from nunchi_actors import ports
+from nunchi_actors.actors.messages import Attended, Judge, Spent, Took, thaw
 from nunchi_actors.contract import (
     AttentionReceipt,
     AttentionRequest,
     Bypassed,
+    Decision,
     Errored,
     Fault,
     Judged,
@@ -15,66 +18,57 @@ from nunchi_actors.contract import (
 from nunchi_actors.errors import BackendError
 from nunchi_actors.journal.room_log import detail_of
 from nunchi_actors.kernel import Mailbox, attempt
-from nunchi_actors.ports import Judgment, Usage
+from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.routing import receipt_body, route
 from nunchi_actors.rules.snapshot import shared_fields
 
 
 class Attention:
-    def __init__(self, seat: Seat, inbox: Mailbox[None]) -> None:
-        self._seat = seat
+    def __init__(self, inbox: Mailbox[None], backend: Callable[[], ports.Attention | None]) -> None:
         self._inbox = inbox
-        self._policy = seat.agent.attention_policy
+        self._backend = backend
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._inbox.serve(answer=self._answer, task_status=task_status)
 
     async def _answer(self, call: Judge) -> Attended:
-        log = call.log
-        attended = await self._decide(call)
-        body = receipt_body(attended.decision, self._policy)
-        log.receipt(AttentionReceipt(request_id=log.request_id, body=body))
-        match attended.decision:
-            case Judged() as judged:
-                log.measures["disposition"] = judged.effective_disposition
-                log.measures["valve"] = judged.routing_audit.valve
-                log.measures["reasons"] = judged.reasons
-            case Errored(error=fault):
-                log.measures["disposition"] = "ERROR"
-                log.measures["reasons"] = (f"{fault.code}: {fault.detail}",)
-            case Bypassed():
-                log.measures["disposition"] = "BYPASS"
-        return attended
+        decision, failure = await self._decide(call)
+        body = receipt_body(decision, call.settings.attention_policy)
+        return Attended(decision, AttentionReceipt(request_id=call.request_id, body=body), failure)
 
-    async def _decide(self, call: Judge) -> Attended:
-        seat, log = self._seat, call.log
-        backend = seat.agent.attention
+    async def _decide(self, call: Judge) -> tuple[Decision, Failure | None]:
+        backend = self._backend()
         if backend is None or call.bypass:
-            return Attended(Bypassed(request_id=log.request_id))
+            return Bypassed(request_id=call.request_id), None
         if refusal := call.refusal:
-            detail = detail_of(f"not asked again yet, after: {refusal.detail}")
-            fault = Fault(code=detail_of(refusal.code), detail=detail)
-            return Attended(Errored(request_id=log.request_id, error=fault), refusal)
-        request = AttentionRequest(
-            **shared_fields(call.view, log.request_id, seat.identity, seat.place),
-            instructions=seat.agent.instructions,
-            new_event_ids=call.view.new_event_ids,
-            facts=call.facts,
-        )
-
-        async def judge() -> Judged:
-            judgment = await backend(request)
-            if isinstance(judgment, Judgment):
-                log.spend("attention", judgment.usage)
-            return route(judgment, request, self._policy)
-
-        began = trio.current_time()
+            return _errored(
+                call, refusal.code, f"not asked again yet, after: {refusal.detail}"
+            ), None
+        began, seconds = trio.current_time(), call.settings.attention_policy.timeout_seconds
         try:
-            result = await attempt(judge, self._policy.timeout_seconds)
+            result = await attempt(lambda: _judge(backend, call), seconds)
         finally:
-            log.add_time("attention", began)
+            call.meter(Took("attention", trio.current_time() - began))
         if isinstance(result, BackendError):
-            log.spend("attention", Usage(*result.tokens))
-            fault = Fault(code=detail_of(result.code) or "failure", detail=detail_of(result.detail))
-            return Attended(Errored(request_id=log.request_id, error=fault), result)
-        return Attended(result)
+            call.meter(Spent("attention", ports.Usage(*result.tokens)))
+            return _errored(call, result.code, result.detail), Failure.of(result)
+        return result, None
+
+
+async def _judge(backend: ports.Attention, call: Judge) -> Judged:
+    settings = call.settings
+    request = AttentionRequest(
+        **shared_fields(call.view, call.request_id, settings.identity, settings.place),
+        instructions=settings.instructions,
+        new_event_ids=call.view.new_event_ids,
+        facts=thaw(call.facts),
+    )
+    judgment = await backend(request)
+    if isinstance(judgment, ports.Judgment):
+        call.meter(Spent("attention", judgment.usage))
+    return route(judgment, request, settings.attention_policy)
+
+
+def _errored(call: Judge, code: str, detail: str) -> Errored:
+    fault = Fault(code=detail_of(code) or "failure", detail=detail_of(detail))
+    return Errored(request_id=call.request_id, error=fault)

@@ -1,4 +1,4 @@
-"""The host owns turns and their scopes. Read it from `_take_turn` down to see a whole turn.
+"""The host actor: schedules turns and owns their scopes. `_take_turn` down is one whole turn.
 
 Nothing here asks whether it has been cancelled. Each `ask` runs its handler inside the turn's
 scopes, so a cancel or the deadline unwinds whichever stage is at work.
@@ -7,297 +7,339 @@ scopes, so a cancel or the deadline unwinds whichever stage is at work.
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple
 
 import trio
-from attrs import frozen
+from attrs import Factory, define
 
-from nunchi_actors.actors.approvals import Approvals, AskApprovers
+from nunchi_actors.actors.host_proposals import Approvers, EditWatch, Proposals
+from nunchi_actors.actors.host_record import Recorder
+from nunchi_actors.actors.host_schedule import Pacing, Schedule
 from nunchi_actors.actors.messages import (
     DELETED,
+    EDITED,
     STOPPED,
-    Anchor,
+    AskedAgain,
     Authorize,
     AwaitOutlet,
+    Changes,
     Compose,
-    DependOn,
+    Composed,
+    Due,
+    Ending,
     HostNote,
     Judge,
+    KeepSilent,
     ObservationNote,
     Open,
-    Perform,
-    Recheck,
+    Progress,
+    Reason,
     Refresh,
+    Result,
     Review,
     ReviewSession,
-    Revisit,
+    Send,
+    Settings,
+    Stage,
 )
-from nunchi_actors.actors.pacing import Pacing
-from nunchi_actors.actors.schedule import Schedule
-from nunchi_actors.actors.seat import Seat
-from nunchi_actors.actors.sitting import Sitting
-from nunchi_actors.contract import Decision, Wake
-from nunchi_actors.errors import BackendError, JournalError, TurnError
+from nunchi_actors.contract import Decision, Errored
+from nunchi_actors.errors import JournalError
+from nunchi_actors.journal import RoomLog, TurnRecord
 from nunchi_actors.kernel import (
     ActorDown,
+    Address,
     Mailbox,
-    Ticket,
-    Work,
     attempt,
     commit_point,
     plain_exceptions,
 )
+from nunchi_actors.kernel.work import Ticket, Work
 from nunchi_actors.ports import Action, Post, Propose, Wait
+from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.routing import wake_attention, wakes
-from nunchi_actors.rules.snapshot import View, shared_fields
-from nunchi_actors.rules.vetting import cited_ids, vet
+from nunchi_actors.rules.snapshot import View
+from nunchi_actors.rules.vetting import cited_ids
 
-T = TypeVar("T")
-
-_UNFINISHED = ("cancelled", "timed-out", "error", "limited")
+_UNFINISHED = ("timed-out", "error", "limited")
 
 
-@frozen
-class Mailboxes:
-    observation: Mailbox[ObservationNote]
-    executor: Mailbox[None]
-    attention: Mailbox[None]
-    participant: Mailbox[None]
-    host: Mailbox[HostNote]
+class HostLinks(NamedTuple):
+    """All that the host can reach outside itself."""
+
+    observation: Address[ObservationNote]
+    attention: Address[None]
+    participant: Address[None]
+    executor: Address[None]
+    approvers: Approvers
+    settings: Callable[[], Settings]  # The newest.
+    begin_turn: Callable[[], Settings]  # The newest, which then hold for every stage of the turn.
+    typing: Callable[[], Callable[[], Awaitable[None]] | None]
+    resting_until: Callable[[Stage], float]
+    refusal: Callable[[Stage], Failure | None]
+    answered: Callable[[Stage, Failure | None], None]
+    publish: Callable[[TurnRecord], None]
+
+
+@define
+class TurnState:
+    """What the host holds for the length of one turn."""
+
+    ticket: Ticket
+    reason: Reason
+    settings: Settings
+    record: Recorder
+    view: View  # The latest that was taken.
+    held: ExitStack = Factory(ExitStack)  # The stages' clean-ups.
+    is_outlet_ready: bool = False
 
 
 class Host:
     def __init__(
-        self,
-        seat: Seat,
-        boxes: Mailboxes,
-        work: Work,
-        typing: Callable[[], Awaitable[None]] | None,
-        ask_approvers: AskApprovers,
+        self, inbox: Mailbox[HostNote], links: HostLinks, log: RoomLog, work: Work
     ) -> None:
-        self._seat = seat
-        self._boxes = boxes
-        self._typing = typing
-        self._pacing = Pacing(seat)
+        self._inbox = inbox
+        self._links = links
+        self._log = log
+        self._work = work
         self._schedule = Schedule(work)
-        self._approvals = Approvals(seat, work, boxes.executor, ask_approvers, self._schedule.add)
-        self._seen: int | None = None  # The position up to which news has been dealt with.
-        self._opened = 0  # The position up to which news has had its turn.
-        self._last_outcome: str | None = None
+        self._pacing = Pacing(log, links.observation, links.settings, links.resting_until)
+        self._proposals = Proposals(
+            log, work, self._schedule, links.executor, links.approvers, links.publish
+        )
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._pacing.restore()
         with self._schedule:
             async with trio.open_nursery() as self._nursery:
-                self._nursery.start_soon(self._take_turns, name="turns")
-                await self._boxes.host.serve(handle=self._on_notes, task_status=task_status)
+                self._nursery.start_soon(self._take_turns, name="host: turns")
+                await self._inbox.serve(handle_batch=self._on_notes, task_status=task_status)
 
     async def _on_notes(self, notes: Sequence[HostNote]) -> None:
         for note in notes:
-            if isinstance(note, Anchor):
-                self._pacing.heard_news(note.mention)
-            self._schedule.add(note)
+            if isinstance(note, Due):
+                self._pacing.heard_news()
+            self._schedule.replace(note)
 
     async def _take_turns(self) -> None:
         while True:
             due = await self._schedule.next()
-            with due.ticket, due.ticket.scope:
-                if anchor := await self._reason_to_look(due):
-                    await self._pacing.wait_for_the_moment(self._opened)
-                    await self._take_turn(anchor)
+            # An actor that is down takes the host with it, and the news stays as context.
+            with due.ticket, due.ticket.scope, suppress(ActorDown):
+                if isinstance(due, Due):
+                    await self._pacing.wait_for_the_moment(due.reason)
+                    await self._take_turn(due)
+                elif self._links.begin_turn().keeps_sessions:
+                    await self._links.participant.ask(ReviewSession())
 
-    async def _reason_to_look(self, due: HostNote) -> Anchor | None:
-        if isinstance(due, Anchor):
-            return due if due.revisit or due.position > self._opened else None
-        if self._seat.sessions:
-            with suppress(ActorDown):  # The next turn checks again.
-                await self._boxes.participant.ask(ReviewSession())
-        # One person's delete must not cost the others in that turn their answer.
-        return Anchor(due.ticket) if self._last_outcome == "cancelled" else None
+    # One turn.
 
-    async def _take_turn(self, anchor: Anchor) -> None:
-        sitting = Sitting(self._seat, self._boxes.observation)
-        log, seconds = sitting.log, self._seat.agent.turn_seconds
-        deadline, view = trio.current_time() + seconds, None
-        try:
-            # Outside the deadline, so that even a turn that is late from the start is recorded.
-            view = await sitting.look(Open(log, self._seen, anchor.revisit))
-            with sitting, trio.move_on_at(deadline):
-                if view is not None and (decision := await self._attend(sitting, anchor, view)):
-                    await self._respond(sitting, anchor, view, decision)
-            log.settle("timed-out", f"the turn did not reach its commit point in {seconds:g} s")
-        except BackendError as error:
-            log.settle("timed-out" if error.code == "timeout" else "error", str(error))
-        except TurnError as error:
-            log.settle("error", f"rejected: {error}")
-        except (ActorDown, JournalError) as error:
-            log.settle("error", str(error))
-        except trio.Cancelled as cancel:
-            log.settle("cancelled", DELETED if cancel.reason == DELETED else STOPPED)
-            raise
-        finally:
-            log.settle("cancelled", STOPPED)
-            self._last_outcome = log.outcome if view else None
-            if view and not anchor.revisit and log.outcome in _UNFINISHED:
-                self._seen = view.since  # Its news is still news for the next turn.
-            if record := log.close(sitting.take_receipt()):
-                self._pacing.record(record)
-                self._seat.report(record)
-
-    async def _attend(self, sitting: Sitting, anchor: Anchor, view: View) -> Decision | None:
-        """The decision, if it wakes the agent."""
-        log, journal = sitting.log, self._seat.log.journal
-        anchor.ticket.event_ids = (view.trigger_event_id,)
-        if anchor.revisit is None:
-            self._seen = self._opened = view.through
-        if journal.failure:
-            await journal.flush()  # Spend nothing on a turn that could not act.
-        if not anchor.result and (limit := self._pacing.limit(view)):
-            log.settle("limited", limit)
-            return None
-        facts = self._pacing.facts(view, asked_again=anchor.has_waited)
-        call = Judge(log, view, facts, bool(anchor.result), self._pacing.standing_refusal())
-        attended = await self._boxes.attention.ask(call)
-        if not call.bypass:
-            self._pacing.answered("attention", attended.failure)
-        if wakes(attended.decision, self._seat.agent.attention_policy):
-            return attended.decision
-        if attended.failure:
-            log.settle(
-                "error", f"attention failed, and error_action is NO_WAKE: {attended.failure}"
-            )
-        log.settle("suppressed", "; ".join(log.measures["reasons"]))
-        return None
-
-    async def _respond(
-        self, sitting: Sitting, anchor: Anchor, view: View, decision: Decision
-    ) -> None:
-        looks_again = self._seat.manners.look_again
-        about = (*getattr(decision, "evidence_event_ids", ()), *view.new_event_ids[::-1])
-        began = trio.current_time()
-        first = view = view if sitting.is_current else await sitting.look(Refresh(view, about))
-        action = await self._compose(sitting, anchor, view, decision, draft=None)
-        look_seconds, is_outlet_ready = trio.current_time() - began, False
-        if looks_again and isinstance(action, Post):
-            # Before the review, so that what is said during an outage counts as news.
-            is_outlet_ready = await self._boxes.executor.ask(AwaitOutlet())
-        review = await self._review(sitting, anchor.ticket, view, action)
-        if looks_again and review and review.has_news and _has_time_for(look_seconds):
-            sitting.log.measures["looked_again"], is_outlet_ready = True, False
-            keep = (*cited_ids(action), *about)
-            view = await sitting.look(Refresh(view, keep, second_look=True))
-            action = await self._compose(sitting, anchor, view, decision, draft=action)
-            review = await self._review(sitting, anchor.ticket, view, action)
-        if review and not all(review.cited.values()):
-            sitting.log.settle("cancelled", DELETED)
+    async def _take_turn(self, due: Due) -> None:
+        opened = await self._links.observation.ask(Open(due.reason))
+        if opened is None:
             return
-        if looks_again and not anchor.result:
-            self._seen = self._opened = view.through  # So this news starts no second turn.
-            sitting.count_as_judged(first.new_event_ids + view.new_event_ids)
-        depend_on = partial(self._depend_on, anchor.ticket, view)
-        await self._act(sitting, action, review, depend_on, is_outlet_ready=is_outlet_ready)
-        if isinstance(action, Wait) and anchor.revisit is None:
-            await commit_point()
-            seconds = self._seat.manners.wait_seconds
-            revisit = Revisit(view.trigger_event_id, waited_on=(first.since, view.through))
-            self._schedule.add_later(self._nursery, revisit, seconds)
+        record = Recorder(self._log, opened)
+        turn = TurnState(due.ticket, due.reason, self._links.begin_turn(), record, opened.view)
+        turn.ticket.event_ids = (turn.view.trigger_event_id,)
+        # For a turn that follows a delete. Issued now, so that any later stop reaches it.
+        following = self._work.issue(background=True)
+        ending, seconds = None, turn.settings.turn_seconds
+        try:
+            with turn.held, trio.move_on_at(record.started + seconds):
+                ending = await self._run_stages(turn)
+            late = f"the turn did not reach its commit point in {seconds:g} s"
+            ending = ending or Ending("timed-out", late)
+        except (ActorDown, JournalError) as error:
+            ending = Ending("error", str(error))
+        finally:
+            self._close(turn, ending, following)
+
+    async def _run_stages(self, turn: TurnState) -> Ending:
+        if self._log.journal.failure:
+            await self._log.journal.flush()  # Spend nothing on a turn that could not act.
+        is_result = isinstance(turn.reason, Result)
+        if not is_result and (limit := self._pacing.limit(turn.settings.manners, turn.view)):
+            return Ending("limited", limit)
+
+        decision = await self._judge(turn, bypass=is_result)
+        if not wakes(decision, turn.settings.attention_policy):
+            return _unwoken(decision)
+
+        judged = turn.view
+        about = (*getattr(decision, "evidence_event_ids", ()), *judged.new_event_ids[::-1])
+        turn.view = first = await self._links.observation.ask(Refresh(judged, about))
+        began = trio.current_time()
+        look = await self._compose(turn, decision, draft=None)
+        if isinstance(look, Failure):
+            return _failed(look)
+        look_seconds = trio.current_time() - began
+
+        looks_again = turn.settings.manners.look_again
+        if looks_again and isinstance(look.action, Post):
+            # Before the review, so that what is said during an outage counts as news.
+            turn.is_outlet_ready = await self._links.executor.ask(AwaitOutlet())
+        changes = await self._review(turn, cited_ids(look.action))
+        if looks_again and changes.calls_for_second_look and _has_time_for(look_seconds):
+            turn.record.measures["looked_again"], turn.is_outlet_ready = True, False
+            keep = (*cited_ids(look.action), *about)
+            turn.view = await self._links.observation.ask(Refresh(first, keep, second_look=True))
+            look = await self._compose(turn, decision, draft=look.action)
+            if isinstance(look, Failure):
+                return _failed(look)
+            changes = await self._review(turn, cited_ids(look.action))
+        if not all(changes.cited.values()):
+            await _cancel(turn, DELETED)
+        if looks_again and not is_result and turn.view is not judged:
+            self._links.observation.tell(Progress("seen", turn.view.through), overfill=True)
+            turn.record.count_as_judged(first.new_event_ids + turn.view.new_event_ids)
+
+        match look.action:
+            case None | Wait():
+                return await self._keep_silent(turn, look, since=first.since)
+            case Propose() as proposal:
+                return await self._propose(turn, look, proposal, changes)
+            case post:
+                turn.record.store_before_effect()
+                handover = turn.record.handover(look.pin_session)
+                call = Send(handover, turn.settings, post, turn.is_outlet_ready)
+                return await self._links.executor.ask(call)
+
+    def _close(self, turn: TurnState, ending: Ending | None, following: Ticket) -> None:
+        """Record the turn, which was cancelled if it has no ending, and say what is still news."""
+        cause = turn.ticket.reason if turn.ticket.reason in (DELETED, EDITED) else STOPPED
+        record = turn.record.close(ending or Ending("cancelled", cause))
+        cancelled_by = cause if record.outcome == "cancelled" else None
+        if cancelled_by == DELETED:
+            self._links.observation.tell(Progress("retracted"), overfill=True)
+            self._schedule.add(Due(following))
+        else:
+            following.release()
+            if cancelled_by == EDITED or record.outcome in _UNFINISHED:
+                self._links.observation.tell(Progress("unfinished"), overfill=True)
+        self._pacing.record(record)
+        self._links.publish(record)
+
+    # Its steps.
+
+    async def _judge(self, turn: TurnState, *, bypass: bool) -> Decision:
+        call = Judge(
+            request_id=turn.record.request_id,
+            settings=turn.settings,
+            meter=turn.record.meter,
+            view=turn.view,
+            facts=self._pacing.facts(turn.settings.manners, turn.view, turn.reason),
+            bypass=bypass,
+            refusal=self._links.refusal("attention"),
+        )
+        report = await self._links.attention.ask(call)
+        turn.record.attended(report)
+        if not (bypass or call.refusal):
+            self._links.answered("attention", report.failure)
+        return report.decision
 
     async def _compose(
-        self, sitting: Sitting, anchor: Anchor, view: View, decision: Decision, draft: Action | None
-    ) -> Action | None:
-        seat, log = self._seat, sitting.log
-        sitting.show(view.packet)
-        attention = wake_attention(decision, {event.id for event in view.packet.events})
-        fields = shared_fields(view, log.request_id, seat.identity, seat.place)
+        self, turn: TurnState, decision: Decision, draft: Action | None
+    ) -> Composed | Failure:
         call = Compose(
-            log=log,
-            wake=Wake(**fields, attention=attention),
-            view=view,
-            facts=self._pacing.facts(view, asked_again=anchor.has_waited),
+            request_id=turn.record.request_id,
+            settings=turn.settings,
+            meter=turn.record.meter,
+            at_end=turn.held.callback,
+            view=turn.view,
+            attention=wake_attention(decision, {event.id for event in turn.view.packet.events}),
+            facts=self._pacing.facts(turn.settings.manners, turn.view, turn.reason),
             draft=draft,
-            result=anchor.result,
-            services=sitting,
-            continuation=sitting.continuation,
-            held=sitting.held,
+            result=turn.reason.report if isinstance(turn.reason, Result) else None,
         )
-        answer = await self._while_typing(lambda: self._boxes.participant.ask(call))
-        if isinstance(answer, BackendError):
-            self._pacing.answered("participant", answer)
-            raise answer
-        self._pacing.answered("participant", None)
-        sitting.continuation.was_shown(sitting.shown)
-        action = vet(answer, sitting.shown, view.trigger_event_id)
-        log.measures["action_kind"] = action.kind if action else "silence"
-        return action
+        if typing := self._links.typing():
+            with plain_exceptions():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(attempt, typing, name="host: typing")
+                    look = await self._links.participant.ask(call)
+                    nursery.cancel_scope.cancel()
+        else:
+            look = await self._links.participant.ask(call)
+        self._links.answered("participant", look if isinstance(look, Failure) else None)
+        if isinstance(look, Composed):
+            turn.record.measures["action_kind"] = look.action.kind if look.action else "silence"
+        return look
 
-    async def _while_typing(self, compose: Callable[[], Awaitable[T]]) -> T:
-        if self._typing is None:
-            return await compose()
-        with plain_exceptions():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(attempt, self._typing)
-                answer = await compose()
-                nursery.cancel_scope.cancel()
-        return answer
+    async def _review(self, turn: TurnState, cited: tuple[str, ...]) -> Changes:
+        """Make the turn depend on these events, and return what has changed since its view.
 
-    async def _review(
-        self, sitting: Sitting, ticket: Ticket, view: View, action: Action | None
-    ) -> Review | None:
-        if not (cited := cited_ids(action)):
-            return None
+        In the result, an event that has been deleted is None.
+        """
         # First, so that no delete can slip between observation's answer and the ticket.
-        ticket.event_ids = (view.trigger_event_id, *cited)
-        if sitting.is_current and not isinstance(action, Propose) and view.holds(cited):
-            return None
-        review = await self._boxes.observation.ask(Recheck(view, cited))
-        ticket.event_ids = (view.trigger_event_id, *(id for id in cited if review.cited[id]))
-        return review
+        turn.ticket.event_ids = (turn.view.trigger_event_id, *cited)
+        if not cited:
+            return Changes(False, {}, frozenset())
+        changes = await self._links.observation.ask(Review(turn.view, cited))
+        if missing := [id for id, entry in changes.cited.items() if entry is None]:
+            changes = changes._replace(cited={**changes.cited, **await self._log.stored(missing)})
+        return changes
 
-    async def _depend_on(self, ticket: Ticket, view: View, event_ids: tuple[str, ...]) -> None:
-        ticket.event_ids += event_ids
-        review = await self._boxes.observation.ask(Recheck(view, event_ids))
-        if not all(review.cited.values()):
-            ticket.scope.cancel(DELETED)
-            await trio.lowlevel.checkpoint()
+    async def _depend_on(self, turn: TurnState, origin_id: str, event_ids: tuple[str, ...]) -> None:
+        if not all((await self._review(turn, (origin_id, *event_ids))).cited.values()):
+            await _cancel(turn, DELETED)
 
-    async def _act(
-        self,
-        sitting: Sitting,
-        action: Action | None,
-        review: Review | None,
-        depend_on: DependOn,
-        *,
-        is_outlet_ready: bool,
-    ) -> None:
-        log, executor, continuation = sitting.log, self._boxes.executor, sitting.continuation
-        if action is None or isinstance(action, Wait):
-            if continuation.has_fork:
-                await executor.ask(Perform(log, continuation, None))
-            else:
-                log.settle("silent")
-            return
-        if receipt := sitting.take_receipt():
-            log.receipt(receipt)
-        if not isinstance(action, Propose):
-            await executor.ask(Perform(log, continuation, action, is_outlet_ready))
-            return
-        origin = review and review.cited[action.origin_event_id]
+    async def _keep_silent(self, turn: TurnState, look: Composed, since: int) -> Ending:
+        if look.pin_session:
+            receipt = turn.record.host_receipt(is_silent=True)
+            call = KeepSilent(turn.record.handover(look.pin_session), receipt)
+            ending = await self._links.executor.ask(call)
+        else:
+            ending = Ending("silent")
+        if isinstance(look.action, Wait) and not isinstance(turn.reason, AskedAgain | Result):
+            await commit_point()
+            reason = AskedAgain(turn.view.trigger_event_id, since, turn.view.through)
+            self._schedule.add_later(self._nursery, reason, turn.settings.manners.wait_seconds)
+        return ending
+
+    async def _propose(
+        self, turn: TurnState, look: Composed, proposal: Propose, changes: Changes
+    ) -> Ending:
+        origin = changes.cited[proposal.origin_event_id]
         assert origin
+        await commit_point()  # The watch issues a ticket.
         with ExitStack() as staged:
+            watch = EditWatch(origin, turn.ticket, self._work, self._schedule)
+            staged.callback(watch.close)
+            # Once more, for an edit that was queued before the watch began.
+            if (await self._review(turn, (origin.event.id,))).edited_ids:
+                await _cancel(turn, EDITED)
+            turn.record.store_before_effect()
             call = Authorize(
-                log=log,
-                continuation=continuation,
-                proposal=action,
+                handover=turn.record.handover(look.pin_session),
+                settings=turn.settings,
+                proposal=proposal,
                 origin=origin,
-                attachments=sitting.attachments,
-                held=staged,
-                may_wait=self._approvals.has_space,
-                depend_on=depend_on,
+                attachments=look.attachments,
+                at_end=staged.callback,
+                may_wait=self._proposals.has_space,
+                depend_on=partial(self._depend_on, turn, origin.event.id),
             )
-            if waiting := await executor.ask(call):
-                self._approvals.adopt(self._nursery, waiting, log, staged)
+            report = await self._links.executor.ask(call)
+            if isinstance(report, Ending):
+                return report
+            return self._proposals.adopt(self._nursery, report, turn.record, watch, staged)
+
+
+async def _cancel(turn: TurnState, reason: str) -> None:
+    """End the turn as a cancel from outside would. It does not return."""
+    turn.ticket.cancel(reason)
+    await trio.lowlevel.checkpoint()
+
+
+def _unwoken(decision: Decision) -> Ending:
+    if isinstance(decision, Errored):
+        cause = f"{decision.error.code}: {decision.error.detail}"
+        return Ending("error", f"attention failed, and error_action is NO_WAKE: {cause}")
+    return Ending("suppressed", "; ".join(getattr(decision, "reasons", ())))
+
+
+def _failed(failure: Failure) -> Ending:
+    return Ending("timed-out" if failure.code == "timeout" else "error", str(failure))
 
 
 def _has_time_for(seconds: float) -> bool:
-    """A second look that runs out of time would lose an answer that is ready."""
+    """Whether a second look fits. One that ran out of time would lose an answer that is ready."""
     return trio.current_effective_deadline() - trio.current_time() > seconds

@@ -1,34 +1,161 @@
-"""All that the actors say to each other. Notes are told; calls are asked and name their reply."""
+"""Everything that the actors say to each other. Notes are told; calls are asked.
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import ExitStack
-from typing import Any
+A message holds frozen values and narrow functions, and never another actor's state. The one
+exception is a ticket, which has one holder at a time and moves with its note.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
 from attrs import frozen
 
-from nunchi_actors.actors.continuation import Continuation
-from nunchi_actors.contract import Challenge, Decision, Direction, Wake
-from nunchi_actors.errors import BackendError
-from nunchi_actors.journal import TurnLog
-from nunchi_actors.kernel import Call, Ticket
+from nunchi_actors.contract import (
+    AttentionReceipt,
+    Decision,
+    Direction,
+    HostReceipt,
+    Identity,
+    ObservationBody,
+    Place,
+    WakeAttention,
+    WakeSource,
+)
+from nunchi_actors.journal import Outcome, TurnRecord
+from nunchi_actors.journal.turn_log import TurnSoFar
+from nunchi_actors.kernel import Call
+from nunchi_actors.kernel.outside import AtEnd
+from nunchi_actors.kernel.work import Ticket
 from nunchi_actors.ports import (
     Action,
     Approval,
     Attachment,
+    AttentionPolicy,
+    Limits,
+    Manners,
     Post,
     Propose,
-    Ruling,
-    Staged,
-    TurnServices,
+    Usage,
 )
 from nunchi_actors.rules.entries import Entry
-from nunchi_actors.rules.guard import Case
+from nunchi_actors.rules.manners import Failure
+from nunchi_actors.rules.news import Change
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import View
+
+Stage = Literal["attention", "participant"]
 
 # Why a scope was cancelled, for the record.
 STOPPED = "stopped before the commit point"
 DELETED = "a message that the turn depended on was deleted"
+EDITED = "the message that asked for it was edited"
+
+
+def freeze(data: Any) -> Any:
+    """Return a copy of JSON data that nobody can change."""
+    if isinstance(data, dict):
+        return MappingProxyType({key: freeze(value) for key, value in data.items()})
+    return tuple([freeze(item) for item in data]) if isinstance(data, list) else data
+
+
+def thaw(data: Any) -> Any:
+    """Return frozen data as dicts and lists, for outside code to do with as it likes."""
+    if isinstance(data, MappingProxyType):
+        return {key: thaw(value) for key, value in data.items()}
+    return [thaw(item) for item in data] if isinstance(data, tuple) else data
+
+
+@frozen(kw_only=True)
+class Settings:
+    """An agent's settings in one room, without its back ends. A turn keeps those it began with."""
+
+    identity: Identity
+    place: Place
+    instructions: str
+    limits: Limits
+    manners: Manners
+    attention_policy: AttentionPolicy
+    participant_seconds: float
+    turn_seconds: float
+    keeps_sessions: bool
+
+
+# Readings. A stage adds them to the turn's meter as it goes, since a cancelled one gives no report.
+
+
+class Spent(NamedTuple):
+    stage: Stage
+    usage: Usage
+
+
+class Took(NamedTuple):
+    stage: Stage
+    seconds: float
+
+
+class Shown(NamedTuple):
+    event_ids: tuple[str, ...]
+    byte_count: int
+    is_expansion: bool
+
+
+class Invoked(NamedTuple):
+    source: WakeSource
+
+
+class Noted(NamedTuple):
+    kind: str
+    detail: str
+
+
+class HandedOver(NamedTuple):
+    """The wake went to a program that does its own sending, so no receipt can follow."""
+
+
+Reading = Spent | Took | Shown | Invoked | Noted | HandedOver
+Meter = Callable[[Reading], None]
+
+
+class Ending(NamedTuple):
+    """How a turn ended."""
+
+    outcome: Outcome
+    detail: str = ""
+
+
+# Why a turn runs.
+
+
+@frozen
+class News:
+    """Events have come that no turn has dealt with."""
+
+
+@frozen
+class AskedAgain:
+    """The agent chose to wait after looking at these positions, and the time is up."""
+
+    trigger_event_id: str
+    since: int
+    through: int
+
+
+@frozen
+class Result:
+    """An approved action has ended, and the agent is told how."""
+
+    origin: Entry  # It may have left the window by now.
+    report: Mapping[str, Any]
+
+
+@frozen
+class Amended:
+    """An edit of its origin ended a proposal, so the new text is judged."""
+
+    origin: Entry
+
+
+Reason = News | AskedAgain | Result | Amended
 
 # Notes to observation.
 
@@ -74,33 +201,44 @@ class Dropped:
     """The queue was full, so an event is missing here."""
 
 
-ObservationNote = Observed | Deleted | Posted | Stopped | Dropped
+@frozen
+class Progress:
+    """The turn has changed what counts as news."""
+
+    change: Change
+    position: int = 0
+
+
+ObservationNote = Observed | Deleted | Posted | Stopped | Dropped | Progress
 
 # Calls to observation.
 
 
-@frozen
-class Revisit:
-    """A look that no new event calls for: after a `wait`, or to report an approved action."""
-
-    trigger_event_id: str
-    origin: Entry | None = None  # Of an approved action. It may have left the window by now.
-    waited_on: tuple[int, int] | None = None  # The positions since and through which it looked.
-    result: Mapping[str, Any] | None = None
+class Pending(NamedTuple):
+    has_news: bool
+    is_addressed: bool
 
 
 @frozen
-class Open(Call[View | None]):
-    """Begin a turn on the news after position `seen`, if any. A new host knows no position."""
+class Peek(Call[Pending]):
+    """Is there news that has had no turn, and does any of it address the agent?"""
 
-    log: TurnLog
-    seen: int | None
-    revisit: Revisit | None
+
+class Opened(NamedTuple):
+    view: View
+    receipt_body: ObservationBody
+
+
+@frozen
+class Open(Call[Opened | None]):
+    """Begin a turn. The reply is None if its reason no longer holds."""
+
+    reason: Reason
 
 
 @frozen
 class Refresh(Call[View]):
-    """The room as it is now. On a second look, what is new is what came after `view`."""
+    """Show the room as it is now. On a second look, what is new is what came after `view`."""
 
     view: View
     keep: tuple[str, ...]  # What the agent must not lose sight of, most important first.
@@ -109,20 +247,22 @@ class Refresh(Call[View]):
 
 @frozen
 class Expand(Call[Packet]):
+    """Show retained events near one that the agent was shown."""
+
     anchor_event_id: str
     direction: Direction
     max_events: int
-    shown: Collection[str]
+    shown: frozenset[str]
+
+
+class Changes(NamedTuple):
+    calls_for_second_look: bool
+    cited: Mapping[str, Entry | None]  # None for one that is not in the window.
+    edited_ids: frozenset[str]  # Those of the cited that may have changed.
 
 
 @frozen
-class Review:
-    has_news: bool
-    cited: Mapping[str, Entry | None]  # None for one that has been deleted.
-
-
-@frozen
-class Recheck(Call[Review]):
+class Review(Call[Changes]):
     """What has changed since the agent looked?"""
 
     view: View
@@ -133,21 +273,11 @@ class Recheck(Call[Review]):
 
 
 @frozen
-class Anchor:
-    """A reason to look, and the scope that the look will run in."""
+class Due:
+    """A reason for a turn, and the scope that the turn will run in."""
 
     ticket: Ticket
-    position: int = 0
-    mention: int = 0  # The position of the last event that addressed the agent.
-    revisit: Revisit | None = None
-
-    @property
-    def has_waited(self) -> bool:
-        return bool(self.revisit and self.revisit.waited_on)
-
-    @property
-    def result(self) -> Mapping[str, Any] | None:
-        return self.revisit.result if self.revisit else None
+    reason: Reason = News()
 
 
 @frozen
@@ -157,89 +287,125 @@ class Retraction:
     ticket: Ticket
 
 
-HostNote = Anchor | Retraction
+HostNote = Due | Retraction
 
 # Calls to attention and to the participant.
 
 
-@frozen
-class Attended:
+class Attended(NamedTuple):
     decision: Decision
-    failure: BackendError | None = None
-
-
-@frozen
-class Judge(Call[Attended]):
-    log: TurnLog
-    view: View
-    facts: Mapping[str, Any]
-    bypass: bool
-    refusal: BackendError | None  # While this stands, the provider is not asked again.
+    receipt: AttentionReceipt
+    failure: Failure | None
 
 
 @frozen(kw_only=True)
-class Compose(Call[Action | BackendError | None]):
-    log: TurnLog
-    wake: Wake
+class Judge(Call[Attended]):
+    """Is this moment worth the agent's attention?"""
+
+    request_id: str
+    settings: Settings
+    meter: Meter
     view: View
+    facts: Mapping[str, Any]
+    bypass: bool
+    refusal: Failure | None  # While this stands, the provider is not asked again.
+
+
+# Makes the turn's forked session the room's. Only the executor calls it, past the commit point.
+PinSession = Callable[[], Awaitable[None]]
+
+
+class Composed(NamedTuple):
+    action: Action | None  # Checked against what the agent was shown.
+    attachments: Mapping[str, tuple[Attachment, ...]]  # Of all that it was shown.
+    pin_session: PinSession | None
+
+
+@frozen(kw_only=True)
+class Compose(Call[Composed | Failure]):
+    """Give the agent one look. A second call for the same request continues the first."""
+
+    request_id: str
+    settings: Settings
+    meter: Meter
+    at_end: AtEnd
+    view: View
+    attention: WakeAttention
     facts: Mapping[str, Any]
     draft: Action | None
     result: Mapping[str, Any] | None
-    services: TurnServices
-    continuation: Continuation
-    held: ExitStack
 
 
 @frozen
 class ReviewSession(Call[None]):
-    pass
+    """End the room's session if it was shown a message that has been deleted."""
 
 
-# Calls to the executor. It writes their outcome itself: a cancelled turn never sees a reply.
+# Calls to the executor. Past the commit point it writes the record itself, because a turn that is
+# cancelled by then never sees a reply.
+
+
+class Handover(NamedTuple):
+    """A turn's record, for the executor to finish if the turn passes the commit point."""
+
+    turn: TurnSoFar
+    meter: Meter
+    concluded: Callable[[TurnRecord], None]
+    pin_session: PinSession | None = None
 
 
 @frozen
 class AwaitOutlet(Call[bool]):
-    """Wait until the transport can send. If it fails instead, `Perform` will find out why."""
+    """Wait until the transport can send. If it fails instead, `Send` will find out why."""
 
 
 @frozen
-class Perform(Call[None]):
-    log: TurnLog
-    continuation: Continuation
-    action: Post | None  # Silence crosses the commit point too, if it has a session to pin.
-    is_outlet_ready: bool = False
+class KeepSilent(Call[Ending]):
+    """Take a silence across the commit point, for the sake of its session."""
+
+    handover: Handover
+    receipt: HostReceipt | None
 
 
-@frozen(kw_only=True)
-class Waiting:
+@frozen
+class Send(Call[Ending]):
+    handover: Handover
+    settings: Settings
+    action: Post
+    is_outlet_ready: bool
+
+
+class Waiting(NamedTuple):
+    """A proposal that needs an approver's answer within `seconds`."""
+
     approval: Approval
-    case: Case
-    challenge: Challenge
-    checked_at: float
-    staged: Staged
-
-
-# Cancels the turn if one of these events has been deleted, or once it is.
-DependOn = Callable[[tuple[str, ...]], Awaitable[None]]
+    seconds: float
+    event_ids: tuple[str, ...]  # Deleting one of these ends it.
 
 
 @frozen(kw_only=True)
-class Authorize(Call[Waiting | None]):
-    log: TurnLog
-    continuation: Continuation
+class Authorize(Call[Ending | Waiting]):
+    """Deny a proposal, perform it, or stage it for an approver."""
+
+    handover: Handover
+    settings: Settings
     proposal: Propose
     origin: Entry
     attachments: Mapping[str, tuple[Attachment, ...]]
-    held: ExitStack
+    at_end: AtEnd
     may_wait: bool
-    depend_on: DependOn
+    # Cancels the turn if one of these events has been deleted, or once it is.
+    depend_on: Callable[[tuple[str, ...]], Awaitable[None]]
+
+
+class Completed(NamedTuple):
+    ending: Ending
+    counted: bool = True  # False if the approver's answer was refused.
 
 
 @frozen
-class Complete(Call[Ruling | None]):
-    """An approver has said yes. The reply is set if that answer did not count."""
+class Complete(Call[Completed]):
+    """Perform a waiting proposal, to which an approver has said yes."""
 
-    log: TurnLog
-    waiting: Waiting
+    handover: Handover
     approver_id: str

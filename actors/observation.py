@@ -1,25 +1,40 @@
-"""Observation owns the room's window. It accepts deliveries, builds snapshots, and asks nobody."""
+"""The observation actor: owns the room's window and what is news, and builds every snapshot.
 
+Its answers never wait and call no outside code, so they run inline, in the asker's task.
+"""
+
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import trio
 from attrs import evolve
 
-from nunchi_actors.actors.intake import Intake
+from nunchi_actors.actors import messages
 from nunchi_actors.actors.messages import (
+    Amended,
+    AskedAgain,
+    Changes,
     Expand,
     HostNote,
     ObservationNote,
     Open,
-    Recheck,
+    Opened,
+    Peek,
+    Pending,
+    Reason,
     Refresh,
+    Result,
     Review,
+    Settings,
+    freeze,
 )
-from nunchi_actors.actors.seat import Seat
-from nunchi_actors.contract import ObservationBody, ObservationReceipt
-from nunchi_actors.kernel import Mailbox, Work
+from nunchi_actors.actors.observation_intake import Intake, Retract
+from nunchi_actors.contract import ObservationBody
+from nunchi_actors.journal import RoomLog
+from nunchi_actors.kernel import Address, Mailbox
+from nunchi_actors.rules.entries import Entry
 from nunchi_actors.rules.facts import room_facts
-from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import (
     View,
     calls_for_second_look,
@@ -33,91 +48,115 @@ from nunchi_actors.rules.window import Slot, Window
 
 class Observation:
     def __init__(
-        self, seat: Seat, inbox: Mailbox[ObservationNote], host: Mailbox[HostNote], work: Work
+        self,
+        inbox: Mailbox[ObservationNote],
+        host: Address[HostNote],
+        log: RoomLog,
+        settings: Callable[[], Settings],
+        retract: Retract,
+        runtime_started_at: float,
     ) -> None:
-        self._seat = seat
         self._inbox = inbox
-        self._window = Window(seat.identity, seat.agent.limits)
-        self._intake = Intake(seat, self._window, host, work)
+        self._log = log
+        self._newest_settings = settings
+        self._settings = settings()
+        self._runtime_started_at = runtime_started_at
+        self._window = Window(self._settings.identity, self._settings.limits)
+        self._intake = Intake(log, self._window, host, retract)
         self._trigger: Slot | None = None  # Of the active turn. A flood must not evict it.
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        await self._intake.restore()
+        await self._intake.restore(self._runtime_started_at)
         await self._inbox.serve(
-            answer=self._answer, handle=self._intake.accept, task_status=task_status
+            answer_inline=self._answer, handle_batch=self._accept, task_status=task_status
         )
 
     async def salvage(self) -> None:
         """Store what was still queued when the room stopped."""
-        await self._intake.restore()
-        while self._inbox.last_note is not None:
-            await self._inbox.handle_batch(self._intake.accept)
+        await self._intake.restore(self._runtime_started_at)
+        while self._inbox.queued:
+            await self._inbox.give_batch(self._accept)
 
-    async def _answer(self, call: Open | Refresh | Expand | Recheck) -> Any:
+    async def _accept(self, notes: Sequence[ObservationNote]) -> None:
+        if (settings := self._newest_settings()) is not self._settings:
+            self._settings = settings
+            self._window.set_viewer(settings.identity, settings.limits)
+        await self._intake.accept(notes)
+
+    def _answer(self, call: Peek | Open | Refresh | Expand | Review) -> Any:
+        window = self._window
         match call:
             case Open():
-                return self._open(call)
+                return self._open(call.reason)
             case Refresh():
                 return self._refresh(call)
+            case Review():
+                return self._review(call)
             case Expand():
-                return self._expand(call)
-            case Recheck():
-                return await self._recheck(call)
+                anchor = self._slot(call.anchor_event_id)
+                return take_page(window, anchor, call.direction, call.max_events, call.shown)
+            case Peek():
+                offered = self._intake.news.offered
+                is_addressed = bool(window.mentions_after(offered))
+                return Pending(newest_news(window, offered) is not None, is_addressed)
 
-    def _open(self, call: Open) -> View | None:
-        window, revisit = self._window, call.revisit
-        if call.seen is not None:
-            window.judged = max(window.settled, call.seen)
-        since = window.judged
-        if revisit is None:
-            trigger = newest_news(window)
-            window.judged = window.newest
-        elif revisit.origin:
-            trigger = window.get(revisit.trigger_event_id) or Slot(0, revisit.origin, False)
-            since = window.newest
-        else:
-            assert revisit.waited_on
-            since, through = revisit.waited_on
-            trigger = window.get(revisit.trigger_event_id) if window.newest == through else None
+    def _open(self, reason: Reason) -> Opened | None:
+        window, news = self._window, self._intake.news
+        since, also_new = news.dealt_with, []
+        match reason:
+            case messages.News():
+                trigger = newest_news(window, news.offered)
+            case Amended(origin):
+                trigger, also_new = self._slot_of(origin), [origin.event.id]
+            case Result(origin):
+                trigger, since = self._slot_of(origin), window.newest
+            case AskedAgain(trigger_event_id, since, through):
+                trigger = window.get(trigger_event_id) if window.newest == through else None
         if trigger is None:
             return None
+        is_on_news = isinstance(reason, messages.News | Amended)
+        self._intake.news = news.after("opened" if is_on_news else "revisited", window.newest)
         self._trigger = trigger
-        view = self._with_facts(take_view(window, trigger, since))
+        view = self._with_facts(take_view(window, trigger, since, also_new))
         body = ObservationBody(
             trigger_event_id=view.trigger_event_id,
-            continuity_scope_id=self._seat.place.continuity_scope_id,
+            continuity_scope_id=self._settings.place.continuity_scope_id,
             event_count=len(view.packet.events),
             byte_count=view.packet.byte_count,
             coverage=view.packet.coverage,
             included_event_ids=tuple([event.id for event in view.packet.events]),
         )
-        receipt = ObservationReceipt(request_id=call.log.request_id, body=body)
-        call.log.begin(view, receipt)
-        return view
+        return Opened(view, body)
 
     def _refresh(self, call: Refresh) -> View:
         view, window = call.view, self._window
+        if view.version == window.version:
+            return view
         trigger = self._slot(view.trigger_event_id)
         return self._with_facts(retake_view(window, trigger, view, call.keep, call.second_look))
 
+    def _review(self, call: Review) -> Changes:
+        window, view = self._window, call.view
+        slots = {id: window.get(id) for id in call.cited_ids}
+        is_current = view.version == window.version
+        # Of a message that has left the window, all we know is whether anything was edited.
+        edited = [id for id, s in slots.items() if (s.edit if s else window.edits) > view.edits]
+        return Changes(
+            not is_current and calls_for_second_look(window, view, call.cited_ids),
+            MappingProxyType({id: slot and slot.entry for id, slot in slots.items()}),
+            frozenset(edited),
+        )
+
     def _with_facts(self, view: View) -> View:
-        if not self._seat.manners.facts:
+        if not self._settings.manners.facts:
             return view
-        return evolve(view, facts=room_facts(self._window, view, self._seat.log.clock.now()))
+        return evolve(view, facts=freeze(room_facts(self._window, view, self._log.clock.now())))
 
     def _slot(self, event_id: str) -> Slot:
-        """An event that the turn was shown. One that is gone by now counts as the trigger."""
+        """Find an event that the turn was shown. One that is gone by now counts as the trigger."""
         slot = self._window.get(event_id) or self._trigger
         assert slot is not None, "no turn is open"
         return slot
 
-    def _expand(self, call: Expand) -> Packet:
-        anchor = self._slot(call.anchor_event_id)
-        return take_page(self._window, anchor, call.direction, call.max_events, call.shown)
-
-    async def _recheck(self, call: Recheck) -> Review:
-        window = self._window
-        cited = {id: slot.entry if (slot := window.get(id)) else None for id in call.cited_ids}
-        if missing := [id for id, entry in cited.items() if entry is None]:
-            cited |= await self._seat.log.stored(missing)
-        return Review(calls_for_second_look(window, call.view, call.cited_ids), cited)
+    def _slot_of(self, entry: Entry) -> Slot:
+        return self._window.get(entry.event.id) or Slot(0, entry, is_news=False)

@@ -26,7 +26,10 @@ class RoomUnavailable(NunchiError):
 
 
 class TransportError(NunchiError):
-    """A transport fault that only the operator can fix. It ends the runtime, with no restart."""
+    """A transport fault that only the operator can fix.
+
+    The transport is not restarted. The runtime ends with this error unless another one still runs.
+    """
 
 
 class TurnError(NunchiError):
@@ -37,9 +40,9 @@ class BackendError(NunchiError):
     """A model or program gave no usable answer.
 
     `code` is a short slug such as `malformed-output`. Set `retry_after_seconds` when the provider
-    refused the account (rate limit, billing, key): all of the agent's rooms then back off for at
-    least that long. Zero means that the provider named no time. Attention sets `tokens` (in, out)
-    to what the unusable answer cost.
+    refused the account (rate limit, billing, key): every room that uses this back end then backs
+    off for at least that long. Zero means that the provider named no time. Attention sets `tokens`
+    (in, out) to what the unusable answer cost.
     """
 
     tokens: tuple[int, int] = (0, 0)
@@ -52,16 +55,20 @@ class BackendError(NunchiError):
 
 
 def sole(error: BaseException) -> BaseException:
-    """The one exception inside nested groups, or the group itself if it holds several."""
+    """Return the one exception inside nested groups, or the group itself if it holds several."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
 
 
 def describe(error: BaseException) -> str:
-    """One phrase that names the cause, looking through exception groups."""
+    """Return one phrase that names the cause, looking through exception groups."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe(inner) for inner in error.exceptions)
+    try:
+        text = str(error)
+    except Exception:  # It is other people's code too.
+        text = ""
     if isinstance(error, NunchiError):
-        return str(error)
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

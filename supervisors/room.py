@@ -1,21 +1,33 @@
-"""The tree of one live room: five actors under one supervisor."""
+"""The tree of one live room: five actors under one supervisor, each given only what it needs."""
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 import trio
 
 from nunchi_actors.actors.attention import Attention
 from nunchi_actors.actors.executor import Executor
-from nunchi_actors.actors.host import Host, Mailboxes
-from nunchi_actors.actors.messages import STOPPED, Stopped
+from nunchi_actors.actors.host import Host, HostLinks
+from nunchi_actors.actors.host_proposals import Approvers, Ballot
+from nunchi_actors.actors.messages import (
+    DELETED,
+    EDITED,
+    STOPPED,
+    HostNote,
+    ObservationNote,
+    Stopped,
+)
 from nunchi_actors.actors.observation import Observation
 from nunchi_actors.actors.participant import Participant
-from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import Place
 from nunchi_actors.errors import describe
-from nunchi_actors.kernel import Mailbox, Work
-from nunchi_actors.ports import Agent, Outlet
+from nunchi_actors.journal import RoomLog, TurnRecord
+from nunchi_actors.kernel import Mailbox
+from nunchi_actors.kernel.work import Work
+from nunchi_actors.ports import Agent
+from nunchi_actors.supervisors.seat import Refusals, Seat, Seating
 from nunchi_actors.supervisors.supervisor import Child, Supervisor
 
 logger = logging.getLogger(__name__)
@@ -29,24 +41,42 @@ def key_of(agent: Agent, place: Place) -> Key:
     return agent.id, place.id, place.continuity_scope_id
 
 
+class Shared(NamedTuple):
+    """What all rooms of a runtime use. Each part has one owner, outside the rooms."""
+
+    started_at: float
+    log_of: Callable[[str, str, str], RoomLog]
+    publish: Callable[[TurnRecord], None]
+    refusals: Refusals
+    has_space_for_proposal: Callable[[], bool]
+    list_proposal: Callable[[Ballot], AbstractContextManager[None]]
+
+
+class Mailboxes(NamedTuple):
+    """A room's mailboxes, in the order in which their actors start."""
+
+    observation: Mailbox[ObservationNote]
+    executor: Mailbox[None]
+    attention: Mailbox[None]
+    participant: Mailbox[None]
+    host: Mailbox[HostNote]
+
+
 class RoomTree:
-    def __init__(self, seat: Seat, outlet: Outlet, on_idle: Callable[["RoomTree"], None]) -> None:
-        self.seat = seat
-        self.key = key_of(seat.agent, seat.place)
+    def __init__(
+        self, seating: Seating, shared: Shared, on_idle: Callable[["RoomTree"], None]
+    ) -> None:
+        self.key = key_of(seating.agent, seating.place)
+        self.seat = Seat(seating, shared.refusals)
+        self.log = shared.log_of(*self.key)
         self.work = Work(lambda: on_idle(self))
         self.scope = trio.CancelScope()
         self.stopped = trio.Event()
-        self.boxes = Mailboxes(
-            Mailbox("observation", capacity=QUEUED_EVENTS),
-            Mailbox("executor"),
-            Mailbox("attention"),
-            Mailbox("participant"),
-            Mailbox("host", capacity=QUEUED_EVENTS),
-        )
-        self._outlet = outlet
+        self.boxes = Mailboxes(*(Mailbox(n, capacity=QUEUED_EVENTS) for n in Mailboxes._fields))
+        self._shared = shared
         # Each restart builds a new actor, so no state survives a crash but the journal's.
         self.supervisor = Supervisor(
-            f"{seat.agent.id} in {seat.place.id}",
+            f"{seating.agent.id} in {seating.place.id}",
             (
                 Child("observation", self._observation),
                 Child("executor", self._executor),
@@ -58,47 +88,82 @@ class RoomTree:
         )
 
     def cancel(self, *, gap: str | None = None) -> None:
-        """The scopes stop the work. The note only tells observation that it is no longer news."""
+        """Cancel all of the room's work, and tell observation that what it holds is not news."""
         self.work.cancel(STOPPED if gap is None else f"events may have been missed: {gap}")
         inbox = self.boxes.observation
         last = inbox.last_note
         if not (isinstance(last, Stopped) and (gap is None or last.gap is not None)):
-            inbox.tell(Stopped(gap))
+            inbox.tell(Stopped(gap), overfill=True)
+
+    def retract(self, event_id: str, new_text: str | None) -> None:
+        """Cancel the work that relies on a deleted event, or on the old text of an edited one."""
+        if new_text is None:
+            self.work.cancel(DELETED, event_id=event_id)
+        else:
+            self.work.cancel_misquoted(EDITED, event_id, new_text)
 
     async def finish(self) -> None:
-        """After the supervisor has stopped: store what is still queued, and fail every waiter."""
-        boxes = self.boxes
+        """Store what is still queued, and fail every waiter. The supervisor must have stopped."""
         try:
-            if boxes.observation.last_note is not None:
+            if self.boxes.observation.queued:
                 with trio.CancelScope(shield=True):  # Every wait for the journal is bounded.
-                    await Observation(self.seat, boxes.observation, boxes.host, self.work).salvage()
+                    await self._new_observation().salvage()
         except Exception as error:
             logger.error("%s: queued events were lost: %s", self.supervisor.name, describe(error))
-            self.seat.log.audit("gap", f"queued events could not be stored: {describe(error)}")
+            self.log.audit("gap", f"queued events could not be stored: {describe(error)}")
         finally:
-            for box in (boxes.observation, boxes.executor, boxes.attention, boxes.participant):
+            for box in self.boxes:
                 box.close()
-            boxes.host.close()
             self.work.release_all()
             self.stopped.set()
 
+    def _new_observation(self) -> Observation:
+        boxes, started_at = self.boxes, self._shared.started_at
+        return Observation(
+            boxes.observation,
+            boxes.host.address,
+            self.log,
+            self.seat.settings,
+            self.retract,
+            started_at,
+        )
+
     def _observation(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
-        actor = Observation(self.seat, self.boxes.observation, self.boxes.host, self.work)
-        return actor.run(task_status=task_status)
+        return self._new_observation().run(task_status=task_status)
 
     def _executor(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
-        actor = Executor(self.seat, self.boxes.executor, self._outlet, self.boxes.observation)
+        boxes, seat = self.boxes, self.seat
+        ways_out = seat.outlet, seat.wait_for_outlet, seat.authorization
+        actor = Executor(boxes.executor, boxes.observation.address, self.log, *ways_out)
         return actor.run(task_status=task_status)
 
     def _attention(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
-        return Attention(self.seat, self.boxes.attention).run(task_status=task_status)
+        return Attention(self.boxes.attention, self.seat.attention).run(task_status=task_status)
 
     def _participant(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
-        actor = Participant(self.seat, self.boxes.participant, self._outlet.media_hosts)
+        boxes, backend = self.boxes, self.seat.participant
+        actor = Participant(boxes.participant, boxes.observation.address, self.log, backend)
         return actor.run(task_status=task_status)
 
     def _host(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
-        outlet = self._outlet
-        typing = None if type(outlet).typing is Outlet.typing else outlet.typing
-        actor = Host(self.seat, self.boxes, self.work, typing, outlet.ask_approvers)
-        return actor.run(task_status=task_status)
+        boxes, seat = self.boxes, self.seat
+        links = HostLinks(
+            observation=boxes.observation.address,
+            attention=boxes.attention.address,
+            participant=boxes.participant.address,
+            executor=boxes.executor.address,
+            approvers=Approvers(self._may_wait, self._shared.list_proposal, seat.ask_approvers),
+            settings=seat.settings,
+            begin_turn=seat.begin_turn,
+            typing=seat.typing,
+            resting_until=seat.resting_until,
+            refusal=seat.refusal,
+            answered=seat.answered,
+            publish=self._shared.publish,
+        )
+        return Host(boxes.host, links, self.log, self.work).run(task_status=task_status)
+
+    def _may_wait(self, waiting_here: int) -> bool:
+        authorization = self.seat.authorization()
+        limit = authorization.max_waiting if authorization else 0
+        return waiting_here < limit and self._shared.has_space_for_proposal()

@@ -3,14 +3,12 @@
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Callable
 
 import trio
 
-from nunchi_actors.actors.seat import Seat
 from nunchi_actors.errors import RoomUnavailable
-from nunchi_actors.ports import Outlet
-from nunchi_actors.supervisors.room import Key, RoomTree
+from nunchi_actors.supervisors.room import Key, RoomTree, Shared
+from nunchi_actors.supervisors.seat import Seating
 from nunchi_actors.supervisors.supervisor import GaveUp
 
 logger = logging.getLogger(__name__)
@@ -21,7 +19,8 @@ QUARANTINE_SECONDS = 300
 
 
 class Rooms:
-    def __init__(self) -> None:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
         self._live: dict[Key, RoomTree] = {}
         self._stopping: dict[Key, RoomTree] = {}
         self._idle: OrderedDict[Key, float] = OrderedDict()  # When each goes dormant.
@@ -58,17 +57,18 @@ class Rooms:
         self._quarantined = {k: q for k, q in self._quarantined.items() if q[0] > now}
         return {key: reason for key, (_, reason) in self._quarantined.items()}
 
-    def awake(self, key: Key, seat: Callable[[], Seat], outlet: Outlet) -> RoomTree:
-        """The room's tree. The caller gives it a ticket before yielding, or it never goes idle."""
+    def awake(self, key: Key, seating: Seating) -> RoomTree:
+        """Return the room's tree. Give it a ticket before yielding, or it never goes idle."""
         if self._nursery is None:
             raise RoomUnavailable("the runtime has stopped")
         if tree := self._live.get(key):
             self._idle.pop(key, None)
+            tree.seat.replace(seating)
             return tree
         if refusal := self.refusal(key):
-            seat().log.turned_away(refusal)
+            self._shared.log_of(*key).turned_away(refusal)
             raise RoomUnavailable(refusal)
-        tree = self._live[key] = RoomTree(seat(), outlet, self._on_idle)
+        tree = self._live[key] = RoomTree(seating, self._shared, self._on_idle)
         self._nursery.start_soon(self._run_room, tree, self._stopping.get(key), name="room")
         return tree
 
@@ -81,7 +81,7 @@ class Rooms:
         return self._stopping.get(key)
 
     def refusal(self, key: Key) -> str | None:
-        """Why a running runtime cannot wake this room, if it cannot."""
+        """Return why a running runtime cannot wake this room, if it cannot."""
         if key in self._live or self._nursery is None:
             return None
         if key in self._quarantined and (reason := self.quarantined().get(key)):
@@ -92,7 +92,7 @@ class Rooms:
 
     def _on_idle(self, tree: RoomTree) -> None:
         if self._live.get(tree.key) is tree:
-            due = trio.current_time() + tree.seat.agent.limits.dormant_after_seconds
+            due = trio.current_time() + tree.seat.settings().limits.dormant_after_seconds
             self._idle[tree.key] = due
             if due < self._alarm.deadline:
                 self._alarm.deadline = due
@@ -100,10 +100,12 @@ class Rooms:
                 self._let_sleep(next(iter(self._idle)))
 
     def _let_sleep(self, key: Key) -> None:
-        """Not while the journal fails: the window would be reloaded without the queued rows."""
-        seat = self._live[key].seat
-        if seat.log.journal.failure:
-            self._idle[key] = trio.current_time() + seat.agent.limits.dormant_after_seconds
+        """Stop an idle room, unless the journal fails: it would wake without its queued rows."""
+        tree = self._live[key]
+        if tree.log.journal.failure:
+            self._idle[key] = (
+                trio.current_time() + tree.seat.settings().limits.dormant_after_seconds
+            )
         else:
             self.stop(key)
 
@@ -117,7 +119,7 @@ class Rooms:
         except GaveUp as error:
             self._quarantined[tree.key] = (trio.current_time() + QUARANTINE_SECONDS, str(error))
             logger.error("%s. The room is quarantined for %d s", error, QUARANTINE_SECONDS)
-            tree.seat.log.audit("gap", f"quarantined: {error}")
+            tree.log.audit("gap", f"quarantined: {error}")
         finally:
             if self._live.get(tree.key) is tree:
                 self.stop(tree.key)

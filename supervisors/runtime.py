@@ -3,26 +3,22 @@
 from collections.abc import Callable
 
 import trio
+from attrs import evolve
 
-from nunchi_actors.errors import (
-    BackendError,
-    ConfigError,
-    RoomUnavailable,
-    TransportError,
-)
+from nunchi_actors.errors import BackendError, ConfigError, RoomUnavailable, TransportError
 from nunchi_actors.journal import Journal
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.supervisor import Budget, Child, Node, Run, Supervisor
 
-_SERVICE_BUDGET = Budget(restarts=5, period_seconds=300, first_delay_seconds=1)
-_FATAL = (TransportError, ConfigError, BackendError)  # A restart would only repeat them.
+_TO_START = Budget(restarts=5, period_seconds=300, first_delay_seconds=1)
+_FOR_EVER = evolve(_TO_START, restarts=None)
+_FATAL = (TransportError, ConfigError, BackendError)  # Only the operator can mend them.
 
 
 class Services:
     """Transports and back ends' long-lived parts, each under a supervisor of its own."""
 
-    def __init__(self, escalate: Callable[[Exception], None]) -> None:
-        self._escalate = escalate
+    def __init__(self) -> None:
         self._supervisors: list[Supervisor] = []
         self._nursery: trio.Nursery | None = None
 
@@ -34,42 +30,63 @@ class Services:
             finally:
                 self._nursery = None
 
-    async def start(self, name: str, run: Run) -> None:
-        """Returns once it has started, or raises why it could not."""
+    async def start(
+        self,
+        name: str,
+        run: Run,
+        *,
+        on_fatal: Callable[[Exception], None] | None = None,
+        keep_trying: bool = False,
+    ) -> None:
+        """Start a service, or raise why it could not start. Then restart it whenever it crashes.
+
+        With `on_fatal`, an error that only the operator can mend stops it for good and goes there.
+        With `keep_trying`, no other failure to start is raised.
+        """
         if self._nursery is None:
             raise RoomUnavailable("the runtime has stopped")
-        supervisor = Supervisor(name, [Child(name, run)], budget=_SERVICE_BUDGET, fatal=_FATAL)
-        status = _Start()
+        budget = _FOR_EVER if keep_trying else _TO_START
+        supervisor = Supervisor(name, [Child(name, run)], budget=budget, fatal=_FATAL)
+        start = _Start(supervisor, on_fatal)
         self._supervisors.append(supervisor)
-        self._nursery.start_soon(self._supervise, supervisor, status, name=name)
-        await status.known.wait()
-        if status.failure:
-            raise status.failure
+        self._nursery.start_soon(self._supervise, start, name=name)
+        await start.known.wait()
+        if start.failure:
+            raise start.failure
 
     def nodes(self) -> tuple[Node, ...]:
         return tuple(supervisor.tree().children[0] for supervisor in self._supervisors)
 
-    async def _supervise(self, supervisor: Supervisor, status: "_Start") -> None:
-        """A failure must not cancel the other services, which may be under a committed send."""
+    async def _supervise(self, start: "_Start") -> None:
+        """Run one service. Its failure cancels no other, which may be under a committed send."""
         try:
-            await supervisor.run(task_status=status)
+            await start.supervisor.run(task_status=start)
         except Exception as error:
-            if status.known.is_set():
-                self._escalate(error)
-            status.failure = error
+            if not start.known.is_set():
+                start.failure = error
+            elif start.on_fatal:
+                start.on_fatal(error)
         finally:
-            self._supervisors.remove(supervisor)
-            if not status.known.is_set():
-                status.failure = status.failure or RoomUnavailable("the runtime has stopped")
-                status.known.set()
+            self._supervisors.remove(start.supervisor)
+            if not start.known.is_set():
+                start.failure = start.failure or RoomUnavailable("the runtime has stopped")
+                start.known.set()
 
 
 class _Start:
-    def __init__(self) -> None:
+    """The `task_status` of a service's supervisor."""
+
+    def __init__(
+        self, supervisor: Supervisor, on_fatal: Callable[[Exception], None] | None
+    ) -> None:
+        self.supervisor = supervisor
+        self.on_fatal = on_fatal
         self.known = trio.Event()
         self.failure: Exception | None = None
 
     def started(self, value: None = None) -> None:
+        self.supervisor.budget = _FOR_EVER
+        self.supervisor.fatal = _FATAL if self.on_fatal else ()
         self.known.set()
 
 

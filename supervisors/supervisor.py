@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 import trio
 from attrs import Factory, define, frozen
 
-from nunchi_actors.errors import NunchiError, describe, sole
-from nunchi_actors.kernel import plain_exceptions
+from nunchi_actors.errors import NunchiError, describe
+from nunchi_actors.kernel.outside import plain_exceptions, split_failure
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Run(Protocol):
 
 @frozen
 class Child:
-    """Runs until cancelled; to return is to crash.
+    """A task to supervise. `run` calls `task_status.started()`, and to return is to crash.
 
     A shielded child is stopped in its turn, so it is still there for those that stop before it.
     A host, and every ancestor of a host, is unshielded, so that one cancel reaches all turns.
@@ -39,9 +39,12 @@ class Child:
 
 @frozen(kw_only=True)
 class Budget:
-    restarts: int = 5
+    """How often children may restart within a period, and how long each restart waits."""
+
+    restarts: int | None = 5  # None is as often as it takes.
     period_seconds: float = 60
     first_delay_seconds: float = 0.05  # Doubles with each restart in the period.
+    longest_delay_seconds: float = 60
 
 
 @frozen(kw_only=True)
@@ -74,6 +77,11 @@ class _Life:
 
 
 class Supervisor:
+    """Runs children, and restarts one that crashes together with those that its strategy names.
+
+    An exception whose type is `fatal` comes out of `run` as it is, with no restart.
+    """
+
     def __init__(
         self,
         name: str,
@@ -82,12 +90,11 @@ class Supervisor:
         budget: Budget = Budget(),
         fatal: tuple[type[Exception], ...] = (),
     ) -> None:
-        """An exception that is `fatal` escalates as it is, with no restart."""
         self.name = name
         self._children = children
         self._strategy = strategy
-        self._budget = budget
-        self._fatal = fatal
+        self.budget = budget
+        self.fatal = fatal
         self._lives: dict[int, _Life] = {}
         self._crashes: dict[int, BaseException] = {}  # Not yet dealt with.
         self._history: dict[int, tuple[int, str]] = {}  # Restarts, and the last error.
@@ -95,6 +102,7 @@ class Supervisor:
         self._crashed = trio.lowlevel.ParkingLot()
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Supervise until cancelled. It has started once every child has. Raises `GaveUp`."""
         with plain_exceptions():
             async with trio.open_nursery() as nursery:
                 try:
@@ -114,6 +122,7 @@ class Supervisor:
                 life.scope.cancel()
 
     def tree(self) -> Node:
+        """Return the state of the supervisor and its children."""
         children = tuple(map(self._node, range(len(self._children))))
         is_up = all(child.state == "running" for child in children)
         return Node(
@@ -134,7 +143,7 @@ class Supervisor:
         )
 
     async def _start_all(self, nursery: trio.Nursery) -> None:
-        """Until every child is up, one at a time, whichever of them crash meanwhile."""
+        """Start children one at a time until all are up, whichever of them crash meanwhile."""
         while self._crashes or len(self._lives) < len(self._children):
             if self._crashes:
                 await self._recover(min(self._crashes))
@@ -153,23 +162,26 @@ class Supervisor:
                 await child.run(task_status=life)
             if self._lives.get(index) is life:
                 raise NunchiError("it ended without being stopped")
-        except* Exception as crashes:
-            if self._lives.get(index) is life:
-                self._crashes[index] = sole(crashes)
+        except BaseException as raised:
+            passing, crash = split_failure(raised)
+            if crash and self._lives.get(index) is life:
+                self._crashes[index] = crash
                 self._crashed.unpark_all()
-            else:
-                logger.error("%s: %s failed as it stopped", self.name, child.name, exc_info=crashes)
+            elif crash:
+                logger.error("%s: %s failed as it stopped", self.name, child.name, exc_info=crash)
+            if passing:
+                raise passing from None
         finally:
             life.ready.set()
             life.gone.set()
 
     async def _recover(self, index: int) -> None:
-        crash, name, budget = self._crashes[index], self._children[index].name, self._budget
-        if isinstance(crash, self._fatal):
+        crash, name, budget = self._crashes[index], self._children[index].name, self.budget
+        if isinstance(crash, self.fatal):
             raise crash
         now = trio.current_time()
         recent = [at for at in self._restarted_at if now - at < budget.period_seconds]
-        if len(recent) >= budget.restarts:
+        if budget.restarts is not None and len(recent) >= budget.restarts:
             raise GaveUp(f"{self.name}: {name} keeps failing: {describe(crash)}") from crash
         self._restarted_at = [*recent, now]
         self._history[index] = (self._history.get(index, (0,))[0] + 1, describe(crash))
@@ -178,10 +190,11 @@ class Supervisor:
         everyone = range(len(self._children))
         groups = {"one_for_one": [index], "rest_for_one": everyone[index:], "one_for_all": everyone}
         await self._stop(groups[self._strategy])
-        await trio.sleep(budget.first_delay_seconds * 2 ** len(recent))
+        delay = budget.first_delay_seconds * 2 ** min(len(recent), 32)
+        await trio.sleep(min(delay, budget.longest_delay_seconds))
 
     async def _stop(self, indices: Sequence[int]) -> None:
-        """Every unshielded child is cancelled before any is waited for."""
+        """Stop these children in reverse. Every unshielded one is cancelled before any wait."""
         stopping = [(i, self._lives.pop(i)) for i in reversed(indices) if i in self._lives]
         for index, life in stopping:
             self._crashes.pop(index, None)

@@ -13,7 +13,6 @@ from .records import (
 from .room_log import Clock, Pin, RoomLog
 from .statements import Row, Write
 from .store import Store
-from .turn_log import TurnLog
 from .writer import Journal
 
 __all__ = [
@@ -29,7 +28,6 @@ __all__ = [
     "Row",
     "Store",
     "StoredEvent",
-    "TurnLog",
     "TurnRecord",
     "TurnStory",
     "Verification",

@@ -1,20 +1,22 @@
-"""How a cancel scope reaches across actors, and where it stops reaching."""
+"""The actor kernel: mailboxes that a cancel scope reaches across, and the commit point.
 
-from .effects import commit, commit_point, perform
-from .mailbox import ActorDown, Call, Mailbox
-from .outside import attempt, lend_stack, plain_exceptions
-from .work import Ticket, Work
+`docs/actors.md` builds an actor from these parts and `nunchi_actors.supervisors`.
+"""
+
+from .effects import Ledger, commit, commit_point, perform
+from .mailbox import ActorDown, Address, Call, Mailbox, MailboxFull
+from .outside import attempt, plain_exceptions
 
 __all__ = [
     "ActorDown",
+    "Address",
     "Call",
+    "Ledger",
     "Mailbox",
-    "Ticket",
-    "Work",
+    "MailboxFull",
     "attempt",
     "commit",
     "commit_point",
-    "lend_stack",
     "perform",
     "plain_exceptions",
 ]

@@ -1,22 +1,26 @@
-"""An actor's mailbox: `tell` queues a note, `ask` makes a call.
+"""An actor's mailbox: `tell` queues a note, and `ask` makes a call.
 
-The asker lends its own task. Once the actor is free, its handler runs right there, inside the
-asker's cancel scopes. So a cancel reaches the handler before `cancel()` returns, deadlines are
-inherited, and the asker cannot move on until the handler has unwound. Relaying a cancel to
-another task would be one tick late, which is long enough for an effect to start.
+The asker lends a nursery. Once the actor is free, its handler runs there, in a child task that is
+named for the actor. So a cancel reaches the handler before `cancel()` returns, deadlines are
+inherited, and the asker cannot move on until the handler has unwound. Relaying a cancel to a
+scope that the actor owns would be one tick late, which is long enough for an effect to start.
 
-The handler still belongs to the actor: one message is handled at a time, stopping the actor
-cancels and joins the call, and a crash goes to the actor's supervisor rather than to the asker.
+The handler still belongs to the actor. Its context variables stay in its task, stopping the actor
+cancels and joins it, and its crash goes to the actor's supervisor rather than to the asker.
 """
 
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import trio
-from attrs import define
+from attrs import Factory, define
 
-from nunchi_actors.errors import NunchiError, describe, sole
+from nunchi_actors.errors import NunchiError, describe
 
+from .outside import split_failure
+
+logger = logging.getLogger(__name__)
 Note = TypeVar("Note")
 Reply = TypeVar("Reply")
 
@@ -24,7 +28,11 @@ BATCH = 256  # Notes handled in one go, so that a flooded room lets its neighbou
 
 
 class ActorDown(NunchiError):
-    """The actor crashed or stopped before it had answered."""
+    """The actor is not running, or it crashed or stopped before it had answered."""
+
+
+class MailboxFull(NunchiError):
+    """The mailbox holds as many notes as its capacity allows."""
 
 
 class Call(Generic[Reply]):
@@ -35,13 +43,18 @@ class Call(Generic[Reply]):
 
 @define
 class _Incarnation:
+    """One run of an actor, from `serve` to its stop or crash."""
+
     answer: Callable[[Any], Awaitable[Any]] | None
-    call: trio.CancelScope | None = None
+    answer_inline: Callable[[Any], Any] | None
+    calls_overlap: bool
+    takes_notes: bool
+    calls: set[trio.CancelScope] = Factory(set)
     crash: BaseException | None = None
 
 
 class Mailbox(Generic[Note]):
-    """Outlives its actor's restarts. A note stays queued until it has been handled."""
+    """Holds an actor's notes across its restarts, and takes calls while it runs."""
 
     __slots__ = (
         "_actor",
@@ -55,7 +68,9 @@ class Mailbox(Generic[Note]):
         "name",
     )
 
-    def __init__(self, name: str, *, capacity: int = 0) -> None:
+    def __init__(self, name: str, *, capacity: int = 1024) -> None:
+        if capacity < 1:
+            raise ValueError(f"a mailbox's capacity must be 1 or more, not {capacity!r}")
         self.name = name
         self._capacity = capacity
         self._notes: list[Note] = []
@@ -64,7 +79,12 @@ class Mailbox(Generic[Note]):
         self._closed = False
         self._turnstile = trio.Semaphore(1)  # First come, first served.
         self._idle = trio.lowlevel.ParkingLot()  # The actor, with nothing to do.
-        self._waiting = trio.lowlevel.ParkingLot()  # Callers, until the mailbox changes.
+        self._waiting = trio.lowlevel.ParkingLot()  # Others, until the mailbox changes.
+
+    @property
+    def address(self) -> "Address[Note]":
+        """What to hand to others: it can send messages, and nothing else."""
+        return Address(self)
 
     @property
     def is_full(self) -> bool:
@@ -79,48 +99,180 @@ class Mailbox(Generic[Note]):
         return self._handled
 
     @property
-    def told(self) -> int:
-        return self._handled + len(self._notes)
-
-    @property
     def last_note(self) -> Note | None:
         return self._notes[-1] if self._notes else None
 
-    def tell(self, note: Note) -> None:
-        """Queue a note. Whoever could send them without bound checks `is_full` first."""
-        self._raise_if_closed()
+    def tell(self, note: Note, *, overfill: bool = False) -> None:
+        """Queue a note without waiting. Raises `MailboxFull`, or `ActorDown` once closed.
+
+        `overfill` ignores the capacity, for notes whose number something else bounds.
+        """
+        if self._closed:
+            raise self._down()
+        if len(self._notes) >= self._capacity and not overfill:
+            raise MailboxFull(f"the {self.name} actor has {self._capacity} notes waiting")
         self._notes.append(note)
         if self._idle:
             self._idle.unpark_all()
 
-    async def wait_for_space(self) -> None:
-        while self.is_full and not self._closed:
-            await self._waiting.park()
+    async def wait_for_space(self, *, across_restarts: bool = False) -> None:
+        """Wait until `tell` would take a note. Raises `ActorDown` if no actor is making space.
 
-    async def catch_up(self) -> None:
-        """Wait until every note told so far has been handled, or never will be."""
-        goal = self.told
+        With `across_restarts` it waits for the next incarnation, or returns at `close`.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while self.is_full:
+            await self._wait(across_restarts)
+
+    async def catch_up(self, *, across_restarts: bool = False) -> None:
+        """Wait until every note told so far has been handled. It ends as `wait_for_space` does."""
+        goal = self._handled + len(self._notes)
         while self._handled < goal and not self._closed:
-            await self._waiting.park()
+            await self._wait(across_restarts)
 
     async def ask(self, message: Call[Reply]) -> Reply:
-        """Have the actor answer, after the notes told before. Raises `ActorDown`.
+        """Return the actor's answer, given after the notes told before. Raises `ActorDown`.
 
-        It always checks for cancellation, and yields only if it has to wait.
+        An asker that is cancelled meanwhile sees neither a reply nor an error.
         """
-        await self.catch_up()
-        while True:
-            while self._actor is None:
-                self._raise_if_closed()
+        replies: list[Reply] = []
+        actor = self._actor
+        if actor and actor.takes_notes:
+            goal = self._handled + len(self._notes)
+            while self._handled < goal and self._actor is actor:
                 await self._waiting.park()
-            await self._enter()
+        if actor is None or self._actor is not actor:
+            pass
+        elif actor.answer_inline:
+            await trio.lowlevel.checkpoint_if_cancelled()
             try:
-                await trio.lowlevel.checkpoint_if_cancelled()
-                if self._actor is not None:
-                    reply: Reply = await self._lend_task(self._actor, message)
-                    return reply
-            finally:
+                return actor.answer_inline(message)  # type: ignore[no-any-return]
+            except Exception as crash:
+                self._crashed(actor, crash)
+        elif actor.answer is None:
+            raise TypeError(f"the {self.name} actor takes no calls")
+        else:
+            await self._lend_nursery(actor, message, replies)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not replies:
+            raise self._down(actor)
+        return replies[0]
+
+    async def _lend_nursery(self, actor: _Incarnation, message: object, replies: list[Any]) -> None:
+        if not actor.calls_overlap:
+            await self._enter()
+        try:
+            if self._actor is actor:
+                async with trio.open_nursery() as lent:
+                    scope = lent.cancel_scope
+                    actor.calls.add(scope)
+                    lent.start_soon(self._answer, actor, scope, message, replies, name=self.name)
+        finally:
+            if not actor.calls_overlap:
                 self._turnstile.release()
+
+    async def _answer(
+        self, actor: _Incarnation, scope: trio.CancelScope, message: object, replies: list[Any]
+    ) -> None:
+        assert actor.answer
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            replies.append(await actor.answer(message))
+        except BaseException as raised:
+            passing, crash = split_failure(raised)
+            if crash:
+                self._crashed(actor, crash)
+            if passing and not isinstance(passing, trio.Cancelled):  # `ask` raises that afresh.
+                raise passing from None
+        finally:
+            actor.calls.discard(scope)
+            if self._actor is not actor:
+                self._idle.unpark_all()
+
+    async def serve(
+        self,
+        *,
+        answer: Callable[[Any], Awaitable[Any]] | None = None,
+        handle: Callable[[Note], Awaitable[None]] | None = None,
+        answer_inline: Callable[[Any], Any] | None = None,
+        handle_batch: Callable[[Sequence[Note]], Awaitable[None]] | None = None,
+        calls_overlap: bool = False,
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """Be the actor, until cancelled or until a handler crashes, which is raised here.
+
+        `answer` takes calls, one at a time unless `calls_overlap`. `handle` takes notes, each at
+        most once: a note that it does not finish is dropped, and logged if it raised.
+
+        The other two are for speed. `answer_inline` is a plain function that runs in the asker's
+        task, even while a note's handler waits. `handle_batch` gets all that is queued, and gets it
+        again after a restart unless it returned, so it must be safe to repeat.
+        """
+        if self._actor or self._closed:
+            raise RuntimeError(f"the {self.name} mailbox is closed, or has an actor already")
+        takes_notes = bool(handle or handle_batch)
+        actor = self._actor = _Incarnation(answer, answer_inline, calls_overlap, takes_notes)
+        task_status.started()
+        try:
+            while actor.crash is None:
+                if not (takes_notes and self._notes):
+                    await self._idle.park()
+                    continue
+                await self._enter()
+                try:
+                    if handle_batch:
+                        await self.give_batch(handle_batch)
+                    elif handle:
+                        await self._give_one(handle)
+                finally:
+                    self._turnstile.release()
+                if self._notes:
+                    await trio.lowlevel.checkpoint()
+        finally:
+            self._actor = None
+            self._waiting.unpark_all()
+            for call in actor.calls:
+                call.cancel()
+            if actor.calls:
+                with trio.CancelScope(shield=True):  # As bounded as the calls' own shields.
+                    while actor.calls:
+                        await self._idle.park()
+            if actor.crash:
+                raise actor.crash
+
+    async def give_batch(self, handle_batch: Callable[[Sequence[Note]], Awaitable[None]]) -> None:
+        """Have the oldest notes handled. They stay queued unless `handle_batch` returns."""
+        batch = self._notes[:BATCH]
+        await handle_batch(batch)
+        self._remove(len(batch))
+
+    async def _give_one(self, handle: Callable[[Note], Awaitable[None]]) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        note = self._notes[0]
+        try:
+            await handle(note)
+        except BaseException as raised:
+            if crash := split_failure(raised)[1]:
+                kind = type(note).__name__
+                logger.error(
+                    "%s dropped a note (%s) that raised %s", self.name, kind, describe(crash)
+                )
+            raise
+        finally:
+            self._remove(1)
+
+    def close(self) -> Sequence[Note]:
+        """Take no more notes, end every wait, and return the notes that nobody handled."""
+        self._closed = True
+        self._waiting.unpark_all()
+        unhandled, self._notes = self._notes, []
+        return unhandled
+
+    def _remove(self, count: int) -> None:
+        del self._notes[:count]
+        self._handled += count
+        if self._waiting:
+            self._waiting.unpark_all()
 
     async def _enter(self) -> None:
         if self._turnstile.value:
@@ -128,72 +280,29 @@ class Mailbox(Generic[Note]):
         else:
             await self._turnstile.acquire()
 
-    async def _lend_task(self, actor: _Incarnation, message: object) -> Any:
-        assert actor.answer is not None, f"{self.name} takes no calls"
-        replies = []
-        with trio.CancelScope() as actor.call:
-            try:
-                replies.append(await actor.answer(message))
-            except* Exception as crashes:  # They can arrive grouped with `Cancelled`.
-                actor.crash = sole(crashes)
-                self._actor = None
-                self._idle.unpark_all()
-        await trio.lowlevel.checkpoint_if_cancelled()  # A cancelled asker sees no reply or error.
-        if not replies:
-            fate = f"crashed: {describe(actor.crash)}" if actor.crash else "stopped"
-            raise ActorDown(f"the {self.name} actor {fate}")
-        return replies[0]
+    async def _wait(self, across_restarts: bool) -> None:
+        if not (across_restarts or (self._actor and self._actor.takes_notes)):
+            raise self._down()
+        await self._waiting.park()
 
-    async def serve(
-        self,
-        *,
-        answer: Callable[[Any], Awaitable[Any]] | None = None,
-        handle: Callable[[Sequence[Note]], Awaitable[None]] | None = None,
-        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
-    ) -> None:
-        """Be the actor, until cancelled or until a handler crashes."""
-        actor = self._actor = _Incarnation(answer)
-        self._waiting.unpark_all()
-        task_status.started()
-        try:
-            while actor.crash is None:
-                if handle and self._notes:
-                    await self.handle_batch(handle)
-                    if self._notes:
-                        await trio.lowlevel.checkpoint()
-                else:
-                    await self._idle.park()
-        finally:
+    def _crashed(self, actor: _Incarnation, crash: BaseException) -> None:
+        actor.crash = actor.crash or crash
+        if self._actor is actor:
             self._actor = None
-            if actor.call:
-                actor.call.cancel()
-            if not self._turnstile.value:
-                with trio.CancelScope(shield=True):  # As bounded as the call's own shields.
-                    async with self._turnstile:
-                        pass
-            if actor.crash:
-                raise actor.crash
+            self._idle.unpark_all()
 
-    async def handle_batch(self, handle: Callable[[Sequence[Note]], Awaitable[None]]) -> None:
-        """Handle the oldest notes. If `handle` does not return, they stay queued."""
-        await self._enter()
-        try:
-            batch = self._notes[:BATCH]
-            await handle(batch)
-            del self._notes[: len(batch)]
-            self._handled += len(batch)
-            if self._waiting:
-                self._waiting.unpark_all()
-        finally:
-            self._turnstile.release()
+    def _down(self, actor: _Incarnation | None = None) -> ActorDown:
+        if actor and actor.crash:
+            return ActorDown(f"the {self.name} actor crashed: {describe(actor.crash)}")
+        return ActorDown(f"the {self.name} actor {'stopped' if actor else 'is not running'}")
 
-    def close(self) -> Sequence[Note]:
-        """The final stop: fail every waiter, and hand back the notes that nobody handled."""
-        self._closed = True
-        self._waiting.unpark_all()
-        unhandled, self._notes = self._notes, []
-        return unhandled
 
-    def _raise_if_closed(self) -> None:
-        if self._closed:
-            raise ActorDown(f"the {self.name} actor has stopped")
+class Address(Generic[Note]):
+    """The sending side of a mailbox. Its methods are the mailbox's."""
+
+    __slots__ = ("ask", "tell", "wait_for_space")
+
+    def __init__(self, mailbox: Mailbox[Note]) -> None:
+        self.ask = mailbox.ask
+        self.tell = mailbox.tell
+        self.wait_for_space = mailbox.wait_for_space

@@ -8,12 +8,14 @@ import trio
 class Ticket:
     """The scope that some work will run in. It travels with a queued event, not yet entered."""
 
-    __slots__ = ("_work", "event_ids", "scope")
+    __slots__ = ("_work", "event_ids", "quote", "reason", "scope")
 
     def __init__(self, work: "Work") -> None:
         self._work = work
         self.scope = trio.CancelScope()
         self.event_ids: tuple[str, ...] = ()  # Deleting one of these cancels the work.
+        self.quote: tuple[str, str] | None = None  # An id and its text. Editing that cancels too.
+        self.reason: str | None = None  # Of the first cancel, for the record.
 
     @property
     def is_held(self) -> bool:
@@ -25,8 +27,12 @@ class Ticket:
     def __exit__(self, *_: object) -> None:
         self.release()
 
+    def cancel(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.scope.cancel(reason)
+
     def to_foreground(self) -> None:
-        """From now on, `wait_idle` waits for this work too."""
+        """Make `wait_idle` wait for this work too."""
         if self._work._tickets.get(self) is False:
             self._work._tickets[self] = True
             self._work._foreground += 1
@@ -36,7 +42,7 @@ class Ticket:
 
 
 class Work:
-    """Every ticket that has been issued and not released."""
+    """Every ticket of one room that has been issued and not released."""
 
     __slots__ = ("_foreground", "_idle", "_on_empty", "_tickets")
 
@@ -54,7 +60,11 @@ class Work:
         return not self._foreground
 
     def issue(self, *, background: bool = False) -> Ticket:
-        """Work that derives from other work calls `commit_point` first, or it escapes a cancel."""
+        """Return a new ticket, which `cancel` reaches until it is released.
+
+        Work that derives from other work must not have yielded since it last checked for a cancel,
+        or the new ticket escapes that cancel.
+        """
         ticket = Ticket(self)
         self._tickets[ticket] = not background
         self._foreground += not background
@@ -64,7 +74,15 @@ class Work:
         """Cancel all work, running or not yet begun, or only what depends on one event."""
         for ticket in self._tickets:
             if event_id is None or event_id in ticket.event_ids:
-                ticket.scope.cancel(reason)
+                ticket.cancel(reason)
+
+    def cancel_misquoted(self, reason: str, event_id: str, text: str) -> None:
+        """Cancel the work that relies on another text of this event, and give it the new one."""
+        for ticket in self._tickets:
+            if ticket.quote and ticket.quote[0] == event_id and ticket.quote[1] != text:
+                ticket.quote = (event_id, text)
+                ticket.to_foreground()  # The new text is about to get a turn.
+                ticket.cancel(reason)
 
     async def wait_idle(self) -> None:
         if not self._foreground:

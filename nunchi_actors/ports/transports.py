@@ -90,7 +90,10 @@ class Room(Protocol):
         """Like `observe`, but a full queue drops the event, records a gap and returns False."""
 
     async def edit(self, message: Message, *, actors: Mapping[str, Actor] | None = None) -> None:
-        """Give a message its new text. An edit that newly mentions the agent is also news."""
+        """Give a message its new text. An edit that newly mentions the agent is also news.
+
+        A proposal that the old text asked for is cancelled, and the new text is judged.
+        """
 
     async def delete(self, event_id: str) -> None:
         """Forget a message's text, and cancel the work that it caused."""
@@ -99,7 +102,7 @@ class Room(Protocol):
         """Events may have been missed: cancel open work and say so in later coverage."""
 
     def cancel(self) -> None:
-        """After this returns, no effect begins for any event observed before it."""
+        """Stop the room's work. No effect then begins for any event observed before."""
 
     async def wait_idle(self) -> None:
         """Wait until no event is queued and no turn is active or pending."""
@@ -123,9 +126,9 @@ class Venue(Protocol):
     def room(
         self, agent: "Agent", place: Place, outlet: Outlet, *, actor_id: str | None = None
     ) -> Room:
-        """A handle for the agent's seat. Cheap: ask again rather than keep a table of them.
+        """Return a handle for the agent's seat. Cheap: ask again rather than keep a table of them.
 
-        A live room keeps the place and outlet that woke it, also across a restart of `run`.
+        The newest handle's outlet counts at once, and its agent and place from the next turn.
         """
 
     def refuse(self, agent: "Agent", room_id: str, event_id: str | None, reason: str) -> None:
@@ -165,5 +168,5 @@ class Transport(Protocol):
         """Connect, call `task_status.started()`, and feed rooms until cancelled.
 
         It is cancelled only after every committed send has ended, and by then its rooms raise
-        `RoomUnavailable`. A crash restarts it, with back-off; `TransportError` ends the runtime.
+        `RoomUnavailable`. A crash restarts it, with back-off; `TransportError` stops it for good.
         """

@@ -1,5 +1,6 @@
-"""May this exact effect happen? One table of reasons, read from the top."""
+"""Decides whether one exact effect may happen, by a table of reasons read from the top."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -42,7 +43,7 @@ class Consumed(NamedTuple):
 
 
 @frozen(kw_only=True)
-class Case:
+class BoundProposal:
     """One proposal, bound to all that a grant for it would be bound to."""
 
     proposal: Propose
@@ -100,7 +101,7 @@ def bind(proposal: Propose, origin: Entry, place: Place, agent_id: str, action_i
 
 
 def decide(
-    case: Case, policy: Policy | ConfigError, earlier: Sequence[Consumed], now: float
+    bound: BoundProposal, policy: Policy | ConfigError, earlier: Sequence[Consumed], now: float
 ) -> Check:
     now = int(now * 1000) / 1000  # As the records will state it.
     if isinstance(policy, ConfigError):
@@ -113,7 +114,7 @@ def decide(
             provenance=_UNREADABLE,
             revocation="unknown",
         )
-    rule = policy.rule_for(case.binding) if case.origin.attested else None
+    rule = policy.rule_for(bound.binding) if bound.origin.attested else None
     last_try = next((use for use in earlier if use.status in ("sent", "unknown")), None)
     doubtful = last_try.idempotency_key if last_try and last_try.status == "unknown" else None
     rule_expiry = seconds_of(rule.expires_at) if rule else None
@@ -121,7 +122,7 @@ def decide(
         now + GRANT_SECONDS if rule_expiry is None else min(now + GRANT_SECONDS, rule_expiry)
     )
     outcome: Verdict = "DENY"
-    if refusal := _refusal(case, policy, rule, earlier, has_expired=expires_at - now < 0.002):
+    if refusal := _refusal(bound, policy, rule, earlier, has_expired=expires_at - now < 0.002):
         reason, detail = refusal
     elif rule and rule.needs_no_approval and (rule.target_idempotency or not doubtful):
         outcome, reason, detail = "ALLOW", "policy-allow", "a rule allows it"
@@ -143,15 +144,20 @@ def decide(
 
 
 def _refusal(
-    case: Case, policy: Policy, rule: Rule | None, earlier: Sequence[Consumed], *, has_expired: bool
+    bound: BoundProposal,
+    policy: Policy,
+    rule: Rule | None,
+    earlier: Sequence[Consumed],
+    *,
+    has_expired: bool,
 ) -> tuple[Reason, str] | None:
-    binding = case.binding
+    binding = bound.binding
     message_id = binding.origin_event_id.removesuffix(EDITED_SUFFIX)  # An edit renews nothing.
     if any(use.origin_event_id.removesuffix(EDITED_SUFFIX) == message_id for use in earlier):
         return "replay", "this message has already been granted this exact operation"
     if policy is NO_POLICY:
         return "unauthorized", "the agent has no authorization policy"
-    if not case.origin.attested:
+    if not bound.origin.attested:
         return "unauthorized", "the origin is forwarded or from a webhook, so it has no authority"
     if rule is None:
         scope = binding.scope
@@ -163,14 +169,16 @@ def _refusal(
         return "revoked", "the rule is revoked"
     if has_expired:
         return "expired", f"the rule expired at {rule.expires_at}"
-    if case.capability is None:
+    if bound.capability is None:
         return "policy-deny", f"the agent has no capability {binding.capability}"
     try:
         touched = (
-            case.capability.resource_kind,
-            case.capability.resource_id(case.proposal.operation),
+            bound.capability.resource_kind,
+            bound.capability.resource_id(copy.deepcopy(bound.proposal.operation)),
         )
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         return "binding-mismatch", f"the operation is malformed: {describe(error)}"
     if touched != (binding.scope.resource.kind, binding.scope.resource.id):
         return "binding-mismatch", "the operation really touches {} {}".format(*touched)

@@ -62,23 +62,47 @@ class Activity:
         ]
 
 
+class Failure(NamedTuple):
+    """A `BackendError` as a frozen value."""
+
+    code: str
+    detail: str
+    retry_after_seconds: float | None = None
+
+    @classmethod
+    def of(cls, error: BackendError) -> "Failure":
+        return cls(str(error.code), str(error.detail), error.retry_after_seconds)
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.detail}"
+
+
 @define
 class BackOff:
     """Until when to leave a back end alone. Events wait and coalesce meanwhile."""
 
     until: float = -math.inf
-    cause: BackendError | None = None
+    cause: Failure | None = None
+    _named_until: float = -math.inf  # The end of the longest wait that the provider asked for.
     _failures: int = 0
 
     def succeeded(self) -> None:
-        self._failures, self.until = 0, -math.inf
+        """End the back-off. A wait that was named holds, since the request may be an older one."""
+        self._failures, self.until = 0, self._named_until
 
-    def failed(self, error: BackendError, now: float) -> None:
-        """A provider's refusal counts at once, and any other failure from the third in a row."""
-        asked = error.retry_after_seconds
-        self.cause = BackendError(error.code, error.detail, retry_after_seconds=asked)
-        self._failures += 1
-        doublings = self._failures - 1 - (_TOLERATED_FAILURES if asked is None else 0)
-        if doublings >= 0:
-            seconds = min(2.0 ** min(doublings, 16), _LONGEST_BACK_OFF_SECONDS)
-            self.until = now + max(seconds, min(asked or 0, _LONGEST_RETRY_AFTER_SECONDS))
+    def failed(self, failure: Failure, now: float) -> bool:
+        """Count a failure, and return whether that makes the wait longer.
+
+        A provider's refusal counts at once, and any other failure from the third in a row.
+        """
+        asked, before = failure.retry_after_seconds, max(self.until, now)
+        if asked:
+            named = now + min(_LONGEST_RETRY_AFTER_SECONDS, asked)
+            self._named_until = max(self._named_until, named)
+        if now >= self.until:  # Otherwise it is the same outage, seen from another turn.
+            self._failures += 1
+            doublings = self._failures - 1 - (_TOLERATED_FAILURES if asked is None else 0)
+            if doublings >= 0:
+                self.until = now + min(2.0 ** min(doublings, 16), _LONGEST_BACK_OFF_SECONDS)
+        self.cause, self.until = failure, max(self.until, self._named_until)
+        return self.until > before

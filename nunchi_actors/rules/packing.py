@@ -1,7 +1,8 @@
-"""Fitting events and their actors into a count and a byte budget."""
+"""Fits events and their actors into a count and a byte budget."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from attrs import evolve, frozen
 
@@ -19,7 +20,7 @@ class Packet:
     """The part that requests, wakes and pages share."""
 
     events: tuple[Event, ...]
-    actors: dict[str, Actor]
+    actors: Mapping[str, Actor]
     coverage: Coverage
     byte_count: int  # Of `{"actors", "events"}` as compact JSON.
     attachments: Mapping[str, tuple[Attachment, ...]]
@@ -75,15 +76,15 @@ class Packer:
             entries[index] = bare
         return Packet(
             tuple([entry.event for entry in entries]),
-            {actor_id: listed.actor for actor_id, listed in self._cast.items()},
+            MappingProxyType({id: listed.actor for id, listed in self._cast.items()}),
             coverage,
             byte_count,
-            {entry.event.id: entry.attachments for entry in entries if entry.attachments},
+            MappingProxyType({e.event.id: e.attachments for e in entries if e.attachments}),
         )
 
 
 def contradicting(times: Sequence[float | None]) -> set[int]:
-    """The fewest indices to leave out so that the times do not decrease. The earlier one stays."""
+    """Return the fewest indices to leave out so that times do not decrease. Earlier ones stay."""
     known = [time for time in times if time is not None]
     if known == sorted(known):
         return set()

@@ -1,11 +1,12 @@
-"""Choosing what a model sees of the window, and saying truthfully what it does not."""
+"""Chooses what a model sees of the window, and says truthfully what it does not."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import chain, islice, zip_longest
+from types import MappingProxyType
 from typing import Any
 
-from attrs import field, frozen
+from attrs import frozen
 
 from nunchi_actors.contract import Coverage, Direction, Identity, Message, Place
 
@@ -23,23 +24,22 @@ class View:
     since: int  # Events after this position count as new.
     through: int  # The newest position when it was taken.
     edits: int  # The window's count of them then.
+    version: int
     bot_turns: int  # Zero while a person's message is among the news.
     oldest_received_at: float
-    facts: Mapping[str, Any] = field(factory=dict)
-
-    def holds(self, event_ids: Iterable[str]) -> bool:
-        return {event.id for event in self.packet.events}.issuperset(event_ids)
+    facts: Mapping[str, Any] = MappingProxyType({})
 
 
-def newest_news(window: Window) -> Slot | None:
-    """The trigger of the next opportunity, if anything calls for one."""
-    news = (slot for slot in window.after(window.judged) if slot.is_news)
-    return next(chain(news, window.mentions_after(window.judged)), None)
+def newest_news(window: Window, after: int = 0) -> Slot | None:
+    """Return the newest event past this position that calls for a turn, if any does."""
+    news = (slot for slot in window.after(after) if slot.is_news)
+    return next(chain(news, window.mentions_after(after)), None)
 
 
-def take_view(window: Window, trigger: Slot, since: int) -> View:
-    """The trigger, unseen mentions of the agent, and then the newest events that fit."""
-    return _view(window, trigger, since, window.mentions_after(since), _news_after(since))
+def take_view(window: Window, trigger: Slot, since: int, also_new: Collection[str] = ()) -> View:
+    """Show the trigger, unseen mentions of the agent, and then the newest events that fit."""
+    is_new = _news_after(since, also_new)
+    return _view(window, trigger, since, window.mentions_after(since), is_new)
 
 
 def calls_for_second_look(window: Window, view: View, cited_ids: Iterable[str]) -> bool:
@@ -54,18 +54,19 @@ def calls_for_second_look(window: Window, view: View, cited_ids: Iterable[str]) 
 def retake_view(
     window: Window, trigger: Slot, earlier: View, keep: Iterable[str], second_look: bool
 ) -> View:
-    """A later view, in which chatter does not push out what the turn is about.
+    """Take a later view, in which chatter does not push out what the turn is about.
 
     On a second look, all that others have said or edited since is new, even if it is only context.
     """
     kept = [*window.mentions_after(earlier.since), *filter(None, map(window.get, keep))]
     if second_look:
         return _view(window, trigger, earlier.through, kept, partial(_is_unseen, window, earlier))
-    return _view(window, trigger, earlier.since, kept, _news_after(earlier.since))
+    is_new = _news_after(earlier.since, earlier.new_event_ids)
+    return _view(window, trigger, earlier.since, kept, is_new)
 
 
-def _news_after(position: int) -> Callable[[Slot], bool]:
-    return lambda slot: slot.position > position and slot.is_news
+def _news_after(position: int, also: Collection[str]) -> Callable[[Slot], bool]:
+    return lambda slot: (slot.position > position and slot.is_news) or slot.entry.event.id in also
 
 
 def _is_unseen(window: Window, view: View, slot: Slot) -> bool:
@@ -121,6 +122,7 @@ def _view(
         since,
         window.newest,
         window.edits,
+        window.version,
         bot_turns,
         oldest_at,
     )
@@ -143,7 +145,7 @@ def _too_old(newest_first: list[Slot], trigger: Slot, max_age_seconds: float) ->
 def take_page(
     window: Window, anchor: Slot, direction: Direction, max_events: int, shown: Collection[str]
 ) -> Packet:
-    """The events nearest to the anchor that have not been shown."""
+    """Return the events nearest to the anchor that have not been shown."""
     max_events = min(max_events, window.limits.continuation_events)
     unseen = [slot for slot in window.newest_first() if slot.entry.event.id not in shown]
     before = [slot for slot in unseen if slot.position < anchor.position]
@@ -169,12 +171,12 @@ def take_page(
 
 
 def shared_fields(view: View, request_id: str, identity: Identity, place: Place) -> dict[str, Any]:
-    """The arguments that `AttentionRequest` and `Wake` have in common."""
+    """Return the arguments that `AttentionRequest` and `Wake` have in common."""
     return {
         "request_id": request_id,
         "identity": identity,
         "room": place,
-        "actors": view.packet.actors,
+        "actors": dict(view.packet.actors),
         "events": view.packet.events,
         "trigger_event_id": view.trigger_event_id,
         "coverage": view.packet.coverage,

@@ -1,19 +1,20 @@
-"""What one agent remembers of one room, and which of it is still news."""
+"""What one agent remembers of one room."""
 
 import re
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Literal, NamedTuple
+from zlib import crc32
 
 from nunchi_actors.contract import Actor, Event, Identity, Membership, Message, author_of
 from nunchi_actors.ports import Limits
 
 from .entries import Entry, clip, member
-from .sieve import Sieve
 
 GapKind = Literal["gap", "restart"]
 _HELD_MENTIONS = 8
+_BITS = 1 << 17  # Of a sieve: 16 KiB. It only gets less useful as it fills, never wrong.
 
 
 class Slot(NamedTuple):
@@ -27,14 +28,10 @@ class Window:
     """The retained events, oldest first."""
 
     def __init__(self, identity: Identity, limits: Limits) -> None:
-        self.identity = identity
-        name = identity.names[0] if identity.names else identity.participant_id
-        self.own = member(identity.actor_id, Actor(display_name=name, kind="bot"))
-        self.limits = limits
+        self.set_viewer(identity, limits)
         self.newest = 0  # The position of the last arrival.
         self.edits = 0
-        self.judged = 0  # How far the last turn looked.
-        self.settled = 0  # Up to here is history, or was stopped: never news again.
+        self.version = 0  # Rises with every change that a snapshot could show.
         self.has_forgotten = False
         self.forgotten_ids = Sieve()
         self.bot_turns = 0  # Since a person last spoke.
@@ -44,6 +41,13 @@ class Window:
         self._mentions: dict[str, Slot] = {}  # The newest few. They outlast retention.
         self._bytes = 0
         self._has_joined_in = False
+
+    def set_viewer(self, identity: Identity, limits: Limits) -> None:
+        """Say whose window this is, and how much it keeps from now on."""
+        self.identity = identity
+        self.limits = limits
+        name = identity.names[0] if identity.names else identity.participant_id
+        self.own = member(identity.actor_id, Actor(display_name=name, kind="bot"))
         names = "|".join(re.escape(name) for name in identity.names or () if name)
         self._name = re.compile(rf"(?<!\w)(?:{names})(?!\w)", re.IGNORECASE) if names else None
 
@@ -67,10 +71,6 @@ class Window:
         """News that addresses the agent, newest first."""
         return [slot for slot in reversed(self._mentions.values()) if slot.position > position]
 
-    @property
-    def last_mention(self) -> int:
-        return next((slot.position for slot in reversed(self._mentions.values())), 0)
-
     def is_own(self, event: Event) -> bool:
         return author_of(event) == self.identity.actor_id
 
@@ -88,6 +88,7 @@ class Window:
     def add(self, entry: Entry, *, is_news: bool) -> Slot:
         """Retain an event whose id is not retained yet."""
         self.newest += 1
+        self.version += 1
         slot = Slot(self.newest, self._retainable(entry), is_news and not self.is_own(entry.event))
         self._slots[entry.event.id] = slot
         self._bytes += slot.entry.size
@@ -103,6 +104,7 @@ class Window:
         """Put an edited event in the place of the one with its id, if that is retained."""
         event_id, entry = entry.event.id, self._retainable(entry)
         self.edits += 1
+        self.version += 1
         if slot := self._mentions.get(event_id):
             self._mentions[event_id] = slot._replace(entry=entry, edit=self.edits)
         if slot := self._slots.get(event_id):
@@ -111,17 +113,16 @@ class Window:
             self._evict()
 
     def remove(self, event_id: str) -> None:
+        self.version += 1
         self.forgotten_ids.add(event_id)
         self._mentions.pop(event_id, None)
         if slot := self._slots.pop(event_id, None):
             self._bytes -= slot.entry.size
 
-    def draw_line(self) -> None:
-        self.judged = self.settled = self.newest
-
     def mark_gap(self, kind: GapKind) -> bool:
         """False if it is marked already, with no event since."""
         if is_new := not self.gaps or self.gaps[-1] != (self.newest, kind):
+            self.version += 1
             self.gaps.append((self.newest, kind))
         return is_new
 
@@ -158,3 +159,27 @@ class Window:
         elif isinstance(event, Message):
             self.bot_turns, self._has_joined_in = 0, False
             self.person_spoke_at = self.newest
+
+
+class Sieve:
+    """A Bloom filter. It can say that an id is certainly new, which spares a journal read."""
+
+    def __init__(self) -> None:
+        self._bits: bytearray | None = None  # Most rooms never forget an event.
+
+    def add(self, event_id: str) -> None:
+        if self._bits is None:
+            self._bits = bytearray(_BITS // 8)
+        for bit in _bits_of(event_id):
+            self._bits[bit >> 3] |= 1 << (bit & 7)
+
+    def may_hold(self, event_id: str) -> bool:
+        if (bits := self._bits) is None:
+            return False
+        first, second = _bits_of(event_id)
+        return bool(bits[first >> 3] >> (first & 7) & bits[second >> 3] >> (second & 7) & 1)
+
+
+def _bits_of(event_id: str) -> tuple[int, int]:
+    mixed = crc32(event_id.encode()) * 0x9E3779B97F4A7C15
+    return (mixed >> 30) % _BITS, (mixed >> 47) % _BITS

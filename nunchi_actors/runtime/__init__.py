@@ -1,8 +1,8 @@
 """The Python API: a runtime, and handles for its rooms."""
 
 from .opening import assemble_runtime, open_runtime
-from .runtime import Runtime
-from .statistics import RoomStatistics, Statistics, TransportStatistics
+from .runtime import RoomStatistics, Runtime, Statistics
+from .venue import TransportStatistics
 from .watching import Watcher, open_attention
 
 __all__ = [

@@ -13,8 +13,7 @@ import trio
 from nunchi_actors.errors import JournalError
 from nunchi_actors.journal import Clock, Journal, Store, TurnRecord
 from nunchi_actors.kernel import plain_exceptions
-from nunchi_actors.supervisors.rooms import Rooms
-from nunchi_actors.supervisors.runtime import Services, runtime_tree
+from nunchi_actors.supervisors.runtime import runtime_tree
 
 from .commons import Commons
 from .retention import Retention
@@ -75,7 +74,7 @@ async def assemble_runtime(
         failures.append(failure)
         nursery.cancel_scope.cancel()
 
-    commons = Commons(journal, clock, Rooms(), Services(escalate), retention)
+    commons = Commons(journal, clock, retention, escalate)
     root = runtime_tree(journal, retention.run, commons.services, commons.rooms)
     with plain_exceptions():
         async with trio.open_nursery() as nursery:

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import trio
 
-from nunchi_actors.actors.messages import DELETED, Deleted, Dropped, Edited, Observed
-from nunchi_actors.actors.seat import Seat
+from nunchi_actors.actors.messages import Deleted, Dropped, Edited, Observed
 from nunchi_actors.contract import Actor, ContractError, Event, Message, Place
 from nunchi_actors.errors import JournalError, RoomUnavailable
 from nunchi_actors.ports import EDITED_SUFFIX, Agent, Attachment, Outlet
@@ -14,6 +13,7 @@ from nunchi_actors.rules.entries import Entry, make_entry
 from nunchi_actors.rules.pauses import is_paused
 from nunchi_actors.rules.text import storable
 from nunchi_actors.supervisors.room import Key, RoomTree, key_of
+from nunchi_actors.supervisors.seat import Seating
 
 from .commons import Commons
 
@@ -28,16 +28,7 @@ _RUN_SECONDS = 0.004  # However many rooms they are for, and however slow they a
 class RoomHandle:
     """Holds no state of the room's, so a dormant room costs this object and nothing else."""
 
-    __slots__ = (
-        "_actor_id",
-        "_agent",
-        "_commons",
-        "_has_left",
-        "_key",
-        "_on_leave",
-        "_outlet",
-        "_place",
-    )
+    __slots__ = ("_commons", "_has_left", "_key", "_on_leave", "_seating")
 
     def __init__(
         self,
@@ -52,14 +43,14 @@ class RoomHandle:
         if actor_id and agent.actor_id and actor_id != agent.actor_id:
             raise ContractError(f"{agent.id} is pinned to {agent.actor_id}, and is {actor_id} here")
         self._commons = commons
-        self._agent = agent
-        self._place = place
-        self._outlet = outlet
-        self._actor_id = actor_id or agent.actor_id or agent.id
+        actor_id = actor_id or agent.actor_id or agent.id
+        self._seating = Seating(agent, place, outlet, actor_id, next(commons.serials))
         self._key = key_of(agent, place)
         self._on_leave = on_leave
         self._has_left = False
-        commons.bot_ids.add(self._actor_id)
+        commons.bot_ids.add(actor_id)
+        if tree := commons.rooms.get(self._key):
+            tree.seat.replace(self._seating)
 
     async def observe(
         self,
@@ -93,19 +84,23 @@ class RoomHandle:
     async def edit(self, message: Message, *, actors: Mapping[str, Actor] | None = None) -> None:
         if not isinstance(message, Message):
             raise ContractError(f"only a Message can be edited, not {type(message).__name__}")
+        entry, document = self._entry(message, actors)
+        assert isinstance(entry.event, Message)
+        self._retract(entry.event.id, entry.event.text)
         await self._wait_for_space()
-        self._deliver(Edited, *self._entry(message, actors), context_only=False)
+        self._deliver(Edited, entry, document, context_only=False)
+        self._retract(entry.event.id, entry.event.text)
 
     async def delete(self, event_id: str) -> None:
         if not isinstance(event_id, str) or not event_id:
             raise ContractError(f"an event id is a non-empty string, not {event_id!r}")
         event_id = storable(event_id)
-        self._cancel_what_depends_on(event_id)
+        self._retract(event_id, None)
         await self._wait_for_space(is_delete=True)
         if not await self._delete_without_actors(event_id):
             tree = self._tree()
-            tree.boxes.observation.tell(Deleted(event_id, tree.work.issue()))
-            self._cancel_what_depends_on(event_id)
+            tree.boxes.observation.tell(Deleted(event_id, tree.work.issue()), overfill=True)
+            self._retract(event_id, None)
 
     def gap(self, reason: str) -> None:
         tree = self._tree()
@@ -123,7 +118,7 @@ class RoomHandle:
             await trio.lowlevel.checkpoint()
 
     async def newest_message_id(self) -> str | None:
-        return next(iter(await self._message_ids(1, not_by=self._actor_id)), None)
+        return next(iter(await self._message_ids(1, not_by=self._seating.actor_id)), None)
 
     async def message_ids(self, count: int) -> Sequence[str]:
         return await self._message_ids(count)
@@ -141,7 +136,7 @@ class RoomHandle:
 
     async def _message_ids(self, count: int, not_by: str = "") -> list[str]:
         if tree := self._commons.rooms.get(self._key):
-            await tree.boxes.observation.catch_up()
+            await tree.boxes.observation.catch_up(across_restarts=True)
         return await self._commons.log(*self._key).message_ids(count, not_by)
 
     async def _wait_for_space(self, *, is_delete: bool = False) -> None:
@@ -154,7 +149,7 @@ class RoomHandle:
         else:
             await trio.lowlevel.checkpoint()
             commons.run_ends_at = trio.current_time() + _RUN_SECONDS
-        ends_burst = inbox and inbox.told % _BURST == _BURST - 1
+        ends_burst = inbox and (inbox.handled + inbox.queued) % _BURST == _BURST - 1
         if journal.is_backed_up or (ends_burst and not journal.failure):
             try:
                 await journal.flush()
@@ -163,10 +158,10 @@ class RoomHandle:
                     self._record_gap()
                     raise RoomUnavailable(str(error)) from None
         while (tree := self._commons.rooms.get(self._key)) and tree.boxes.observation.is_full:
-            await tree.boxes.observation.wait_for_space()
+            await tree.boxes.observation.wait_for_space(across_restarts=True)
 
     async def _delete_without_actors(self, event_id: str) -> bool:
-        """A room that cannot be woken must still forget. True if this was such a room."""
+        """Delete straight from the journal if the room cannot be woken. Return whether it did."""
         rooms, log = self._commons.rooms, self._commons.log(*self._key)
         if self._has_left or not rooms.refusal(self._key):
             return False
@@ -183,7 +178,7 @@ class RoomHandle:
     def _record_gap(self) -> None:
         tree = self._tree()
         if not isinstance(tree.boxes.observation.last_note, Dropped):
-            tree.boxes.observation.tell(Dropped())
+            tree.boxes.observation.tell(Dropped(), overfill=True)
         tree.work.issue().release()
 
     def _entry(
@@ -207,22 +202,20 @@ class RoomHandle:
     def _deliver(
         self, note: type[Observed], entry: Entry, document: str, context_only: bool
     ) -> None:
-        tree, orders = self._tree(), self._commons.orders
-        is_news = not context_only and not (orders and is_paused(orders, *self._key[:2]))
+        tree, pauses = self._tree(), self._commons.pauses
+        is_news = not context_only and not (pauses and is_paused(pauses, *self._key[:2]))
         tree.boxes.observation.tell(note(entry, document, tree.work.issue(), is_news))
 
-    def _cancel_what_depends_on(self, event_id: str) -> None:
+    def _retract(self, event_id: str, new_text: str | None) -> None:
+        """Cancel what relies on the message now, since its note may wait in the queue."""
         if tree := self._commons.rooms.get(self._key):
-            tree.work.cancel(DELETED, event_id=event_id)
-            tree.work.cancel(DELETED, event_id=event_id + EDITED_SUFFIX)
+            tree.retract(event_id, new_text)
+            tree.retract(event_id + EDITED_SUFFIX, new_text)
 
     def _tree(self) -> RoomTree:
         if self._has_left:
-            raise RoomUnavailable(f"{self._agent.id} has left the room {self._place.id}")
-        return self._commons.rooms.awake(self._key, self._seat, self._outlet)
-
-    def _seat(self) -> Seat:
-        return self._commons.seat(self._agent, self._place, self._actor_id)
+            raise RoomUnavailable(f"{self._key[0]} has left the room {self._key[1]}")
+        return self._commons.rooms.awake(self._key, self._seating)
 
 
 def place_named(room: str) -> Place:

@@ -1,12 +1,14 @@
 """What an embedding program can do with a runtime."""
 
+import logging
 from collections.abc import Callable
+from functools import partial
 
 import trio
-from attrs import evolve
+from attrs import evolve, frozen
 
 from nunchi_actors.contract import Place
-from nunchi_actors.errors import RoomUnavailable
+from nunchi_actors.errors import RoomUnavailable, describe
 from nunchi_actors.journal import TurnRecord
 from nunchi_actors.ports import (
     LOCAL_OPERATOR,
@@ -21,18 +23,49 @@ from nunchi_actors.ports import (
     Service,
     Transport,
 )
-from nunchi_actors.rules.pauses import Order, is_paused
+from nunchi_actors.rules.pauses import PauseRule, is_paused
 from nunchi_actors.supervisors.room import Key, key_of
 from nunchi_actors.supervisors.supervisor import Node, Supervisor
 
 from .commons import Commons
 from .room import RoomHandle, place_named
-from .statistics import RoomStatistics, Statistics
-from .venue import TransportVenue
+from .venue import TransportStatistics, TransportVenue
+
+logger = logging.getLogger(__name__)
+
+
+@frozen(kw_only=True)
+class RoomStatistics:
+    agent: str
+    room: str
+    platform: str
+    busy: bool
+    paused: bool
+    tickets: int  # Queued events, turns, waiting proposals and timers.
+    restarts: int
+
+
+@frozen(kw_only=True)
+class Statistics:
+    """A frozen picture of a runtime, for operators and tests."""
+
+    started_at: float
+    journal_failure: str | None
+    transports: tuple[TransportStatistics, ...]
+    rooms: tuple[RoomStatistics, ...]  # The live ones. A dormant room has no tasks and no entry.
+    quarantined: tuple[tuple[str, str, str], ...]  # Agent, room and reason.
+    pauses: tuple[PauseRule, ...]  # The latest that covers a room decides.
+    waiting_approvals: int
+    tree: Node
+    # The name and last error of each service, other than a transport, that waits to be restarted.
+    services_down: tuple[tuple[str, str], ...] = ()
 
 
 class Runtime:
-    """Made by `open_runtime`. Where a method takes `agent` and `room`, None means all."""
+    """Running agents and transports, as `open_runtime` gives them.
+
+    Where a method takes `agent` and `room`, None means all.
+    """
 
     def __init__(self, commons: Commons, root: Supervisor) -> None:
         self._commons = commons
@@ -48,19 +81,30 @@ class Runtime:
         if not isinstance(room, Place):
             room = place_named(room)
         outlet = send if isinstance(send, Outlet) else _FunctionOutlet(send)
-        handle = RoomHandle(self._commons, agent, room, outlet, actor_id, self._joined.discard)
         if key_of(agent, room) in self._joined:
             raise RoomUnavailable(f"{agent.id} is already in the room {room.id}; leave it first")
+        handle = RoomHandle(self._commons, agent, room, outlet, actor_id, self._joined.discard)
         self._joined.add(key_of(agent, room))
         return handle
 
-    async def attach(self, transport: Transport) -> None:
-        """Run a transport, supervised, until the runtime ends. Returns once it has started."""
+    async def attach(self, transport: Transport, *, keep_trying: bool = False) -> None:
+        """Run a transport until the runtime ends. Return once it has started, or raise why not.
+
+        From then on it is restarted, with back-off, as often as it crashes. With `keep_trying`
+        that also holds before its first start.
+        """
         for agent in transport.agents:
             await self._commons.prepare(agent)
         venue = TransportVenue(self._commons, transport)
-        await self._commons.services.start(transport.name, venue.run)
+        on_fatal = partial(self._transport_failed, venue)
         self._venues.append(venue)
+        try:
+            await self._commons.services.start(
+                transport.name, venue.run, on_fatal=on_fatal, keep_trying=keep_trying
+            )
+        except Exception:
+            self._venues.remove(venue)
+            raise
 
     async def start_service(self, name: str, service: Service) -> None:
         """Run something else that the rooms need, supervised, and stop it after them."""
@@ -73,10 +117,13 @@ class Runtime:
             await venue.wait_connected()
 
     async def wait_finished(self) -> None:
-        """Wait until every attached transport has come to the end of its input."""
+        """Wait until no transport has more input. Raises the error of one that has failed."""
         await trio.lowlevel.checkpoint()
         for venue in self._venues:
             await venue.input_ended.wait()
+        for venue in self._venues:
+            if venue.failure:
+                raise venue.failure
 
     async def wait_idle(self) -> None:
         """Wait until all rooms are idle at once."""
@@ -86,29 +133,29 @@ class Runtime:
         """Wait until every observed event, and every receipt so far, is durable."""
         rooms = self._commons.rooms
         for tree in (*rooms.matching(), *rooms.stopping()):
-            await tree.boxes.observation.catch_up()
+            await tree.boxes.observation.catch_up(across_restarts=True)
         await self._commons.journal.flush()
 
     def cancel(self, agent: str | None = None, room: str | None = None) -> None:
-        """After this returns, no effect begins in these rooms for any event observed before."""
+        """Stop these rooms' work. No effect then begins for any event observed before."""
         self._commons.cancel(agent, room)
 
     async def pause(self, agent: str | None = None, room: str | None = None) -> None:
         """Cancel, and keep events as context only until `resume`. It survives a restart."""
-        await self._commons.give_order(Order(agent, room, paused=True))
+        await self._commons.set_paused(PauseRule(agent, room, paused=True))
 
     async def resume(self, agent: str | None = None, room: str | None = None) -> None:
-        await self._commons.give_order(Order(agent, room, paused=False))
+        await self._commons.set_paused(PauseRule(agent, room, paused=False))
 
     def approvals(self) -> tuple[Approval, ...]:
-        return self._commons.desk.waiting()
+        return self._commons.approvals.waiting()
 
     async def approve(self, approval_id: str, *, approver_id: str = LOCAL_OPERATOR) -> Ruling:
         """Approve, and wait for the effect. The caller must have authenticated the approver."""
-        return await self._commons.desk.answer(approval_id, approver_id, approve=True)
+        return await self._commons.approvals.answer(approval_id, approver_id, approve=True)
 
     async def deny(self, approval_id: str, *, approver_id: str = LOCAL_OPERATOR) -> Ruling:
-        return await self._commons.desk.answer(approval_id, approver_id, approve=False)
+        return await self._commons.approvals.answer(approval_id, approver_id, approve=False)
 
     def subscribe(self, on_turn: Callable[[TurnRecord], None]) -> Callable[[], None]:
         """Be called as each turn ends, and again when its waiting proposal does. Do not block.
@@ -125,7 +172,7 @@ class Runtime:
             "services": commons.services.nodes(),
             "rooms": tuple(node for _, node in trees),
         }
-        root = self._root.tree()
+        root, transports = self._root.tree(), {venue.statistics.name for venue in self._venues}
         children = tuple(evolve(n, children=below.get(n.name, ())) for n in root.children)
         return Statistics(
             started_at=commons.started_at,
@@ -133,21 +180,33 @@ class Runtime:
             transports=tuple(venue.statistics for venue in self._venues),
             rooms=tuple(
                 RoomStatistics(
-                    agent=tree.seat.agent.id,
-                    room=tree.seat.place.id,
-                    platform=tree.seat.place.platform,
+                    agent=tree.key[0],
+                    room=tree.key[1],
+                    platform=tree.seat.seating.place.platform,
                     busy=not tree.work.is_idle,
-                    paused=is_paused(commons.orders, *tree.key[:2]),
+                    paused=is_paused(commons.pauses, *tree.key[:2]),
                     tickets=len(tree.work),
                     restarts=node.restarts,
                 )
                 for tree, node in trees
             ),
             quarantined=tuple((*key[:2], why) for key, why in commons.rooms.quarantined().items()),
-            pauses=commons.orders,
-            waiting_approvals=len(commons.desk.waiting()),
+            pauses=commons.pauses,
+            waiting_approvals=len(commons.approvals.waiting()),
             tree=evolve(root, children=children),
+            services_down=tuple(
+                (node.name, node.last_error)
+                for node in below["services"]
+                if node.last_error and node.state != "running" and node.name not in transports
+            ),
         )
+
+    def _transport_failed(self, venue: TransportVenue, error: Exception) -> None:
+        venue.failed(error)
+        if all(each.input_ended.is_set() for each in self._venues):
+            self._commons.escalate(error)
+        else:
+            logger.error("%s has stopped for good: %s", venue.statistics.name, describe(error))
 
 
 class _FunctionOutlet(Outlet):

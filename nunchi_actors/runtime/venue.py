@@ -1,19 +1,29 @@
 """The runtime as one transport sees it. `ports.Venue` documents its methods."""
 
 import trio
+from attrs import frozen
 
 from nunchi_actors.contract import Place
+from nunchi_actors.errors import describe
+from nunchi_actors.kernel.outside import split_failure
 from nunchi_actors.ports import Agent, Outlet, Room, Ruling, Transport
-from nunchi_actors.rules.pauses import Order
+from nunchi_actors.rules.pauses import PauseRule
 
 from .commons import Commons
 from .room import RoomHandle
-from .statistics import TransportStatistics
+
+
+@frozen(kw_only=True)
+class TransportStatistics:
+    name: str
+    connected: bool
+    detail: str = ""
 
 
 class TransportVenue:
     def __init__(self, commons: Commons, transport: Transport) -> None:
         self.input_ended = trio.Event()
+        self.failure: Exception | None = None  # What stopped it for good.
         self._changed = trio.lowlevel.ParkingLot()
         self.statistics = TransportStatistics(
             name=transport.name, connected=False, detail="starting"
@@ -23,12 +33,23 @@ class TransportVenue:
         self._agent_ids = tuple(agent.id for agent in transport.agents)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        detail = "stopped"
         try:
             await self._transport.run(self, task_status=_Connecting(self, task_status))
             if self.input_ended.is_set():
                 await trio.sleep_forever()
+            detail = "it ended by itself, and is being restarted"
+        except BaseException as raised:
+            if crash := split_failure(raised)[1]:
+                detail = f"it is being restarted after {describe(crash)}"
+            raise
         finally:
-            self.connected(False, "stopped")
+            self.connected(False, detail)
+
+    def failed(self, error: Exception) -> None:
+        self.failure = error
+        self.connected(False, f"it has stopped for good: {describe(error)}")
+        self.input_ended.set()
 
     def room(
         self, agent: Agent, place: Place, outlet: Outlet, *, actor_id: str | None = None
@@ -44,7 +65,7 @@ class TransportVenue:
         self._changed.unpark_all()
 
     async def wait_connected(self) -> None:
-        while not self.statistics.connected:
+        while not (self.statistics.connected or self.failure):
             await self._changed.park()
 
     def cancel(self, room_id: str | None = None) -> None:
@@ -52,13 +73,13 @@ class TransportVenue:
             self._commons.cancel(agent_id, room_id)
 
     async def pause(self, room_id: str | None = None) -> None:
-        await self._commons.give_order(*(Order(id, room_id, True) for id in self._agent_ids))
+        await self._commons.set_paused(*(PauseRule(id, room_id, True) for id in self._agent_ids))
 
     async def resume(self, room_id: str | None = None) -> None:
-        await self._commons.give_order(*(Order(id, room_id, False) for id in self._agent_ids))
+        await self._commons.set_paused(*(PauseRule(id, room_id, False) for id in self._agent_ids))
 
     async def answer(self, approval_id: str, approver_id: str, *, approve: bool) -> Ruling:
-        return await self._commons.desk.answer(approval_id, approver_id, approve=approve)
+        return await self._commons.approvals.answer(approval_id, approver_id, approve=approve)
 
     async def wait_idle(self) -> None:
         await self._commons.wait_idle(self._agent_ids)

@@ -8,7 +8,7 @@ from typing import Self
 
 import trio
 
-from nunchi_actors.actors.sitting import Sitting
+from nunchi_actors.actors.participant import LookServices
 from nunchi_actors.contract import Actor, Event, Place
 from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.ports import (
@@ -76,8 +76,8 @@ class Watcher:
         if not self._is_open:
             raise RoomUnavailable("the watcher has closed")
         turn, done = self._offers[self._offering.unpark()[0]]
-        assert isinstance(turn.services, Sitting)
-        turn.services.log.hand_over()
+        assert isinstance(turn.services, LookServices)
+        turn.services.hand_over()
         return turn, done
 
     async def _offer(self, turn: Turn) -> None:

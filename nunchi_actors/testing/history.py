@@ -117,6 +117,7 @@ class History:
     trace: list[Line] = Factory(list)
     observed: dict[tuple[Key, str], int] = Factory(dict)  # When each event was first accepted.
     edited: dict[tuple[Key, str], int] = Factory(dict)  # By the id that an edit may derive.
+    editing: set[Key] = Factory(set)  # Rooms in which an edit has begun.
     turns: dict[str, SeenTurn] = Factory(dict)
     effects: list[SeenEffect] = Factory(list)
     spans: list[Span] = Factory(list)

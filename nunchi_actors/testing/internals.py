@@ -2,22 +2,20 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import trio
-from attrs import evolve, fields
+from attrs import evolve
 
-from nunchi_actors.actors.host import Mailboxes
-from nunchi_actors.actors.seat import Seat
 from nunchi_actors.errors import JournalError, describe, sole
 from nunchi_actors.journal import Journal
 from nunchi_actors.kernel import Mailbox
-from nunchi_actors.ports import Outlet
 from nunchi_actors.runtime import Runtime
 from nunchi_actors.supervisors.room import Key as CoreKey
-from nunchi_actors.supervisors.room import RoomTree
+from nunchi_actors.supervisors.room import Mailboxes, RoomTree
+from nunchi_actors.supervisors.seat import Seating
 from nunchi_actors.supervisors.supervisor import Run
 
 from .history import History, Key
@@ -25,7 +23,7 @@ from .memory import MemoryStore
 
 T = TypeVar("T")
 
-ACTORS = tuple(field.name for field in fields(Mailboxes))
+ACTORS = Mailboxes._fields
 
 
 class InjectedCrash(Exception):
@@ -111,9 +109,9 @@ class Saboteur:
     def _tree(self, key: Key) -> RoomTree | None:
         return next(iter(self._rooms.matching(*key)), None)
 
-    def _awake_wired(self, key: CoreKey, seat: Callable[[], Seat], out: Outlet) -> RoomTree:
+    def _awake_wired(self, key: CoreKey, seating: Seating) -> RoomTree:
         is_new = self._rooms.get(key) is None
-        tree, named = self._awake(key, seat, out), Key(*key[:2])
+        tree, named = self._awake(key, seating), Key(*key[:2])
         if is_new:
             boxes = (getattr(tree.boxes, actor) for actor in ACTORS)
             tree.boxes = Mailboxes(*(_Wired(b, partial(self.cross, named, b.name)) for b in boxes))
@@ -142,18 +140,22 @@ class _Wired(Mailbox[Any]):
         super().__init__(like.name, capacity=like._capacity)
         self._cross = cross
 
-    async def serve(
-        self,
-        *,
-        answer: Callable[[Any], Awaitable[Any]] | None = None,
-        handle: Callable[[Sequence[Any]], Awaitable[None]] | None = None,
-        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
-    ) -> None:
-        await super().serve(
-            answer=partial(self._call, answer) if answer else None,
-            handle=partial(self._call, handle) if handle else None,
-            task_status=task_status,
-        )
+    async def serve(self, **options: Any) -> None:
+        for name, wrap in (
+            ("answer", self._call),
+            ("handle_batch", self._call),
+            ("answer_inline", self._call_inline),
+        ):
+            if name in options:
+                options[name] = partial(wrap, options[name])
+        await super().serve(**options)
+
+    def _call_inline(self, handler: Callable[[Any], T], message: Any) -> T:
+        self._cross()
+        try:
+            return handler(message)
+        finally:
+            self._cross()
 
     async def _call(self, handler: Callable[[Any], Awaitable[T]], message: Any) -> T:
         self._cross()

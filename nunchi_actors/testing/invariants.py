@@ -4,6 +4,7 @@ import inspect
 import sqlite3
 from collections import Counter
 
+from nunchi_actors.actors.messages import EDITED
 from nunchi_actors.errors import describe
 
 from . import durability
@@ -89,7 +90,9 @@ def cancels_have_causes(history: History) -> Problems:
         if turn.outcome == "cancelled" and turn.key not in history.disturbed:
             ended = turn.endings[-1].moment
             is_closing = any(stop.is_final for stop in history.stops if stop.moment < ended)
-            if not (is_closing or history.is_doomed or _stop_before(history, turn, ended)):
+            was_edited = turn.endings[-1].record.detail == EDITED and turn.key in history.editing
+            is_excused = is_closing or was_edited or history.is_doomed
+            if not (is_excused or _stop_before(history, turn, ended)):
                 yield f"cancelled without cause: {turn.request_id} of {turn.key}"
 
 

@@ -44,6 +44,7 @@ class WatchedRoom:
         return was_taken
 
     async def edit(self, message: Message, *, actors: Mapping[str, Actor] | None = None) -> None:
+        self._history.editing.add(self.key)
         await self._inner.edit(message, actors=actors)
         moment = self._history.note(f"{self.key}: {message.id} is edited")
         self._history.edited[self.key, message.id + EDITED_SUFFIX] = moment

@@ -41,9 +41,9 @@ class WatchedRuntime(RuntimeTwin):
         )
         return self.rooms[key]
 
-    async def attach(self, transport: Transport) -> None:
+    async def attach(self, transport: Transport, *, keep_trying: bool = False) -> None:
         watched = WatchedTransport(transport, self)
-        await super().attach(watched)
+        await super().attach(watched, keep_trying=keep_trying)
         self.transports.append(watched)
 
     def cancel(self, agent: str | None = None, room: str | None = None) -> None:

@@ -26,7 +26,7 @@ class Witness(FallibleJournal):
         self.services: list[object] = []  # The back ends whose `serve` a twin has passed on.
         self._turn_of: dict[trio.lowlevel.Task, SeenTurn] = {}
         self._intending: dict[trio.lowlevel.Task, SeenTurn] = {}
-        self._last_intent: dict[Key, str] = {}
+        self._last_intent: dict[trio.lowlevel.Task, str] = {}
 
     def current_turn(self) -> SeenTurn | None:
         """The turn that the calling task works for."""
@@ -49,8 +49,9 @@ class Witness(FallibleJournal):
         deadline: float,
         call: Callable[[], Awaitable[Delivery]],
     ) -> Delivery:
-        """A capability is not told its request: that is the one of the room's last intent."""
-        history, request_id = self.history, request_id or self._last_intent.get(key)
+        """Watch one effect. A capability's request is the one of its task's last intent."""
+        history = self.history
+        request_id = request_id or self._last_intent.get(trio.lowlevel.current_task())
         effect = SeenEffect(
             request_id=request_id,
             key=key,
@@ -114,7 +115,7 @@ class Witness(FallibleJournal):
         if status is None:
             turn.has_intent = True
             self._intending[trio.lowlevel.current_task()] = turn
-            self._last_intent[turn.key] = turn.request_id
+            self._last_intent[trio.lowlevel.current_task()] = turn.request_id
             self.history.note(f"{turn.request_id} intent is queued")
         elif status == "aborted":
             self.history.note(f"{turn.request_id} intent is aborted")

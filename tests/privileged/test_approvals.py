@@ -5,8 +5,8 @@ import trio
 import trio.testing
 
 import nunchi_actors as nunchi
-from nunchi_actors.actors import desk
 from nunchi_actors.contract import timestamp_of
+from nunchi_actors.runtime import approvals as desk
 from tests.privileged.bench import WRITE, proposal, rule, steps
 from tests.support.rooms import stages
 

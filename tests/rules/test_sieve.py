@@ -1,4 +1,4 @@
-from nunchi_actors.rules.sieve import Sieve
+from nunchi_actors.rules.window import Sieve
 
 
 def test_it_never_forgets_an_id_and_mostly_knows_a_new_one():

@@ -180,7 +180,7 @@ async def test_events_dropped_while_the_journal_fails_are_one_recorded_gap(
 async def test_a_pause_beyond_the_limit_is_refused_and_lifts_no_other(
     autojump_clock, scene, disk, monkeypatch
 ):
-    monkeypatch.setattr(pauses, "MAX_ORDERS", 2)
+    monkeypatch.setattr(pauses, "MAX_RULES", 2)
     async with on_disk(scene, disk):
         for room in ("ops", "second"):
             await scene.runtime.pause(room=room)

@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 import trio
 from attrs import evolve
+from nunchi_actors.actors.continuation import Continuation
 
 from nunchi_actors.actors import ledgers
-from nunchi_actors.actors.continuation import Continuation
 from nunchi_actors.actors.executor import Executor
 from nunchi_actors.actors.host import Host
 from nunchi_actors.actors.messages import Perform

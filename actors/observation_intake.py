@@ -1,46 +1,52 @@
 """Observation's way in: each delivery becomes news, context, or an audit that says why not."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from attrs import evolve
 
 from nunchi_actors.actors.messages import (
-    DELETED,
-    Anchor,
     Deleted,
     Dropped,
+    Due,
     Edited,
     HostNote,
     ObservationNote,
     Observed,
     Posted,
+    Progress,
     Retraction,
     Stopped,
 )
-from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import Message
-from nunchi_actors.kernel import Mailbox, Work
+from nunchi_actors.journal import RoomLog
+from nunchi_actors.kernel import Address, MailboxFull
 from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.entries import UNKNOWN, Entry, make_entry
+from nunchi_actors.rules.news import News
 from nunchi_actors.rules.window import GapKind, Window
 
 _TOO_FAST = "events came faster than the room could store them"
 
+# Cancels the work that relies on an event: all of it, or given a new text, what quotes another.
+Retract = Callable[[str, str | None], None]
+
 
 class Intake:
-    def __init__(self, seat: Seat, window: Window, host: Mailbox[HostNote], work: Work) -> None:
-        self._seat = seat
-        self._log = seat.log
+    def __init__(
+        self, log: RoomLog, window: Window, host: Address[HostNote], retract: Retract
+    ) -> None:
+        self.news = News()
+        self._log = log
         self._window = window
         self._host = host
-        self._work = work
+        self._retract = retract
         self._knows_every_id = False  # The window and its sieve hold all of the journal's.
         self._stand_ins: deque[Message] = deque(maxlen=8)
 
-    async def restore(self) -> None:
-        """History is context only: it starts no turn."""
-        limits, window = self._seat.agent.limits, self._window
+    async def restore(self, runtime_started_at: float) -> None:
+        """Load the window from the journal. History is context only: it starts no turn."""
+        limits, window = self._window.limits, self._window
         history = await self._log.history(limits.retention_events, limits.retention_bytes)
         for entry, gap in history.entries:
             if entry:
@@ -48,29 +54,29 @@ class Intake:
             if gap:
                 window.mark_gap(gap)
         last = next(window.newest_first(), None)
-        if last and last.entry.received_at < self._seat.runtime_started_at:
+        if last and last.entry.received_at < runtime_started_at:
             self._mark_gap("restart")
-        window.draw_line()
+        self.news = self.news.after("stopped", window.newest)
         window.has_forgotten |= not history.is_all
         for event_id in history.other_ids or ():
             window.forgotten_ids.add(event_id)
         self._knows_every_id = history.other_ids is not None
 
     async def accept(self, notes: Sequence[ObservationNote]) -> None:
-        """Both waits come first, so a batch is taken whole or stays queued."""
+        """Take in a batch. Both waits come first, so it is taken whole or stays queued."""
         known = await self._already_known(notes)
         changed = [_event_id(note) for note in notes if isinstance(note, (Edited, Deleted))]
         stored = await self._log.stored([*changed, *map(_derived, changed)]) if changed else {}
-        anchor = None
+        due = None
         for note in notes:
             if self._take(note, known, stored) and isinstance(note, Observed):
-                if anchor:
-                    anchor.ticket.release()
-                anchor = Anchor(note.ticket, self._window.newest, mention=self._window.last_mention)
+                if due:
+                    due.ticket.release()
+                due = Due(note.ticket)
             elif isinstance(note, Observed):
                 note.ticket.release()
-        if anchor:
-            self._tell_host(anchor)
+        if due:
+            self._tell_host(due)
 
     async def _already_known(self, notes: Sequence[ObservationNote]) -> set[str]:
         window = self._window
@@ -90,7 +96,7 @@ class Intake:
     def _take(
         self, note: ObservationNote, known: set[str], stored: dict[str, Entry | None]
     ) -> bool:
-        """True if the note is news."""
+        """Apply one note, and return whether it is news."""
         match note:
             case Edited():
                 return self._edit(note, known, stored)
@@ -100,8 +106,10 @@ class Intake:
                 self._remember_post(note, known)
             case Deleted():
                 self._delete(note, known, stored)
+            case Progress():
+                self.news = self.news.after(note.change, note.position)
             case Stopped():
-                self._window.draw_line()
+                self.news = self.news.after("stopped", self._window.newest)
                 if note.gap is not None:
                     self._log.audit("gap", note.gap, is_bounded=self._mark_gap("gap"))
             case Dropped():
@@ -146,7 +154,7 @@ class Intake:
             self._log.withdraw_event(post.id)
 
     def _edit(self, note: Edited, known: set[str], stored: Mapping[str, Entry | None]) -> bool:
-        message, self_id = note.entry.event, self._seat.identity.actor_id
+        message, self_id = note.entry.event, self._window.identity.actor_id
         assert isinstance(message, Message)
         before = self._current(message.id, stored)
         if before is None and message.id in known:
@@ -160,6 +168,7 @@ class Intake:
                     entry, document = make_entry(
                         edited, actors, old.received_at, old.attachments, old.attested
                     )
+                    self._retract(event_id, message.text)
                     self._window.replace(entry)
                     self._log.edit_event(entry, document)
                     self._log.audit("edit", event_id=event_id)
@@ -180,7 +189,7 @@ class Intake:
         for event_id in (note.event_id, _derived(note.event_id)):
             before = self._current(event_id, stored)
             if before or event_id == note.event_id:
-                self._work.cancel(DELETED, event_id=event_id)
+                self._retract(event_id, None)
                 self._window.remove(event_id)
                 self._log.delete_event(event_id, before.received_at if before else None)
                 known.add(event_id)
@@ -193,17 +202,17 @@ class Intake:
         return slot.entry if slot else stored.get(event_id)
 
     def _mark_gap(self, kind: GapKind) -> bool:
-        """True at most once for each stored event, so a flood that is dropped writes nothing."""
+        """Mark a gap, and return whether it is new. So a flood that is dropped writes nothing."""
         is_new = self._window.mark_gap(kind)
         if is_new and (last := next(self._window.newest_first(), None)):
             self._log.mark_gap(last.entry.event.id, kind)
         return is_new
 
     def _tell_host(self, note: HostNote) -> None:
-        if self._host.is_full:  # Only while the host restarts, and then it has anchors enough.
-            note.ticket.release()
-        else:
+        try:
             self._host.tell(note)
+        except MailboxFull:  # Only while the host restarts, and then it has reasons enough.
+            note.ticket.release()
 
 
 def _event_id(note: Edited | Deleted) -> str:

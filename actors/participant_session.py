@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Collection
-from typing import Self
 
 from attrs import evolve
 
-from nunchi_actors.errors import JournalError, describe
+from nunchi_actors.errors import JournalError
 from nunchi_actors.journal import Pin, RoomLog
+from nunchi_actors.kernel.outside import logged
 from nunchi_actors.ports import Session, SessionStore
 
 logger = logging.getLogger(__name__)
@@ -15,8 +15,8 @@ logger = logging.getLogger(__name__)
 MAX_SHOWN_EVENTS = 4096  # Each is checked for deletion before every turn.
 
 
-class Continuation:
-    """On exit, every session that it knows of is discarded, but for the one that is pinned."""
+class SessionHold:
+    """The room's session and its forks, for the length of one turn."""
 
     def __init__(
         self, store: SessionStore | None, log: RoomLog, request_id: str | None = None
@@ -29,23 +29,19 @@ class Continuation:
         self._known: dict[str, None] = {}
         self._fork: Session | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def release(self) -> None:
+        """Discard every session that this turn knew of, but for the one that is pinned."""
         for session_id in self._known:
             if self._store and not (self._pinned and self._pinned.session.id == session_id):
-                try:
+                with logged(f"removing the session {session_id}"):
                     self._store.discard(session_id)
-                except Exception as error:
-                    logger.warning("session %s was not removed: %s", session_id, describe(error))
 
     @property
     def has_fork(self) -> bool:
         return self._fork is not None
 
     async def session(self) -> Session | None:
-        """What the next look continues: this turn's fork, or else the room's session.
+        """Return what the next look continues: this turn's fork, or else the room's session.
 
         It counts as not having seen a message that was edited since, and ends with a deleted one.
         """
@@ -87,7 +83,7 @@ class Continuation:
             shown = self._fork.shown_event_ids.union(event_ids)
             self._fork = evolve(self._fork, shown_event_ids=shown)
 
-    async def settle(self) -> None:
+    async def pin(self) -> None:
         """Make the fork the room's session. Only the executor calls it, past the commit point."""
         if self._fork is None:
             return

@@ -1,0 +1,200 @@
+"""The host's waiting proposals. They alone outlive their turn, each in a scope of its own."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import NamedTuple
+
+import trio
+from attrs import Factory, define, evolve
+
+from nunchi_actors.actors.host_record import Recorder
+from nunchi_actors.actors.host_schedule import Schedule
+from nunchi_actors.actors.messages import (
+    EDITED,
+    Amended,
+    Complete,
+    Completed,
+    Due,
+    Ending,
+    Noted,
+    Result,
+    Waiting,
+    freeze,
+    thaw,
+)
+from nunchi_actors.contract import Message, dump
+from nunchi_actors.errors import BackendError
+from nunchi_actors.journal import RoomLog, TurnRecord
+from nunchi_actors.journal.upkeep import UNANSWERED
+from nunchi_actors.kernel import ActorDown, Address, attempt, commit_point
+from nunchi_actors.kernel.work import Ticket, Work
+from nunchi_actors.ports import Approval, Ruling
+from nunchi_actors.rules.entries import Entry, with_event
+from nunchi_actors.rules.guard import GRANT_SECONDS, TOO_MANY
+
+logger = logging.getLogger(__name__)
+
+_PERFORMED = ("sent", "failed", "unavailable", "unknown")
+_CANCELLED = Ending("cancelled", "the proposal was cancelled")
+
+
+@define
+class Ballot:
+    """Where an approver's answer meets a waiting proposal."""
+
+    approval: Approval
+    log: RoomLog
+    approver_id: str = ""
+    approved: bool = False
+    ruling: Ruling = Factory(lambda: Ruling(*_CANCELLED))
+    answered: trio.Event = Factory(trio.Event)
+
+
+class Approvers(NamedTuple):
+    """How the host reaches those who can approve."""
+
+    has_space: Callable[[int], bool]  # Given how many proposals wait in this room.
+    listed: Callable[[Ballot], AbstractContextManager[None]]
+    ask: Callable[[Approval], Awaitable[None]]
+
+
+class EditWatch:
+    """Cancels a proposal whose origin is edited, and gives the new text a turn."""
+
+    def __init__(self, origin: Entry, ticket: Ticket, work: Work, schedule: Schedule) -> None:
+        assert isinstance(origin.event, Message)
+        self.origin = origin
+        self._schedule = schedule
+        self._ticket = ticket
+        ticket.quote = (origin.event.id, origin.event.text)
+        # Issued now, so that a stop or a delete reaches the next turn whenever it comes.
+        self._next = work.issue(background=True)
+        self._next.event_ids = (origin.event.id,)
+
+    def move_to(self, ticket: Ticket) -> None:
+        ticket.quote, self._ticket.quote, self._ticket = self._ticket.quote, None, ticket
+
+    def close(self) -> None:
+        quote, self._ticket.quote = self._ticket.quote, None
+        if quote and self._ticket.reason == EDITED:
+            assert isinstance(self.origin.event, Message)
+            origin = with_event(self.origin, evolve(self.origin.event, text=quote[1]))
+            self._schedule.add(Due(self._next, Amended(origin)))
+        else:
+            self._next.release()
+
+
+class Proposals:
+    def __init__(
+        self,
+        log: RoomLog,
+        work: Work,
+        schedule: Schedule,
+        executor: Address[None],
+        approvers: Approvers,
+        publish: Callable[[TurnRecord], None],
+    ) -> None:
+        self._log = log
+        self._work = work
+        self._schedule = schedule
+        self._executor = executor
+        self._approvers = approvers
+        self._publish = publish
+        self._count = 0
+
+    @property
+    def has_space(self) -> bool:
+        return self._approvers.has_space(self._count)
+
+    def adopt(
+        self,
+        nursery: trio.Nursery,
+        waiting: Waiting,
+        record: Recorder,
+        watch: EditWatch,
+        staged: ExitStack,
+    ) -> Ending:
+        """Take a proposal, and what it staged, from a turn that has not been cancelled."""
+        if not self.has_space:  # Other rooms have taken the last places since the check.
+            return Ending("denied", f"policy-deny: {TOO_MANY}")
+        frozen = waiting.approval
+        approval = evolve(frozen, operation=thaw(frozen.operation), details=thaw(frozen.details))
+        ticket = self._work.issue(background=True)
+        ticket.event_ids = (approval.origin.id, *waiting.event_ids)
+        ticket.scope.deadline = trio.current_time() + waiting.seconds
+        watch.move_to(ticket)
+        ballot, held = Ballot(approval, self._log), staged.pop_all()
+        held.enter_context(self._approvers.listed(ballot))
+        self._count += 1
+        nursery.start_soon(
+            self._wait, ballot, ticket, record, watch.origin, held, name="host: proposal"
+        )
+        return Ending("awaiting-approval", f"{approval.capability} waits as {approval.id}")
+
+    async def _wait(
+        self, ballot: Ballot, ticket: Ticket, record: Recorder, origin: Entry, held: ExitStack
+    ) -> None:
+        completed, was_heard = None, False
+        with ticket, held:
+            try:
+                with ticket.scope:
+                    await self._await_answer(ballot)
+                    was_heard = True
+                    completed = await self._complete(ballot, ticket, record, origin)
+            except ActorDown as error:
+                completed = Completed(Ending("error", str(error)))
+            finally:
+                self._count -= 1
+                ending, counted = completed or Completed(_interrupted(ticket, was_heard))
+                if ballot.answered.is_set() and not was_heard:  # It came a moment too late.
+                    record.meter(
+                        Noted("approval-refused", f"{ballot.approver_id}: {ending.detail}")
+                    )
+                    counted = False
+                turn = record.close(ending)
+                ballot.ruling = Ruling(turn.outcome if counted else "refused", turn.detail)
+                self._publish(turn)
+
+    async def _await_answer(self, ballot: Ballot) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._notify, ballot.approval, name="host: approvers")
+            await ballot.answered.wait()
+            nursery.cancel_scope.cancel()
+        await commit_point()  # An answer does not beat a deadline that has already passed.
+
+    async def _notify(self, approval: Approval) -> None:
+        failure = await attempt(partial(self._approvers.ask, approval))
+        if isinstance(failure, BackendError):
+            logger.warning("the approvers of %s were not told: %s", approval.id, failure.detail)
+
+    async def _complete(
+        self, ballot: Ballot, ticket: Ticket, record: Recorder, origin: Entry
+    ) -> Completed:
+        if not ballot.approved:
+            record.meter(Noted("approval-denied", ballot.approver_id))
+            return Completed(Ending("denied", f"{ballot.approver_id} denied it"))
+        ticket.to_foreground()
+        ticket.scope.deadline = trio.current_time() + GRANT_SECONDS
+        completed = await self._executor.ask(Complete(record.handover(), ballot.approver_id))
+        if completed.ending.outcome in _PERFORMED:
+            report = {
+                "capability": ballot.approval.capability,
+                "resource": dump(ballot.approval.resource),
+                "origin_event_id": origin.event.id,
+                "status": completed.ending.outcome,
+                "detail": completed.ending.detail,
+            }
+            due = Due(self._work.issue(), Result(origin, freeze(report)))
+            due.ticket.event_ids = (origin.event.id,)
+            self._schedule.add(due)
+        return completed
+
+
+def _interrupted(ticket: Ticket, was_heard: bool) -> Ending:
+    if ticket.reason == EDITED:
+        return Ending("cancelled", EDITED)
+    if trio.current_time() >= ticket.scope.deadline:
+        return Ending("timed-out", "the proposal expired")
+    return _CANCELLED if ticket.reason or was_heard else Ending("cancelled", UNANSWERED)

@@ -1,0 +1,205 @@
+"""An agent's seat in a live room: its settings, back ends and outlet, which can be replaced.
+
+No actor holds the seat. Each is given the few methods that it needs, so none can reach another's
+back end, and only the executor can reach the outlet.
+"""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Hashable
+from typing import NamedTuple
+
+import trio
+
+from nunchi_actors.actors.messages import Settings, Stage
+from nunchi_actors.actors.participant import ParticipantBackend
+from nunchi_actors.contract import Identity, Place
+from nunchi_actors.errors import BackendError
+from nunchi_actors.kernel import attempt
+from nunchi_actors.ports import (
+    NO_MANNERS,
+    Agent,
+    Approval,
+    Attention,
+    Authorization,
+    Outlet,
+    SessionStore,
+)
+from nunchi_actors.rules.manners import BackOff, Failure
+
+logger = logging.getLogger(__name__)
+
+_BAD_ANSWERS = ("malformed-output", "rejected")  # The provider works; the ceilings bound these.
+_FORGET_REFUSAL_SECONDS = 3600
+
+
+class Seating(NamedTuple):
+    """Who sits in a room, and how they post there. One with a higher `serial` replaces it."""
+
+    agent: Agent
+    place: Place
+    outlet: Outlet
+    actor_id: str
+    serial: int
+
+
+class Refusals:
+    """The waits that providers have asked for. Each belongs to a back end, in all its rooms."""
+
+    def __init__(self) -> None:
+        # Holding the back end keeps its `id` from being used again.
+        self._back_offs: dict[Hashable, tuple[object, BackOff]] = {}
+
+    def of(self, backend: object) -> BackOff | None:
+        found = self._back_offs.get(_identity(backend)) if self._back_offs else None
+        return found[1] if found else None
+
+    def begin(self, backend: object) -> BackOff:
+        """Return the back end's back-off, which is new if it has not been refused of late."""
+        stale = trio.current_time() - _FORGET_REFUSAL_SECONDS
+        self._back_offs = {k: v for k, v in self._back_offs.items() if v[1].until > stale}
+        return self._back_offs.setdefault(_identity(backend), (backend, BackOff()))[1]
+
+
+class Seat:
+    def __init__(self, seating: Seating, refusals: Refusals) -> None:
+        self.seating = seating
+        self._settings = _settings_of(seating)
+        self._turn_agent = seating.agent  # A running turn keeps its back ends.
+        self._refusals = refusals
+        self._failures: dict[Stage, BackOff] = {}  # Those that hold back this room alone.
+        self._outlet_wait: tuple[trio.CancelScope, float] | None = None
+
+    def replace(self, seating: Seating) -> None:
+        """Take a newer seating. Its outlet and authority hold at once, the rest next turn."""
+        old = self.seating
+        if seating.serial <= old.serial:
+            return
+        self.seating = seating
+        if (seating.agent, seating.place, seating.actor_id) != (old.agent, old.place, old.actor_id):
+            self._settings = _settings_of(seating)
+            for stage in list(self._failures):
+                if _identity(getattr(seating.agent, stage)) != _identity(getattr(old.agent, stage)):
+                    del self._failures[stage]
+        if seating.outlet is not old.outlet and self._outlet_wait:
+            scope, give_up_at = self._outlet_wait
+            scope.deadline = give_up_at
+
+    def settings(self) -> Settings:
+        return self._settings
+
+    # For attention and the participant.
+
+    def attention(self) -> Attention | None:
+        return self._turn_agent.attention
+
+    def participant(self) -> ParticipantBackend:
+        agent = self._turn_agent
+        capabilities = agent.authorization.capabilities if agent.authorization else ()
+        return ParticipantBackend(
+            agent.participant,
+            sessions_of(agent),
+            agent.read_attachments,
+            self.seating.outlet.media_hosts,
+            tuple([capability.described() for capability in capabilities]),
+        )
+
+    # For the executor.
+
+    def outlet(self) -> Outlet:
+        return self.seating.outlet
+
+    def authorization(self) -> Authorization | None:
+        return self.seating.agent.authorization
+
+    async def wait_for_outlet(self) -> None:
+        """Wait until the outlet is ready, or the one that has replaced it meanwhile."""
+        # A wait moves to a new outlet only after this long, which then doubles. Otherwise a
+        # transport that makes an outlet for every message would never get to post in a busy room.
+        patience = 0.5
+        while True:
+            outlet = self.seating.outlet
+            with trio.CancelScope() as scope:
+                self._outlet_wait = scope, trio.current_time() + patience
+                failure = await attempt(outlet.ready)
+                if not isinstance(failure, BackendError):
+                    return
+                if self.seating.outlet is outlet:
+                    raise failure
+            patience *= 2
+
+    # For the host.
+
+    def begin_turn(self) -> Settings:
+        self._turn_agent = self.seating.agent
+        return self._settings
+
+    def typing(self) -> Callable[[], Awaitable[None]] | None:
+        outlet = self.seating.outlet
+        return None if type(outlet).typing is Outlet.typing else outlet.typing
+
+    async def ask_approvers(self, approval: Approval) -> None:
+        await self.seating.outlet.ask_approvers(approval)
+
+    def resting_until(self, stage: Stage) -> float:
+        """Return until when this stage's back end is left alone, on trio's clock."""
+        own, shared = (
+            self._failures.get(stage),
+            self._refusals.of(getattr(self.seating.agent, stage)),
+        )
+        return max(own.until if own else -math.inf, shared.until if shared else -math.inf)
+
+    def refusal(self, stage: Stage) -> Failure | None:
+        """Return why this stage's provider must not be asked now, if it has said so."""
+        back_off = self._refusals.of(getattr(self._turn_agent, stage))
+        return back_off.cause if back_off and trio.current_time() < back_off.until else None
+
+    def answered(self, stage: Stage, failure: Failure | None) -> None:
+        """Count a back end's answer. A refusal holds all its rooms, other failures this one."""
+        backend = getattr(self._turn_agent, stage)
+        if failure is None or (stage == "participant" and failure.code in _BAD_ANSWERS):
+            self._failures.pop(stage, None)
+            if shared := self._refusals.of(backend):
+                shared.succeeded()
+            return
+        if failure.retry_after_seconds is not None:
+            back_off = self._refusals.begin(backend)
+        elif self._settings.manners.back_off and self._turn_agent is self.seating.agent:
+            back_off = self._failures.setdefault(stage, BackOff())
+        else:
+            return
+        if back_off.failed(failure, now := trio.current_time()):
+            agent, seconds = self._turn_agent.id, back_off.until - now
+            logger.warning("%s backs off for %.0f s; %s said: %s", agent, seconds, stage, failure)
+
+
+def sessions_of(agent: Agent) -> SessionStore | None:
+    """Return the agent's participant if it keeps sessions."""
+    store = agent.participant  # `hasattr` first, because checking a protocol is slow.
+    return store if hasattr(store, "keep_only") and isinstance(store, SessionStore) else None
+
+
+def _settings_of(seating: Seating) -> Settings:
+    agent = seating.agent
+    return Settings(
+        identity=Identity(
+            participant_id=agent.id,
+            actor_id=seating.actor_id,
+            names=agent.names or (agent.id,),
+            role=agent.role,
+            description=agent.description,
+        ),
+        place=seating.place,
+        instructions=agent.instructions,
+        limits=agent.limits,
+        manners=agent.manners or NO_MANNERS,
+        attention_policy=agent.attention_policy,
+        participant_seconds=agent.participant_timeout_seconds,
+        turn_seconds=agent.turn_seconds,
+        keeps_sessions=sessions_of(agent) is not None,
+    )
+
+
+def _identity(backend: object) -> Hashable:
+    """Return what tells back ends apart. A bound method is a new object each time it is named."""
+    return id(getattr(backend, "__self__", None)), id(getattr(backend, "__func__", backend))

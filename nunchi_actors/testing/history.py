@@ -3,6 +3,7 @@
 A moment is a line's position in the trace, so moments order everything that was seen.
 """
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -90,8 +91,9 @@ class Span:
         self.history.spans.append(self)
         self.history.note(f"{self.name} begins")
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: object, _: object) -> None:
         self.ended_at_step = self.history.step
+        self.history.saw(error)
         how = f" with {kind.__name__}" if kind else ""
         self.history.note(f"{self.name} ends{how}")
 
@@ -128,12 +130,21 @@ class History:
     forks: dict[str, str] = Factory(dict)  # The request that announced each session.
     pins: dict[str, int] = Factory(dict)  # When each session's pin was first queued.
     problems: list[str] = Factory(list)  # Violations that were plain as they happened.
+    test_failure: BaseException | None = None
     changed: trio.lowlevel.ParkingLot = Factory(trio.lowlevel.ParkingLot)
 
     def note(self, text: str) -> int:
         self.trace.append(Line(self.step, trio.current_time(), text))
         self.changed.unpark_all()
         return len(self.trace)
+
+    def saw(self, error: object) -> None:
+        """Keep a test framework's own failure, which the runtime would take for a back end's."""
+        ordinary = (Exception, SystemExit, GeneratorExit, KeyboardInterrupt, BaseExceptionGroup)
+        if isinstance(error, BaseException) and not isinstance(
+            error, (*ordinary, trio.Cancelled, asyncio.CancelledError)
+        ):
+            self.test_failure = self.test_failure or error
 
     def problem(self, text: str) -> None:
         self.note(f"VIOLATION {text}")

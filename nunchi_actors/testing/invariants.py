@@ -16,6 +16,8 @@ from .world import Invariant, World
 def check_invariants(world: World) -> None:
     """Call it once the runtime has closed. It adds to the history's problems."""
     history = world.history
+    if history.test_failure:
+        raise history.test_failure
     problems = [
         *cancels_hold(history),
         *cancels_have_causes(history),

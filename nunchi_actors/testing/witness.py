@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from nunchi_actors.journal import Row, TurnRecord, Write
+from nunchi_actors.kernel.outside import split_failure
 from nunchi_actors.ports import Agent, Delivery
 
 from .gates import Gate, Stage
@@ -70,8 +71,10 @@ class Witness(FallibleJournal):
             status = delivery.status if isinstance(delivery, Delivery) else status
             await trio.lowlevel.cancel_shielded_checkpoint()  # A step for faults to land on.
             return delivery
-        except* trio.Cancelled:
-            effect.was_interrupted = trio.current_time() < deadline
+        except BaseException as error:
+            history.saw(error)
+            if isinstance(split_failure(error)[0], trio.Cancelled):
+                effect.was_interrupted = trio.current_time() < deadline
             raise
         finally:
             effect.status = status

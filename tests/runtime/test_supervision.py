@@ -1,10 +1,16 @@
 """Crashes stay in their room, and services outlive the rooms that need them."""
 
+import asyncio
+import functools
+import itertools
+import math
+
 import pytest
 import trio
 
 import nunchi_actors as nunchi
 from nunchi_actors.actors import attention
+from nunchi_actors.operator.health import Health
 
 
 @pytest.fixture
@@ -99,3 +105,104 @@ async def test_a_room_is_joined_once_and_can_be_joined_again_after_leaving(
     assert scene.outcomes == ["sent", "sent"]
     with pytest.raises(nunchi.RoomUnavailable, match="stopped"):
         await scene.say("m3")
+
+
+class Steady(nunchi.Outlet):
+    name = "steady"
+
+    def __init__(self, agent):
+        self.agents, self.sent = [agent], 0
+
+    async def run(self, venue, *, task_status):
+        task_status.started()
+        place = nunchi.Place(platform="steady", id="dev", continuity_scope_id="steady:dev")
+        for number in itertools.count():
+            event = nunchi.Message(id=f"s{number}", author_id="zoe", text="hi")
+            await venue.room(self.agents[0], place, self).observe(event)
+            await trio.sleep(100)
+
+    async def send(self, effect):
+        self.sent += 1
+        return nunchi.Delivery(status="sent")
+
+
+@pytest.mark.parametrize("fault", [OSError("reset"), SystemExit(1), asyncio.CancelledError()])
+async def test_a_transport_that_keeps_crashing_is_retried_while_the_other_carries_on(
+    autojump_clock, scene, tmp_path, fault
+):
+    async with scene.open(tmp_path):
+        await scene.runtime.attach(steady := Steady(scene.agent))
+        await scene.runtime.attach(flaky := Flaky(scene.agent, *[fault] * 50))
+        await trio.sleep(950)
+        [problem] = Health([]).problems(scene.runtime.statistics())
+        assert "flaky" in problem
+        assert f"restarted after {type(fault).__name__}" in problem
+        assert 10 < flaky.starts < 50
+        await trio.sleep(3000)
+        assert Health([]).problems(scene.runtime.statistics()) == []
+    assert (steady.sent, flaky.starts) == (40, 51)
+
+
+async def test_a_transport_that_never_starts_can_be_tried_for_ever(autojump_clock, scene, tmp_path):
+    class Stillborn(Flaky):
+        async def run(self, venue, *, task_status):
+            if self.faults:
+                raise self.faults.pop()
+            await super().run(venue, task_status=task_status)
+
+    async with scene.open(tmp_path):
+        with pytest.raises(nunchi.NunchiError, match="keeps failing"):
+            await scene.runtime.attach(Stillborn(scene.agent, *[OSError()] * 20))
+        assert scene.runtime.statistics().transports == ()
+        await scene.runtime.attach(Stillborn(scene.agent, *[OSError()] * 20), keep_trying=True)
+        assert scene.runtime.statistics().transports[0].connected
+
+
+async def test_a_fatal_error_stops_one_of_two_transports(autojump_clock, scene, tmp_path):
+    async with scene.open(tmp_path):
+        await scene.runtime.attach(steady := Steady(scene.agent))
+        await scene.runtime.attach(flaky := Flaky(scene.agent, nunchi.TransportError("revoked")))
+        await trio.sleep(950)
+        [problem] = Health([]).problems(scene.runtime.statistics())
+        assert "stopped for good: revoked" in problem
+    assert (steady.sent, flaky.starts) == (10, 1)
+
+
+async def test_a_back_ends_service_is_retried_for_as_long_as_it_takes(
+    autojump_clock, scene, tmp_path
+):
+    class Worker:
+        starts = 0
+
+        async def __call__(self, turn):
+            return None
+
+        async def serve(self, *, task_status):
+            self.starts += 1
+            task_status.started()
+            await trio.sleep(1 if self.starts < 20 else math.inf)
+            raise nunchi.BackendError("failure", "the worker died")
+
+    async with scene.open(tmp_path, participant=Worker()):
+        await trio.sleep(100)
+        down = scene.runtime.statistics().services_down
+        assert down == (("vigil participant", "failure: the worker died"),)
+        await trio.sleep(2000)
+        assert scene.runtime.statistics().services_down == ()
+
+
+async def test_a_service_that_never_starts_holds_up_only_its_agent(autojump_clock, scene, tmp_path):
+    class Stuck:
+        async def __call__(self, turn):
+            return None
+
+        async def serve(self, *, task_status):
+            await trio.sleep_forever()
+
+    async with scene.open(tmp_path), trio.open_nursery() as joining:
+        join = functools.partial(scene.runtime.join, room="dev", send=scene.send)
+        joining.start_soon(join, nunchi.Agent(id="stuck", participant=Stuck()))
+        await trio.sleep(1)
+        with trio.fail_after(1):
+            await join(scene.agent)
+        joining.cancel_scope.cancel()

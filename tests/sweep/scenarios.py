@@ -2,7 +2,7 @@
 
 import trio
 
-from nunchi_actors import BackendError, Limits, Manners, React, Reply, Say, Wait
+from nunchi_actors import BackendError, Limits, Manners, Outlet, React, Reply, Say, Wait
 from nunchi_actors.testing import (
     ScriptedAttention,
     ScriptedParticipant,
@@ -297,3 +297,59 @@ async def mcp_seat(world):
     def no_turn_waits_for_a_client_that_has_gone():
         if world.fault == "client-gone":
             assert all(turn.outcome != "timed-out" for turn in world.turns())
+
+
+@scenario
+async def approved_beside_a_waiting_post(world):
+    """The transport is down, and an action that needs none is performed at once."""
+    seats = await booking(world, needs_approval=True)
+    approval = await world.approval()
+    gate = world.hold("ready", "ops")
+    await world.runtime.rooms[world.first_room].observe(message("m2"))
+    if await gate.reached() and approval:
+        await world.runtime.approve(approval.id)
+        assert world.fault or (seats.booked and len(world.turns("ops")) == 1)
+    gate.release()
+    world.expect("ops", "sent", "sent", "sent")
+
+
+@scenario
+async def origin_edited(world):
+    """The request is edited while its proposal waits, and then approved."""
+    seats = await booking(world, needs_approval=True)
+    if approval := await world.approval():
+        await world.runtime.rooms[world.first_room].edit(message("m1", "do not book"))
+        await world.runtime.approve(approval.id)
+    nothing_may_be_booked(world, seats)
+    world.expect("ops", "cancelled", "awaiting-approval")
+
+
+@scenario
+async def deleted_beside_other_news(world):
+    """The turn that follows a delete must be as easy to stop as any other."""
+    gate = world.hold("participant", "ops")
+    chat = await chat_with(world, manners=Manners(look_again=False))
+    await chat.say("ops", "m1")
+    await chat.say("ops", "m2")
+    await gate.reached()
+    await chat.room("ops").delete("m2")
+    gate.release()
+    world.expect("ops", "cancelled", "sent")
+
+
+@scenario
+async def outlet_replaced(world):
+    """A post waits for a connection that is dead, until the transport gives a new one."""
+
+    class Dead(Outlet):
+        async def ready(self):
+            await trio.sleep_forever()
+
+    chat = await chat_with(world)
+    room = chat.room("ops")
+    await chat._venue.room(room.agent, room.place, Dead()).observe(message("m1"))
+    try:
+        await trio.sleep(2)
+    finally:
+        chat.room("ops")
+    world.expect("ops", "sent")

@@ -7,15 +7,17 @@ from contextlib import suppress
 import pytest
 import trio
 from attrs import evolve
-from nunchi_actors.actors.continuation import Continuation
 
-from nunchi_actors.actors import ledgers
+from nunchi_actors.actors import executor_ledger as ledgers
 from nunchi_actors.actors.executor import Executor
 from nunchi_actors.actors.host import Host
-from nunchi_actors.actors.messages import Perform
+from nunchi_actors.actors.messages import Send
+from nunchi_actors.actors.participant_session import SessionHold
 from nunchi_actors.errors import JournalError
 from nunchi_actors.journal import store
-from nunchi_actors.kernel import Mailbox, Work, effects
+from nunchi_actors.kernel import Mailbox, effects
+from nunchi_actors.kernel.work import Work
+from nunchi_actors.rules import news
 from nunchi_actors.runtime.commons import Commons
 from nunchi_actors.supervisors.room import RoomTree
 from nunchi_actors.supervisors.runtime import runtime_tree
@@ -67,13 +69,13 @@ def test_a_relayed_cancel(monkeypatch):
     ask = Mailbox.ask
 
     async def relay(mailbox, message):
-        if not isinstance(message, Perform):
+        if not isinstance(message, Send):
             return await ask(mailbox, message)
-        scope, done = trio.CancelScope(shield=True), trio.Event()
+        scope, done, replies = trio.CancelScope(shield=True), trio.Event(), []
 
         async def handle():
             with scope:
-                await ask(mailbox, message)
+                replies.append(await ask(mailbox, message))
             done.set()
 
         async with trio.open_nursery() as nursery:
@@ -82,7 +84,7 @@ def test_a_relayed_cancel(monkeypatch):
                 await done.wait()
             finally:
                 scope.cancel()
-        return None
+        return replies[0]
 
     monkeypatch.setattr(Mailbox, "ask", relay)
     caught(post, "cancel", "effect after cancel")
@@ -100,7 +102,7 @@ def test_no_commit_point_after_the_intent(mutate):
 
 
 def test_the_effect_before_the_intent_is_durable(mutate):
-    mutate(ledgers.EffectLedger.intend, "await self.log.room.journal.flush()", "pass")
+    mutate(ledgers.EffectLedger.intend, "await turn.log.journal.flush()", "pass")
     with pytest.raises(Violation, match="effect before intent"):
         sweep(post)
 
@@ -127,10 +129,10 @@ def test_a_send_that_timed_out_counts_as_failed(mutate):
 
 
 def test_a_doubtful_send_is_tried_again(mutate):
-    once = "return await attempt(lambda: self._outlet.send(effect))"
+    once = "return await attempt(lambda: self._outlet().send(effect))"
     twice = (
-        "first = await attempt(lambda: self._outlet.send(effect)); "
-        "return first if first.status != 'unknown' else await self._outlet.send(effect)"
+        "first = await attempt(lambda: self._outlet().send(effect)); "
+        "return first if first.status != 'unknown' else await self._outlet().send(effect)"
     )
     mutate(Executor._send, once, twice)
     caught(post, "transport-loss", "repeated effect")
@@ -167,13 +169,13 @@ def test_a_cancel_reaches_the_neighbours(mutate):
 
 
 def test_queued_events_are_dropped_at_shutdown(mutate):
-    mutate(RoomTree.finish, "if boxes.observation.last_note is not None:", "if False:")
+    mutate(RoomTree.finish, "if self.boxes.observation.queued:", "if False:")
     caught(post, "shutdown", "lost event", since="observed")
 
 
 def test_a_fork_is_pinned_before_the_commit_point(mutate):
     pin = "self._fork = evolve(self._fork, shown_event_ids=shown)"
-    mutate(Continuation.was_shown, pin, f"{pin}; self._log.pin(Pin(self._fork, self._began_at))")
+    mutate(SessionHold.was_shown, pin, f"{pin}; self._log.pin(Pin(self._fork, self._began_at))")
     with pytest.raises(Violation, match="session without commit"):
         sweep(scenarios.sessions)
 
@@ -184,7 +186,7 @@ def test_silence_has_no_commit_point(mutate):
 
 
 def test_staged_state_is_released_only_on_success(mutate):
-    mutate(Host._act, "with ExitStack() as staged:", "for staged in [ExitStack()]:")
+    mutate(Host._propose, "with ExitStack() as staged:", "for staged in [ExitStack()]:")
     caught(scenarios.denied, "cancel", "leak", since="staged state begins")
 
 
@@ -195,13 +197,13 @@ def test_authority_is_not_checked_again(mutate):
 
 
 def test_a_grant_is_consumed_only_with_the_result(mutate):
-    mutate(ledgers.EffectLedger.intend, ', *self._grant("unknown")', "")
+    mutate(ledgers.EffectLedger.intend, 'self._grant("unknown")', "()")
     with pytest.raises(Violation, match="had not consumed its grant"):
         replay(scenarios.allowed)
 
 
 def test_the_grant_of_an_aborted_intent_stays_in_doubt(mutate):
-    mutate(ledgers.EffectLedger.abort, '*self._grant("aborted")', "")
+    mutate(ledgers.EffectLedger.abort, ', *self._grant("aborted")', "")
     with pytest.raises(Violation, match="the grant for m1 is unknown"):
         replay(scenarios.revoked)
 
@@ -214,3 +216,22 @@ def test_a_cancelled_ticket_is_never_released(mutate):
 def test_a_restart_leaves_intents_open(monkeypatch):
     monkeypatch.setattr(store, "recover", lambda database: None)
     caught(post, "power-cut", "after a power cut")
+
+
+def test_an_edit_leaves_its_proposal_waiting(monkeypatch):
+    monkeypatch.setattr(Work, "cancel_misquoted", lambda *_: None)
+    with pytest.raises(Violation, match="nothing_booked"):
+        replay(scenarios.origin_edited)
+
+
+def test_the_turn_after_a_delete_gets_its_ticket_late(monkeypatch):
+    """Only a ticket that a stop reaches may start the turn that follows a delete."""
+    monkeypatch.setitem(news._TRANSITIONS, "stopped", lambda state, _: state)
+    close = Host._close
+
+    def close_with_a_late_ticket(host, turn, ending, following):
+        following.release()
+        close(host, turn, ending, host._work.issue())
+
+    monkeypatch.setattr(Host, "_close", close_with_a_late_ticket)
+    caught(scenarios.deleted_beside_other_news, "cancel", "effect after cancel", since="delete")

@@ -178,7 +178,7 @@ class RunsOnlyOnce(ScriptedTransport):
         (HasATaskForEachMessage, "delivers_messages", "the agent heard"),
         (DropsTheTarget, "replies", "a reply to 'second' is shown as one to None"),
         (RepliesToTheOrigin, "replies", "a reply to 'second' is shown as one to 'third'"),
-        (RunsOnlyOnce, "restarts", "keeps failing"),
+        (RunsOnlyOnce, "restarts", "no restart"),
     ],
 )
 def test_a_broken_transport_is_caught(kind, check, complaint):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from nunchi_actors.rules import news
 from nunchi_actors.testing import FAULTS, Fault, replay, sweep
 from tests.support.needs import ROOT
 
@@ -107,3 +108,9 @@ def test_a_seed_gives_the_same_trace_in_another_process():
 
 def test_seeds_give_different_schedules():
     assert len({replay(post, seed=seed).digest for seed in range(4)}) == 4
+
+
+def test_tickets_alone_keep_a_stopped_turn_from_reviving(monkeypatch):
+    """Observation is made to forget every stop, so only scopes are left to enforce it."""
+    monkeypatch.setitem(news._TRANSITIONS, "stopped", lambda state, _: state)
+    sweep(SCENARIOS["deleted_beside_other_news"], faults=["cancel"], seeds=3 if IS_FULL else 1)

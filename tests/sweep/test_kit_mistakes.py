@@ -53,3 +53,15 @@ def test_a_failure_of_pytests_own_names_the_run_too():
 def test_one_check_can_be_named_as_one_fault_can():
     with pytest.raises(Violation, match=r"replay\(posts_once"):
         check_transport(lambda: nullcontext(Platform()), checks="posts_once")
+
+
+def test_a_test_frameworks_failure_in_a_back_end_is_not_taken_for_the_back_ends():
+    async def doubting(turn):
+        pytest.fail("it should not have been asked")
+
+    async def scenario(world):
+        await world.runtime.attach(chat := ScriptedTransport(scripted_agent(doubting)))
+        await chat.say("ops", "m1")
+
+    with pytest.raises(pytest.fail.Exception, match="should not have been asked"):
+        replay(scenario)

@@ -1,18 +1,19 @@
-"""Reading a journal from outside, during a run or after it. It never writes."""
+"""Reading and checking a journal from outside, during a run or after it. It never writes."""
 
 import json
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nunchi_actors.errors import JournalError
+from nunchi_actors.contract import ContractError, Event, check, structure
 
-from .files import JOURNAL_NAME, connect_read_only, is_in_use, stored_version
 from .records import (
-    TURN_COLUMNS,
+    INTERRUPTED_EFFECT,
+    INTERRUPTED_TURN,
+    UNANSWERED,
     Audit,
     Explanation,
     OpenTurn,
@@ -20,166 +21,173 @@ from .records import (
     TurnRecord,
     TurnStory,
     Verification,
-    turn_record,
 )
-from .upkeep import INTERRUPTED_EFFECT, INTERRUPTED_TURN, UNANSWERED
-from .verify import verify
+from .sqlite import open_archive
+from .store import Archive, TurnRow, turn_record
 
-_ALL = "1"
-
-
-class NoJournal(JournalError):
-    """Nothing has run in this state directory yet."""
+_MAX_PROBLEMS = 100
+_DELIVERIES = ("sent", "failed", "unavailable", "unknown")
+_HANDED_OVER = "handed over"
+# How many receipts a turn with each outcome may have.
+_STAGES: dict[str | None, tuple[int, ...]] = {
+    None: (1, 2, 3),
+    "suppressed": (2,),
+    "limited": (1, 2),
+    "silent": (3,),
+    "denied": (3,),
+    _HANDED_OVER: (3,),
+    "awaiting-approval": (3,),
+    "cancelled": (1, 2, 3),
+    "timed-out": (1, 2, 3),
+    "error": (1, 2, 3),
+    **dict.fromkeys(_DELIVERIES, (4,)),
+}
 
 
 @contextmanager
 def open_reader(state_directory: str | PathLike[str]) -> Iterator["Reader"]:
-    """One consistent view of the journal. Raises `JournalError`."""
-    directory = Path(state_directory)
-    path = directory / JOURNAL_NAME
-    try:
-        if stored_version(path) == 0:
-            raise NoJournal(f"there is no journal in {directory}: nothing has run there yet")
-        with closing(connect_read_only(path)) as database:
-            # Asked on both sides of the view's moment, as a runtime may start or stop meanwhile.
-            was_running = is_in_use(directory)
-            database.executescript("BEGIN; PRAGMA user_version")
-            yield Reader(database, is_running=was_running or is_in_use(directory))
-    except (sqlite3.Error, PermissionError, NotADirectoryError, json.JSONDecodeError) as error:
-        raise JournalError(f"cannot read the journal {path}: {error}") from None
+    """Open one consistent view of the journal. Raises `JournalError`."""
+    with open_archive(Path(state_directory)) as (archive, is_running):
+        yield Reader(archive, is_running=is_running)
 
 
 class Reader:
-    def __init__(self, database: sqlite3.Connection, *, is_running: bool) -> None:
-        self._database = database
+    """A view of a journal. With no process running, turns read as the next start will end them."""
+
+    def __init__(self, archive: Archive, *, is_running: bool) -> None:
+        self._archive = archive
         self._is_running = is_running
 
     def turns(
         self, *, agent: str | None = None, room: str | None = None, last: int | None = None
     ) -> Iterator[TurnRecord]:
-        """The turns that have ended, oldest first."""
-        return self._turns(*_selection("turns", agent, room, last))
+        """Yield the turns that have ended, oldest first."""
+        return self._ended(self._archive.turns(agent, room, last))
 
     def open_turns(self) -> Iterator[OpenTurn]:
-        """The turns that are running, in no order."""
-        query = """
-            SELECT request_id, agent, room, started_at, trigger_event_id,
-                (SELECT count(*) FROM receipts WHERE request_id = turns.request_id)
-            FROM turns WHERE outcome IS NULL
-        """
-        rows = self._database.execute(query) if self._is_running else ()
-        for request_id, agent, room, started_at, trigger_id, receipts in rows:
-            is_acting = self._effect(request_id)[1] == "open"
+        """Yield the turns that are running, in no order."""
+        for row in self._archive.open_turns() if self._is_running else ():
+            is_acting = self._has_open_intent(row.request_id)
+            is_judged = len(list(self._archive.receipts(row.request_id))) > 1
             yield OpenTurn(
-                request_id=request_id,
-                agent=agent,
-                room=room,
-                started_at=started_at,
-                stage="effect" if is_acting else "participant" if receipts > 1 else "attention",
-                trigger=self._event(agent, room, trigger_id),
+                request_id=row.request_id,
+                agent=row.agent,
+                room=row.room,
+                started_at=row.started_at,
+                stage="effect" if is_acting else "participant" if is_judged else "attention",
+                trigger=self._trigger(row),
             )
 
     def receipts(self, request_id: str | None = None) -> Iterator[dict[str, Any]]:
-        return self._documents("receipts", request_id)
+        """Yield the V2 receipts of one turn, or of all, oldest first."""
+        return (json.loads(row.document) for row in self._archive.receipts(request_id))
 
     def authorization(self, request_id: str | None = None) -> Iterator[dict[str, Any]]:
-        return self._documents("authorizations", request_id)
+        """Yield the V2 authorization records of one turn, or of all, oldest first."""
+        return (json.loads(row.document) for row in self._archive.authorizations(request_id))
 
     def events(
         self, *, agent: str | None = None, room: str | None = None, last: int | None = None
     ) -> Iterator[StoredEvent]:
-        return self._events(*_selection("events", agent, room, last))
+        """Yield the events that were received, oldest first."""
+        return self._archive.events(agent, room, last=last)
 
     def audits(self) -> Iterator[Audit]:
-        return self._audits(_ALL, {})
+        """Yield every audit, oldest first."""
+        return self._archive.audits()
 
     def explain(self, id: str) -> Explanation:
-        """By request id, approval id or event id."""
-        named = {"id": id}
-        if turns := list(self._turns("request_id = :id", named)):
-            return Explanation(turns=tuple(map(self._story, turns)))
-        events = tuple(self._events("id = :id", named))
-        audits = tuple(self._audits("event_id = :id", named))
-        if events or audits:
-            judged = (
-                "EXISTS (SELECT 1 FROM json_each(measures, '$.new_event_ids') WHERE value = :id)"
-            )
-            turns = list(self._turns(f"trigger_event_id = :id OR {judged}", named))
-        else:
-            approval = "json_extract(document, '$.approval_challenge_id') = :id"
-            proposed = f"request_id IN (SELECT request_id FROM authorizations WHERE {approval})"
-            turns = list(self._turns(proposed, named))
-        return Explanation(turns=tuple(map(self._story, turns)), events=events, audits=audits)
+        """Gather all that is known about a request id, an approval id or an event id."""
+        archive = self._archive
+        if (row := archive.turn(id)) and (stories := self._stories([row])):
+            return Explanation(turns=stories)
+        events, audits = tuple(archive.events(None, None, id)), tuple(archive.audits(event_id=id))
+        find = archive.turns_that_judged if events or audits else archive.turns_that_proposed
+        return Explanation(turns=self._stories(find(id)), events=events, audits=audits)
 
     def verify(self) -> Verification:
-        return verify(self._database)
+        """Check the journal against the V2 contract, and its records against each other."""
+        problems = tuple(islice(_problems(self._archive), _MAX_PROBLEMS))
+        return Verification(counts=self._archive.counts(), problems=problems)
 
-    def _turns(self, where: str, named: dict[str, Any]) -> Iterator[TurnRecord]:
-        query = f"SELECT {TURN_COLUMNS} FROM turns WHERE {where} ORDER BY rowid"
-        for row in self._database.execute(query, named):
-            if row[5] is None:
-                if self._is_running:
-                    continue
-                # The process was killed. Say now what the next start will record.
-                status = self._effect(row[0])[1]
-                fate = ("unknown", INTERRUPTED_EFFECT) if status == "open" else None
-                row = (*row[:5], *(fate or ("cancelled", INTERRUPTED_TURN)), row[7])
-            elif row[5] == "awaiting-approval" and not self._is_running:
-                row = (*row[:6], UNANSWERED, row[7])
-            yield turn_record(row)
+    def _ended(self, rows: Iterable[TurnRow]) -> Iterator[TurnRecord]:
+        if not self._is_running:
+            rows = map(self._as_recovered, rows)
+        return (turn_record(row) for row in rows if row.outcome is not None)
 
-    def _effect(self, request_id: str) -> tuple[Any, str | None]:
-        query = "SELECT action, coalesce(status, 'open') FROM effects WHERE request_id = ?"
-        row = self._database.execute(query, (request_id,)).fetchone()
-        return (json.loads(row[0]), row[1]) if row else (None, None)
+    def _as_recovered(self, row: TurnRow) -> TurnRow:
+        if row.outcome == "awaiting-approval":
+            return row._replace(outcome="cancelled", detail=UNANSWERED)
+        if row.outcome is not None:
+            return row
+        if self._has_open_intent(row.request_id):
+            return row._replace(outcome="unknown", detail=INTERRUPTED_EFFECT)
+        return row._replace(outcome="cancelled", detail=INTERRUPTED_TURN)
+
+    def _has_open_intent(self, request_id: str) -> bool:
+        effect = self._archive.effect(request_id)
+        return effect is not None and effect.status is None
+
+    def _stories(self, rows: Iterable[TurnRow]) -> tuple[TurnStory, ...]:
+        return tuple(map(self._story, self._ended(rows)))
 
     def _story(self, turn: TurnRecord) -> TurnStory:
-        action, status = self._effect(turn.request_id)
+        effect = self._archive.effect(turn.request_id)
         return TurnStory(
             turn=turn,
-            trigger=self._event(turn.agent, turn.room, turn.trigger_event_id),
-            action=action,
-            effect_status="unknown" if status == "open" else status,
+            trigger=self._trigger(turn),
+            action=json.loads(effect.action) if effect else None,
+            effect_status=(effect.status or "unknown") if effect else None,
             receipts=tuple(self.receipts(turn.request_id)),
             authorization=tuple(self.authorization(turn.request_id)),
-            notes=tuple(self._audits("request_id = :id", {"id": turn.request_id})),
+            notes=tuple(self._archive.audits(request_id=turn.request_id)),
         )
 
-    def _documents(self, table: str, request_id: str | None) -> Iterator[dict[str, Any]]:
-        where = _ALL if request_id is None else "request_id = :id"
-        query = f"SELECT document FROM {table} WHERE {where} ORDER BY rowid"
-        return (json.loads(row[0]) for row in self._database.execute(query, {"id": request_id}))
-
-    def _event(self, agent: str, room: str, id: str) -> StoredEvent | None:
-        key = {"agent": agent, "room": room, "id": id}
-        return next(self._events("(agent, room, id) = (:agent, :room, :id)", key), None)
-
-    def _events(self, where: str, named: dict[str, Any]) -> Iterator[StoredEvent]:
-        query = "SELECT agent, room, id, received_at, document, extras FROM events"
-        for agent, room, id, received_at, document, extras in self._database.execute(
-            f"{query} WHERE {where} ORDER BY rowid", named
-        ):
-            yield StoredEvent(
-                agent=agent,
-                room=room,
-                id=id,
-                received_at=received_at,
-                document=document and json.loads(document),
-                actors=json.loads(extras or "{}").get("actors", {}),
-            )
-
-    def _audits(self, where: str, named: dict[str, Any]) -> Iterator[Audit]:
-        columns = ("at", "agent", "room", "event_id", "request_id", "kind", "detail")
-        query = f"SELECT {', '.join(columns)} FROM audits WHERE {where} ORDER BY rowid"
-        for row in self._database.execute(query, named):
-            yield Audit(**dict(zip(columns, row, strict=True)))
+    def _trigger(self, turn: TurnRow | TurnRecord) -> StoredEvent | None:
+        return next(self._archive.events(turn.agent, turn.room, turn.trigger_event_id), None)
 
 
-def _selection(
-    table: str, agent: str | None, room: str | None, last: int | None
-) -> tuple[str, dict[str, Any]]:
-    named = {"agent": agent, "room": room}
-    where = " AND ".join(f"{key} = :{key}" for key in named if named[key] is not None) or _ALL
-    if last is not None:
-        where = f"rowid IN (SELECT rowid FROM {table} WHERE {where} ORDER BY 1 DESC LIMIT :last)"
-    return where, {**named, "last": last}
+def _problems(archive: Archive) -> Iterator[str]:
+    yield from archive.damage()
+    for row in archive.turns(None, None, None):
+        request = f"request {row.request_id}"
+        try:
+            outcome = _HANDED_OVER if turn_record(row).handed_over else row.outcome
+            for problem in _turn_problems(archive, row.request_id, outcome):
+                yield f"{request}: {problem}"
+        except ContractError as error:
+            yield str(error) if row.request_id in str(error) else f"{request}: {error}"
+        except (ValueError, TypeError) as error:
+            yield f"{request}: a row cannot be read: {error}"
+    for id, document in archive.event_documents():
+        try:
+            if structure(json.loads(document), Event).id != id:
+                yield f"event {id}: its document has another id"
+        except ValueError as error:
+            yield f"event {id}: {error}"
+
+
+def _turn_problems(archive: Archive, request_id: str, outcome: str | None) -> Iterator[str]:
+    receipts = [json.loads(row.document) for row in archive.receipts(request_id)]
+    records = [json.loads(row.document) for row in archive.authorizations(request_id)]
+    check(
+        [{"schema": "attention-receipt", "document": receipt} for receipt in receipts]
+        + [{"schema": "privileged-action-authorization", "document": r} for r in records]
+    )
+    if any(document["request_id"] != request_id for document in receipts + records):
+        yield "it holds a document of another request"
+    if len(receipts) not in _STAGES.get(outcome, ()):
+        yield f"a turn that ended as {outcome} cannot have {len(receipts)} receipts"
+    delivery = receipts[3]["body"]["delivery"] if len(receipts) == 4 else None
+    effect = archive.effect(request_id)
+    status = effect.status if effect and effect.status != "aborted" else None
+    if delivery != status:
+        yield f"its transport receipt says {delivery}, and its intent {status}"
+    if delivery and delivery != outcome:
+        yield f"its transport receipt says {delivery}, and its outcome {outcome}"
+    if effect and len(receipts) < 3:
+        yield "it has an intent but no participant-host receipt"
+    if len(receipts) >= 3 and (receipts[2]["body"]["outcome"] == "silent") != (outcome == "silent"):
+        yield f"its participant-host receipt does not fit the outcome {outcome}"
+    if delivery and records and not any(record.get("outcome") == "ALLOW" for record in records):
+        yield "a privileged effect was performed without an ALLOW"

@@ -1,12 +1,12 @@
 """What the journal says about turns and deliveries, as plain values."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from attrs import asdict, field, frozen
 
 from nunchi_actors.contract import timestamp_of
+from nunchi_actors.errors import JournalError
 
 Outcome = Literal[
     "suppressed",
@@ -22,7 +22,14 @@ Outcome = Literal[
     "awaiting-approval",
     "limited",
 ]
-TURN_COLUMNS = "request_id, agent, room, trigger_event_id, started_at, outcome, detail, measures"
+# The details of turns that their process did not live to end.
+INTERRUPTED_EFFECT = "the process ended between the intent and its result; it was not tried again"
+INTERRUPTED_TURN = "the process ended before the commit point"
+UNANSWERED = "the room stopped with the proposal unanswered"
+
+
+class NoJournal(JournalError):
+    """Nothing has run in this state directory yet."""
 
 
 @frozen(kw_only=True)
@@ -62,19 +69,12 @@ class TurnRecord:
         return self.attention_output_tokens + self.participant_output_tokens
 
     def row(self) -> dict[str, Any]:
-        """A row of `turns --json`."""
+        """Return the turn as a row of `turns --json`."""
         return asdict(self) | {
             "started_at": timestamp_of(self.started_at),
             "input_tokens": self.input_tokens,
             "output_tokens": self.output_tokens,
         }
-
-
-def turn_record(row: tuple[Any, ...]) -> TurnRecord:
-    """From a row of `TURN_COLUMNS`."""
-    return TurnRecord(
-        **dict(zip(TURN_COLUMNS.split(", ")[:-1], row[:-1], strict=True)), **json.loads(row[-1])
-    )
 
 
 @frozen(kw_only=True)
@@ -96,6 +96,8 @@ class Audit:
 
 @frozen(kw_only=True)
 class StoredEvent:
+    """An event as one agent in one room received it, after any edit."""
+
     agent: str
     room: str
     id: str
@@ -118,6 +120,8 @@ class OpenTurn:
 
 @frozen(kw_only=True)
 class TurnStory:
+    """A turn, with all that the journal holds about it."""
+
     turn: TurnRecord
     trigger: StoredEvent | None  # None once pruned.
     action: Mapping[str, Any] | None  # As its intent holds it.
@@ -138,5 +142,7 @@ class Explanation:
 
 @frozen(kw_only=True)
 class Verification:
+    """How many records of each kind were checked, and what is wrong with them."""
+
     counts: Mapping[str, int]
     problems: tuple[str, ...]  # The first hundred.

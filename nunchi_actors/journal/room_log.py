@@ -1,35 +1,46 @@
 """The journal as one agent in one room uses it."""
 
 import json
-import sqlite3
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
 from attrs import asdict, frozen
 
 from nunchi_actors.contract import Actor, Event, dump, structure, to_json
-from nunchi_actors.ports import EDITED_SUFFIX, Attachment, Session
+from nunchi_actors.ports import Attachment, Session
 from nunchi_actors.rules.entries import UNKNOWN, Entry, Member, make_entry
 from nunchi_actors.rules.guard import Consumed
 from nunchi_actors.rules.text import shorten, storable
 from nunchi_actors.rules.window import GapKind
 
-from .records import TURN_COLUMNS, TurnRecord, turn_record
-from .statements import Row, Write, numbered
+from .records import TurnRecord
+from .store import (
+    AuditRow,
+    DeleteRow,
+    EditRow,
+    EventRow,
+    GapAtRow,
+    GapRow,
+    KeptEvent,
+    PinRow,
+    Queries,
+    RoomKey,
+    Row,
+    ScrubRow,
+    WithdrawRow,
+    turn_record,
+)
 from .writer import Journal
 
 MAX_DETAIL_CHARACTERS = 2000
-_LISTED_IDS = 2000
-_SEAT = "agent = :1 AND room = :2 AND scope = :3"
-_ROOM = "agent = :1 AND room = :2"  # In any scope.
-_LISTED = "IN (SELECT value FROM json_each(:4))"
+_MAX_LISTED_IDS = 2000
+_MAX_RECENT_TURNS = 10_000
 
 
 @frozen
 class Clock:
-    """The two things that differ from run to run. A simulation supplies its own."""
+    """The source of times and ids, which differ from run to run. A simulation has its own."""
 
     now: Callable[[], float]  # Unix seconds.
     new_id: Callable[[], str]
@@ -37,12 +48,16 @@ class Clock:
 
 @frozen
 class Pin:
+    """The session that an agent continues in a room."""
+
     session: Session
     pinned_at: float  # No later than the first snapshot that its last turn was shown.
 
 
 @frozen
-class History:
+class RecentEvents:
+    """What a room is given of its past as it wakes."""
+
     # The newest events, oldest first, with the gap after each. A deleted one is None.
     entries: list[tuple[Entry | None, GapKind | None]]
     is_all: bool
@@ -51,6 +66,8 @@ class History:
 
 @frozen
 class RoomLog:
+    """Writes and reads one room's records. Writes only queue; reads raise `JournalError`."""
+
     journal: Journal
     clock: Clock
     agent: str
@@ -58,29 +75,34 @@ class RoomLog:
     scope: str = ""
 
     def add_event(self, entry: Entry, document: str) -> None:
-        row = self._row(entry.event.id, entry.received_at, document, _extras(entry))
-        self.journal.write((Write.EVENT, row), characters=len(document))
+        """Store an event that was received."""
+        id, at = entry.event.id, entry.received_at
+        row = EventRow(self.agent, self.room, self.scope, id, at, document, _extras(entry))
+        self.journal.write(row, characters=len(document))
 
     def edit_event(self, entry: Entry, document: str) -> None:
-        row = self._row(entry.event.id, self.clock.now(), document, _extras(entry))
-        self.journal.write((Write.EDIT, row), characters=len(document))
+        """Replace a stored event's content."""
+        row = EditRow(*self._key, entry.event.id, self.clock.now(), document, _extras(entry))
+        self.journal.write(row, characters=len(document))
 
     def delete_event(self, event_id: str, received_at: float | None) -> None:
-        self.journal.write((Write.DELETE, self._row(event_id, self.clock.now())))
+        """Erase an event. If it was ever received, erase what turns may quote of it too."""
+        self.journal.write(DeleteRow(*self._key, event_id, self.clock.now()))
         if received_at is not None:
-            row = (self.agent, self.room, event_id, received_at)
-            self.journal.write((Write.SCRUB_REASONS, row), (Write.SCRUB_POST, row))
+            self.journal.write(ScrubRow(self.agent, self.room, event_id, received_at))
 
     def withdraw_event(self, event_id: str) -> None:
-        self.journal.write((Write.WITHDRAW, self._row(event_id)))
+        """Take an event out of the room's history, without treating it as deleted."""
+        self.journal.write(WithdrawRow(*self._key, event_id))
 
     def mark_gap(self, after_event_id: str, kind: GapKind) -> None:
-        self.journal.write((Write.GAP, self._row(after_event_id, kind)))
+        """Record that something may be missing after an event."""
+        self.journal.write(GapRow(*self._key, after_event_id, kind))
 
     def turned_away(self, reason: str) -> None:
-        """A delivery was refused while the room had no actors. It wakes to a gap."""
+        """Record that a delivery was refused while the room had no actors. It wakes to a gap."""
         if not self.journal.is_stuck:
-            self.journal.write((Write.GAP_SINCE, self._row(self.clock.now())))
+            self.journal.write(GapAtRow(*self._key, self.clock.now()))
             self.audit("refused", reason)
 
     def audit(
@@ -92,100 +114,96 @@ class RoomLog:
         request_id: str | None = None,
         is_bounded: bool = False,
     ) -> None:
+        """Store an `Audit`. While the journal is stuck it is dropped, unless `is_bounded`."""
         if self.journal.is_stuck and not is_bounded:
             return  # Anyone can cause audits, so they must not grow a backlog that cannot drain.
-        about = (detail_of(self.room), event_id and detail_of(event_id), request_id)
-        row = (self.clock.new_id(), self.clock.now(), self.agent, *about)
-        self.journal.write((Write.AUDIT, (*row, detail_of(kind), detail_of(detail))))
+        row = AuditRow(
+            self.clock.new_id(),
+            self.clock.now(),
+            self.agent,
+            detail_of(self.room),
+            event_id and detail_of(event_id),
+            request_id,
+            detail_of(kind),
+            detail_of(detail),
+        )
+        self.journal.write(row)
 
     def pin(self, pin: Pin | None) -> None:
+        """Set the room's session, or end it with None."""
         pinned_at, stored = self.clock.now(), None
         if pin:
             session = (pin.session.id, pin.session.fingerprint, sorted(pin.session.shown_event_ids))
             pinned_at, stored = pin.pinned_at, storable(to_json(session))
-        self.journal.write((Write.PIN, (self.agent, self.room, pinned_at, stored, self.scope)))
+        self.journal.write(PinRow(self.agent, self.room, pinned_at, stored, self.scope))
 
-    async def history(self, count: int, max_bytes: int) -> History:
-        def query(database: sqlite3.Connection) -> tuple[list[Any], list[str]]:
-            rows: list[Any] = []
-            size, seat = 0, numbered(self._row())
-            columns = "document, extras, received_at, gap_after, id"
-            newest = f"FROM events WHERE {_SEAT} ORDER BY rowid DESC"
-            with closing(database.execute(f"SELECT {columns} {newest}", seat)) as cursor:
-                for row in cursor:
-                    if len(rows) >= count or size >= max_bytes:
-                        older = f"SELECT id {newest} LIMIT {_LISTED_IDS + 1} OFFSET {len(rows)}"
-                        listed = f"SELECT json_group_array(id) FROM ({older})"
-                        return rows, json.loads(database.execute(listed, seat).fetchone()[0])
-                    rows.append(row)
-                    size += len(row[0] or "")
-            return rows, []
+    async def history(self, count: int, max_bytes: int) -> RecentEvents:
+        """Return the newest events, as far as either limit, and the ids of the others."""
 
-        rows, older_ids = await self.journal.read(query)
-        entries = [(_entry(*row[:3]) if row[0] else None, row[3]) for row in reversed(rows)]
-        other_ids = [*older_ids, *(row[4] for row in rows if not row[0])]
-        return History(entries, not older_ids, None if len(older_ids) > _LISTED_IDS else other_ids)
+        def query(queries: Queries) -> tuple[list[KeptEvent], list[str]]:
+            events = queries.newest_events(self._key, count, max_bytes)
+            return events, queries.older_event_ids(self._key, len(events), _MAX_LISTED_IDS + 1)
+
+        events, older_ids = await self.journal.read(query)
+        entries = [(_entry(event), event.gap_after) for event in reversed(events)]
+        other_ids = [*older_ids, *(event.id for event in events if not event.document)]
+        are_listed = len(older_ids) <= _MAX_LISTED_IDS
+        return RecentEvents(entries, not older_ids, other_ids if are_listed else None)
 
     async def known_ids(self, event_ids: Sequence[str]) -> set[str]:
-        query = f"SELECT json_group_array(id) FROM events WHERE {_SEAT} AND id {_LISTED}"
-        return set(json.loads((await self._rows(query, to_json(event_ids)))[0][0]))
+        """Return those of the ids that the room has had, deleted or not."""
+        asked = set(event_ids)
+
+        # A room with a long history asks this about every event, which must not cost a commit.
+        def could_change_it(row: Row) -> bool:
+            return isinstance(row, (EventRow, DeleteRow)) and row.id in asked
+
+        return await self.journal.read(
+            lambda queries: queries.known_ids(self._key, asked), depends_on=could_change_it
+        )
 
     async def stored(self, event_ids: Collection[str]) -> dict[str, Entry | None]:
-        """The entries with these ids. A deleted one is None, and an unknown one is left out."""
-        query = (
-            f"SELECT id, document, extras, received_at FROM events WHERE {_SEAT} AND id {_LISTED}"
-        )
-        rows = await self._rows(query, to_json(list(event_ids)))
-        return {row[0]: _entry(*row[1:]) if row[1] else None for row in rows}
+        """Return the entries with these ids. A deleted one is None, and an unknown one left out."""
+        ids = list(event_ids)
+        events = await self.journal.read(lambda queries: queries.events_by_id(self._key, ids))
+        return {event.id: _entry(event) for event in events}
 
     async def message_ids(self, count: int, not_by: str) -> list[str]:
-        """Newest first, without the events that edits derived."""
-        query = (
-            f"SELECT id FROM events WHERE {_SEAT} AND json_extract(document, '$.type') = 'message'"
-            " AND id NOT LIKE '%' || :4 AND json_extract(document, '$.author_id') != :5"
-            " ORDER BY rowid DESC LIMIT :6"
-        )
-        return [id for (id,) in await self._rows(query, EDITED_SUFFIX, not_by, max(0, count))]
+        """Return messages' ids, newest first, without the events that edits derived."""
+        count = max(0, count)
+        return await self.journal.read(lambda q: q.message_ids(self._key, count, not_by))
 
     async def turns_since(self, seconds: float) -> list[TurnRecord]:
-        query = (
-            f"SELECT {TURN_COLUMNS} FROM turns WHERE {_ROOM} AND started_at >= :4"
-            " AND outcome IS NOT NULL AND outcome != 'limited' ORDER BY started_at DESC LIMIT 10000"
+        """Return the turns that started since then and ended, unless `limited`, oldest first."""
+        rows = await self.journal.read(
+            lambda queries: queries.turns_since(self.agent, self.room, seconds, _MAX_RECENT_TURNS)
         )
-        return [turn_record(row) for row in reversed(await self._rows(query, seconds))]
+        return [turn_record(row) for row in reversed(rows)]
 
     async def pinned(self) -> Pin | None:
-        query = f"SELECT session, pinned_at FROM pins WHERE {_SEAT} AND session IS NOT NULL"
-        for session, pinned_at in await self._rows(query):
-            session_id, fingerprint, shown = json.loads(session)
-            return Pin(Session(session_id, fingerprint, frozenset(shown)), pinned_at)
-        return None
+        """Return the room's session, if it has one."""
+        row = await self.journal.read(lambda queries: queries.pin(self._key))
+        if row is None or row.session is None:
+            return None
+        session_id, fingerprint, shown = json.loads(row.session)
+        return Pin(Session(session_id, fingerprint, frozenset(shown)), row.pinned_at)
 
     async def changed(self, event_ids: Collection[str], since: float) -> dict[str, bool]:
-        """Which of these events were edited since then (False), or are deleted (True)."""
-        query = (
-            f"SELECT id, document IS NULL FROM events WHERE {_SEAT} AND id {_LISTED}"
-            " AND changed_at IS NOT NULL AND (changed_at >= :5 OR document IS NULL)"
-        )
-        return dict(await self._rows(query, to_json(list(event_ids)), since))
+        """Say which of these events were edited since then (False), or are deleted (True)."""
+        ids = list(event_ids)
+        return await self.journal.read(lambda queries: queries.changed(self._key, ids, since))
 
     async def grants(self, operation_key: str) -> list[Consumed]:
-        """The earlier uses of exactly this operation, newest first."""
-        query = (
-            f"SELECT origin_event_id, status, idempotency_key FROM grants WHERE {_ROOM}"
-            " AND operation_key = :4 ORDER BY rowid DESC"
-        )
-        return [Consumed(*row) for row in await self._rows(query, operation_key)]
+        """Return the earlier uses of exactly this operation, newest first."""
+        return await self.journal.read(lambda q: q.grants(self.agent, self.room, operation_key))
 
-    async def _rows(self, query: str, *values: str | float) -> list[Any]:
-        row = numbered(self._row(*values))
-        return await self.journal.read(lambda database: database.execute(query, row).fetchall())
-
-    def _row(self, *values: str | float | None) -> Row:
-        return (self.agent, self.room, self.scope, *values)
+    @property
+    def _key(self) -> RoomKey:
+        return RoomKey(self.agent, self.room, self.scope)
 
 
 def detail_of(text: object) -> str:
+    """Return the text cut to the length of a stored detail, with nothing that cannot be stored."""
     return storable(shorten(str(text), MAX_DETAIL_CHARACTERS))
 
 
@@ -207,12 +225,14 @@ def _actors(cast: tuple[Member, ...]) -> dict[str, Any]:
     return {member.id: dump(member.actor) for member in cast if member.actor != UNKNOWN}
 
 
-def _entry(document: str, extras: str | None, received_at: float) -> Entry:
-    beside = json.loads(extras or "{}")
+def _entry(event: KeptEvent) -> Entry | None:
+    if not event.document:
+        return None
+    beside = json.loads(event.extras or "{}")
     return make_entry(
-        structure(json.loads(document), Event),
+        structure(json.loads(event.document), Event),
         {actor_id: Actor(**actor) for actor_id, actor in beside.get("actors", {}).items()},
-        received_at,
+        event.received_at,
         [Attachment(**attachment) for attachment in beside.get("attachments", ())],
         beside.get("attested", True),
     )[0]

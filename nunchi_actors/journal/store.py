@@ -1,125 +1,333 @@
-"""The SQLite connection that writes. Synchronous, and used by one thread at a time."""
+"""The port to a database: the rows that the journal writes, and the questions that it asks.
 
-import os
-import sqlite3
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from functools import cache
-from itertools import chain
-from pathlib import Path
-from typing import Self
-
-from nunchi_actors.errors import JournalError
-
-from .files import JOURNAL_NAME, locked, prepare_directory, stored_version
-from .schema import APPLICATION_ID, MIGRATIONS
-from .statements import Row, Write, numbered
-from .upkeep import recover
-
-# Rows go in by the hundred. SQLite gives up the GIL for each statement, and with a busy event
-# loop it can take milliseconds to get it back.
-_CHUNKS = (256, 64, 16, 4, 3, 2, 1)
-_ORDER = tuple(Write)
-_PRAGMAS = """
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY;
+Nothing here knows a database's language. Times are Unix seconds, and a `document` is JSON text.
 """
 
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
 
-class Store:
-    def __init__(self, database: sqlite3.Connection, name: str) -> None:
-        """Migrate `database`, and settle what an earlier process left open."""
-        self.database = database
-        self.name = name
-        self._held = ExitStack()
-        self._holds_deleted_text = False
-        self._is_held_by_reader = False
-        database.executescript(_PRAGMAS)
-        version = database.execute("PRAGMA user_version").fetchone()[0]
-        for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
-            database.executescript(
-                f"BEGIN; {migration}; PRAGMA user_version = {number};"
-                f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
-            )
-        recover(database)
+from nunchi_actors.errors import JournalError
+from nunchi_actors.rules.guard import Consumed
+from nunchi_actors.rules.window import GapKind
 
-    @classmethod
-    def open(cls, directory: Path) -> Self:
-        path = directory / JOURNAL_NAME
-        try:
-            with ExitStack() as held:
-                prepare_directory(directory)
-                held.enter_context(locked(directory))
-                if stored_version(path) == 0:
-                    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-                database = connect(path)
-                held.callback(database.close)
-                store = cls(database, str(path))
-                store._held = held.pop_all()
-        except (OSError, sqlite3.Error) as error:
-            raise JournalError(f"cannot open the journal {path}: {cause_of(error)}") from None
-        return store
+from .records import Audit, Outcome, StoredEvent, TurnRecord
 
-    def apply(self, writes: Sequence[tuple[Write, Row]]) -> None:
-        """Add to the open transaction. Reads see it at once; `commit` makes it durable."""
-        grouped: dict[Write, list[Row]] = defaultdict(list)
-        for statement, row in writes:
-            grouped[statement].append(row)
-        if turns := grouped.get(Write.TURN):  # Each row holds the whole turn, so its last will do.
-            grouped[Write.TURN] = list({row[0]: row for row in turns}.values())
-        if grouped and not self.database.in_transaction:
-            self.database.execute("BEGIN IMMEDIATE")
-        for statement in _ORDER:
-            if rows := grouped.get(statement):
-                self._execute(statement, rows)
-        self._holds_deleted_text |= Write.DELETE in grouped
 
-    def commit(self) -> None:
-        if self.database.in_transaction:
-            self.database.execute("COMMIT")
-        if self._holds_deleted_text:
-            with suppress(sqlite3.Error):  # A reader can hold it up. The next commit tries again.
-                self._empty_the_log()
+class EventRow(NamedTuple):
+    """Stores an event, unless its id is already known in the room."""
 
-    def roll_back(self) -> None:
-        with suppress(sqlite3.Error):
-            self.database.rollback()
+    agent: str
+    room: str
+    scope: str  # The continuity scope: two platforms may both have a room called "general".
+    id: str
+    received_at: float
+    document: str
+    extras: str | None  # Its actors and attachments, and whether its author is attested.
+
+
+class EditRow(NamedTuple):
+    """Replaces an event's document, unless the event has been deleted."""
+
+    agent: str
+    room: str
+    scope: str
+    id: str
+    changed_at: float
+    document: str
+    extras: str | None
+
+
+class DeleteRow(NamedTuple):
+    """Erases an event's content. Its id stays known, so that a redelivery is a duplicate."""
+
+    agent: str
+    room: str
+    scope: str
+    id: str
+    deleted_at: float
+
+
+class ScrubRow(NamedTuple):
+    """Erases what turns may quote of a deleted event: attention's reasons, and a post's text."""
+
+    agent: str
+    room: str
+    event_id: str
+    received_at: float
+
+
+class WithdrawRow(NamedTuple):
+    """Erases an event's document without counting as a deletion, so nothing is scrubbed."""
+
+    agent: str
+    room: str
+    scope: str
+    id: str
+
+
+class GapRow(NamedTuple):
+    """Marks that something may be missing after an event."""
+
+    agent: str
+    room: str
+    scope: str
+    after_event_id: str
+    kind: GapKind
+
+
+class GapAtRow(NamedTuple):
+    """Marks a gap after the last event that the room had received by a given time."""
+
+    agent: str
+    room: str
+    scope: str
+    at: float
+
+
+class AuditRow(NamedTuple):
+    """Stores an `Audit`, once for each id."""
+
+    id: str
+    at: float
+    agent: str
+    room: str
+    event_id: str | None
+    request_id: str | None
+    kind: str
+    detail: str
+
+
+class TurnRow(NamedTuple):
+    """Stores a turn. A later row replaces its outcome, detail and measures."""
+
+    request_id: str
+    agent: str
+    room: str
+    trigger_event_id: str
+    started_at: float
+    outcome: Outcome | None  # None while it runs.
+    detail: str
+    measures: str  # The optional fields of `TurnRecord`, as a JSON object.
+    saw_back_to: float  # When the oldest event of its first snapshot was received.
+
+
+class ReceiptRow(NamedTuple):
+    """Stores a turn's receipt. The first for each stage stands."""
+
+    request_id: str
+    stage: str
+    document: str
+
+
+class EffectRow(NamedTuple):
+    """Stores an intent. A later row gives it its result, and leaves the action as it was."""
+
+    request_id: str
+    action: str
+    status: str | None  # None for the intent; then a delivery status, or `aborted`.
+    posted_event_ids: str | None  # A JSON array.
+
+
+class AuthorizationRow(NamedTuple):
+    """Stores a turn's authorization record. The first for each step stands."""
+
+    request_id: str
+    step: str
+    document: str
+
+
+class GrantRow(NamedTuple):
+    """Consumes a grant. A later row for the same operation and origin replaces its status."""
+
+    operation_key: str
+    agent: str
+    room: str
+    origin_event_id: str
+    consumed_at: float
+    idempotency_key: str
+    status: str = "unknown"  # Until the effect has a better result.
+
+
+class PinRow(NamedTuple):
+    """Sets the session that an agent continues in a room."""
+
+    agent: str
+    room: str
+    pinned_at: float
+    session: str | None  # A JSON array of its id, fingerprint and shown event ids. None ends it.
+    scope: str
+
+
+class SettingRow(NamedTuple):
+    """Sets something that must outlast a restart, such as the pauses."""
+
+    name: str
+    value: str  # JSON.
+
+
+Row = (
+    EventRow
+    | EditRow
+    | DeleteRow
+    | ScrubRow
+    | WithdrawRow
+    | GapRow
+    | GapAtRow
+    | AuditRow
+    | TurnRow
+    | ReceiptRow
+    | EffectRow
+    | AuthorizationRow
+    | GrantRow
+    | PinRow
+    | SettingRow
+)
+
+
+class RoomKey(NamedTuple):
+    """Whose events a query is about."""
+
+    agent: str
+    room: str
+    scope: str
+
+
+class KeptEvent(NamedTuple):
+    """An event as the rows written so far have left it."""
+
+    id: str
+    received_at: float
+    document: str | None  # None once deleted.
+    extras: str | None
+    gap_after: GapKind | None
+
+
+class JournalLost(JournalError):
+    """The store is no longer this runtime's to write. Trying again cannot help."""
+
+
+class Queries(Protocol):
+    """What a running process asks. The cost of an answer must not grow with the journal."""
+
+    def newest_events(self, key: RoomKey, count: int, characters: int) -> list[KeptEvent]:
+        """Return events, newest first, until their number or their documents reach a limit."""
+
+    def older_event_ids(self, key: RoomKey, skip: int, count: int) -> list[str]:
+        """Return up to `count` event ids, newest first, after skipping the `skip` newest."""
+
+    def known_ids(self, key: RoomKey, ids: Collection[str]) -> set[str]:
+        """Return those of the ids that belong to a stored event, deleted or not."""
+
+    def events_by_id(self, key: RoomKey, ids: Collection[str]) -> list[KeptEvent]:
+        """Return the stored events that have these ids, in any order."""
+
+    def message_ids(self, key: RoomKey, count: int, not_by: str) -> list[str]:
+        """Return messages' ids, newest first, without one author's or those that edits derived."""
+
+    def changed(self, key: RoomKey, ids: Collection[str], since: float) -> dict[str, bool]:
+        """Map each of these events to True if it is deleted, or False if edited since then."""
+
+    def turns_since(self, agent: str, room: str, since: float, count: int) -> list[TurnRow]:
+        """Return the turns that started since then and ended, unless `limited`, newest first."""
+
+    def grants(self, agent: str, room: str, operation_key: str) -> list[Consumed]:
+        """Return the earlier uses of exactly this operation, newest first."""
+
+    def pin(self, key: RoomKey) -> PinRow | None:
+        """Return the room's pin, if it ever had one that has not expired."""
+
+    def pinned_session_ids(self, agent: str) -> set[str]:
+        """Return the ids of the sessions that the agent continues, in all its rooms."""
+
+    def setting(self, name: str) -> str | None:
+        """Return a setting's value, if it has been set."""
+
+    def time_of_event_at(self, share: float) -> float | None:
+        """Return about when this share of all stored events had been received, if any are."""
+
+
+class Store(Protocol):
+    """A journal's database, held by one runtime. Its calls block, and raise `JournalError`.
+
+    Opening one settles what an earlier process left open. `Journal` calls `reading` from one
+    thread and the rest from another, but never writes during a `reading` that was given rows.
+    """
+
+    name: str  # For messages. It holds no secret.
+
+    def write(self, rows: Sequence[Row]) -> None:
+        """Make all of the rows durable, or none. With no rows, it is a chance for upkeep.
+
+        After a failure the same rows come again, even if they were stored, and must then change
+        nothing. Raises `JournalLost` if another runtime could have taken the store over.
+        """
+
+    def reading(self, unstored: Sequence[Row] = ()) -> AbstractContextManager[Queries]:
+        """Answer queries about what is durable, and if it can, as though `unstored` were too."""
+
+    def expire_pins(self, cutoff: float) -> list[tuple[str, str | None]]:
+        """Remove the pins last used before `cutoff`. Returns the agent and session id of each."""
+
+    def prune(self, cutoff: float, now: float, at_most: int) -> bool:
+        """Remove some rows from before `cutoff`, oldest first. True if there may be more."""
 
     def close(self) -> None:
-        self._held.close()
-
-    def _empty_the_log(self) -> None:
-        """It waits for readers, so after one has outlasted that, first see whether it has gone."""
-        if self._is_held_by_reader:
-            _, frames, copied = self.database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-            if copied < frames:
-                return
-        busy, *_ = self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        self._holds_deleted_text = self._is_held_by_reader = bool(busy)
-
-    def _execute(self, statement: Write, rows: list[Row]) -> None:
-        if "{rows}" not in statement:
-            self.database.executemany(statement, map(numbered, rows))
-            return
-        done = 0
-        for count in _CHUNKS:
-            while len(rows) - done >= count:
-                values = list(chain.from_iterable(rows[done : done + count]))
-                self.database.execute(_sql(statement, count, len(rows[0])), values)
-                done += count
+        """Let go of the database, so that another runtime can open it."""
 
 
-def connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=0.02, isolation_level=None, check_same_thread=False)
+class Archive(Protocol):
+    """One consistent view of a whole journal, for a `Reader`. Rows come in the order stored.
+
+    An argument that is None selects all, and `last` keeps only so many of the newest.
+    """
+
+    def turns(self, agent: str | None, room: str | None, last: int | None) -> Iterator[TurnRow]:
+        """Return turns, whether they have ended or not."""
+
+    def turn(self, request_id: str) -> TurnRow | None:
+        """Return the turn with this id."""
+
+    def open_turns(self) -> Iterator[TurnRow]:
+        """Return the turns that have no outcome, in any order."""
+
+    def turns_that_judged(self, event_id: str) -> Iterator[TurnRow]:
+        """Return the turns to which this event was the trigger, or news."""
+
+    def turns_that_proposed(self, approval_id: str) -> Iterator[TurnRow]:
+        """Return the turns that asked for this approval."""
+
+    def effect(self, request_id: str) -> EffectRow | None:
+        """Return a turn's intent, with its result if it has one."""
+
+    def receipts(self, request_id: str | None) -> Iterator[ReceiptRow]:
+        """Return receipts."""
+
+    def authorizations(self, request_id: str | None) -> Iterator[AuthorizationRow]:
+        """Return authorization records."""
+
+    def events(
+        self, agent: str | None, room: str | None, id: str | None = None, last: int | None = None
+    ) -> Iterator[StoredEvent]:
+        """Return events, with those that have been deleted."""
+
+    def event_documents(self) -> Iterator[tuple[str, str]]:
+        """Return the id and the unparsed document of each event that has not been deleted."""
+
+    def audits(self, event_id: str | None = None, request_id: str | None = None) -> Iterator[Audit]:
+        """Return audits."""
+
+    def counts(self) -> Mapping[str, int]:
+        """Count the events, turns, receipts, effects and authorizations."""
+
+    def damage(self) -> Iterator[str]:
+        """Describe any damage to the database, and each record whose turn is missing."""
 
 
-def cause_of(error: Exception) -> str:
-    if getattr(error, "sqlite_errorname", "").startswith("SQLITE_IOERR"):
-        return f"{error} (the disk may be full or failing, or a file size limit was reached)"
-    return str(error)
-
-
-@cache
-def _sql(statement: Write, rows: int, columns: int) -> str:
-    return statement.format(rows=",".join([f"({','.join('?' * columns)})"] * rows))
+def turn_record(row: TurnRow) -> TurnRecord:
+    """Return the record that a turn's row holds."""
+    fields = row._asdict()
+    del fields["saw_back_to"]
+    measures = json.loads(fields.pop("measures"))
+    return TurnRecord(**fields, **measures)

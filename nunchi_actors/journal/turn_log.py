@@ -19,7 +19,7 @@ from nunchi_actors.rules.text import storable
 
 from .records import Outcome, TurnRecord
 from .room_log import RoomLog, detail_of
-from .statements import Row, Write
+from .store import AuthorizationRow, EffectRow, ReceiptRow, Row, TurnRow
 
 Stage = Literal["attention", "participant"]
 MAX_NOTES = 256
@@ -82,27 +82,23 @@ class TurnLog:
         self.outcome, self.detail = None, ""
 
     def authorize(self, *records: AuthorizationRecord) -> None:
-        rows = (
-            (self.request_id, getattr(r, "authorization_path", r.kind), storable(to_json(dump(r))))
-            for r in records
-        )
-        self.room.journal.write(*((Write.AUTHORIZATION, row) for row in rows))
+        self.room.journal.write(*map(self._authorization, records))
 
-    def intend(self, action: Action, *also: tuple[Write, Row]) -> None:
+    def intend(self, action: Action, *also: Row) -> None:
         document = storable(to_json(action_document(action)))
-        intent = (Write.EFFECT, (self.request_id, document, None, None))
+        intent = EffectRow(self.request_id, document, None, None)
         self.room.journal.write(self._turn(), intent, *also, characters=len(document))
 
-    def abort(self, *also: tuple[Write, Row]) -> None:
-        self.room.journal.write((Write.EFFECT, (self.request_id, "{}", "aborted", None)), *also)
+    def abort(self, *also: Row) -> None:
+        self.room.journal.write(EffectRow(self.request_id, "{}", "aborted", None), *also)
 
-    def conclude(self, delivery: Delivery, posted: Sequence[str], *also: tuple[Write, Row]) -> None:
+    def conclude(self, delivery: Delivery, posted: Sequence[str], *also: Row) -> None:
         self.settle(delivery.status, delivery.detail)
         body = TransportBody(delivery=delivery.status, detail=self.detail or None)
         self.room.journal.write(
             self._turn(),
             self._receipt(TransportReceipt(request_id=self.request_id, body=body)),
-            (Write.EFFECT, (self.request_id, "{}", delivery.status, to_json(posted))),
+            EffectRow(self.request_id, "{}", delivery.status, to_json(posted)),
             *also,
         )
 
@@ -124,10 +120,13 @@ class TurnLog:
             **self.measures,
         )
 
-    def _turn(self) -> tuple[Write, Row]:
-        head = (self.request_id, self.room.agent, self.room.room, self.trigger_event_id)
-        return Write.TURN, (
-            *head,
+    def _turn(self) -> TurnRow:
+        assert self.trigger_event_id is not None
+        return TurnRow(
+            self.request_id,
+            self.room.agent,
+            self.room.room,
+            self.trigger_event_id,
             self._started_at,
             self.outcome,
             self.detail,
@@ -135,8 +134,12 @@ class TurnLog:
             self._saw_back_to,
         )
 
-    def _receipt(self, receipt: Receipt) -> tuple[Write, Row]:
-        return Write.RECEIPT, (self.request_id, receipt.stage, storable(to_json(dump(receipt))))
+    def _receipt(self, receipt: Receipt) -> ReceiptRow:
+        return ReceiptRow(self.request_id, receipt.stage, storable(to_json(dump(receipt))))
+
+    def _authorization(self, record: AuthorizationRecord) -> AuthorizationRow:
+        step = getattr(record, "authorization_path", record.kind)
+        return AuthorizationRow(self.request_id, step, storable(to_json(dump(record))))
 
     def _elapsed_ms(self) -> float:
         return round((trio.current_time() - self._started) * 1000, 1)

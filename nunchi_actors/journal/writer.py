@@ -1,24 +1,40 @@
-"""Group commit: writes are queued without waiting, and one thread makes them durable in order.
+"""The journal of a running process: it queues writes, commits them in groups, and runs reads.
 
-A batch that fails stays at the front of the queue and is tried again, so a full disk makes no
-hole in a receipt stream. Those who wait for it are told at once, and perform nothing.
+One thread makes rows durable, in order. A batch that fails stays at the front of the queue and
+is tried again, so a full disk makes no hole in a receipt stream. Those who wait for it are told
+at once, and perform nothing.
+
+A second thread reads. A read sees all that was queued before it, because that is committed
+first. While commits fail, the store is handed the queued rows to read as though they were stored.
 """
 
+import json
 import logging
 import math
-import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import trio
 from attrs import Factory, define
 
-from nunchi_actors.errors import JournalError
+from nunchi_actors.errors import JournalError, describe
 
-from .statements import Row, Write
-from .store import Store, cause_of
+from .store import (
+    DeleteRow,
+    EditRow,
+    EventRow,
+    JournalLost,
+    Queries,
+    Row,
+    SettingRow,
+    Store,
+    TurnRow,
+)
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,55 +44,68 @@ RETRY_SECONDS = 1.0
 WAIT_SECONDS = 30.0
 BACKLOG_ROWS = 8192
 BACKLOG_CHARACTERS = 32 * 1024 * 1024
+_IDLE_SECONDS = 1.0  # How often an idle writer lets the store check that it is still ours.
+_MAX_SEARCHED_ROWS = 1024  # Past this, a commit is cheaper than finding that none is needed.
 
 
 @define
 class _Request:
-    query: Callable[[sqlite3.Connection], Any] | None
-    commit: bool
+    """A wait for a commit, and what to do after it: a read, a change, or nothing."""
+
+    after_rows: int  # How many rows, of all that were ever queued, it needs to be durable.
+    query: Callable[[Queries], Any] | None = None
+    change: Callable[[Store], Any] | None = None
     done: trio.Event = Factory(trio.Event)
     result: Any = None
     failure: str | None = None
 
 
 class Journal:
-    """With `threaded=False` it runs in a trio task, for virtual time and seeded schedules."""
+    """Queues rows for a `Store`, and answers reads, for as long as `serve` runs.
+
+    With `threaded=False` it does both in one trio task, for virtual time and seeded schedules.
+    """
 
     def __init__(self, store: Store, *, threaded: bool = True) -> None:
         self.failure: str | None = None  # Why the last attempt to write failed.
-        self.rows_written = 0
+        self.rows_written = 0  # All that were ever queued.
         self._store = store
         self._threaded = threaded
         self._clock = time.monotonic if threaded else trio.current_time
-        self._lock = threading.Lock()  # Guards the next five.
-        self._backlog: list[tuple[Write, Row]] = []  # Not yet durable.
+        self._lock = threading.Lock()  # Guards `rows_written` and the next five.
+        self._backlog: list[Row] = []  # Not yet durable.
         self._characters = 0
         self._requests: list[_Request] = []
         self._due = math.inf
         self._is_open = True
-        self._applied = 0  # How much of the backlog is in the open transaction.
         self._changed = threading.Condition(self._lock)
         self._nap = trio.CancelScope()
+        self._writing = threading.Lock()  # Held to write, and to read the backlog as if written.
+        self._rows_durable = 0
+        self._reads: SimpleQueue[list[_Request] | None] = SimpleQueue()  # None ends the reader.
+        self._is_lost = False
+        self._lost = trio.Event()
 
     @property
     def is_backed_up(self) -> bool:
-        """Whoever could write without bound checks this first."""
+        """Whether the backlog is at its limit. Whoever could write without bound waits."""
         return len(self._backlog) >= BACKLOG_ROWS or self._characters >= BACKLOG_CHARACTERS
 
     @property
     def is_far_behind(self) -> bool:
+        """Whether the backlog is so far past its limit that even a delete is refused."""
         return len(self._backlog) >= 8 * BACKLOG_ROWS or self._characters >= 8 * BACKLOG_CHARACTERS
 
     @property
     def is_stuck(self) -> bool:
-        """Whoever cannot wait drops rather than writes."""
+        """Whether the backlog is not draining. Whoever cannot wait drops rather than writes."""
         return self.is_far_behind or (self.is_backed_up and self.failure is not None)
 
-    def write(self, *writes: tuple[Write, Row], characters: int = 0) -> None:
+    def write(self, *rows: Row, characters: int = 0) -> None:
         """Queue rows that become durable together, and after all that were queued before."""
         with self._lock:
-            self._backlog += writes
-            self.rows_written += len(writes)
+            self._backlog += rows
+            self.rows_written += len(rows)
             self._characters += characters
             if self._due == math.inf:
                 self._due = self._clock() + LINGER_SECONDS
@@ -85,37 +114,58 @@ class Journal:
     async def flush(self) -> None:
         """Wait until all that is queued is durable. Raises `JournalError`."""
         if self._backlog:
-            await self._request(_Request(None, commit=True))
+            await self._ask(_Request(self.rows_written))
         else:
             await trio.lowlevel.checkpoint()
 
-    async def read(self, query: Callable[[sqlite3.Connection], T], *, commit: bool = False) -> T:
-        """Run a query that sees all queued writes. Use `commit` if it writes too."""
-        result: T = await self._request(_Request(query, commit))
+    async def read(
+        self, query: Callable[[Queries], T], *, depends_on: Callable[[Row], bool] | None = None
+    ) -> T:
+        """Run a query that sees all queued rows. Whatever it raises becomes `JournalError`.
+
+        `depends_on` says which rows could change the answer. With none of them queued, the
+        query does not wait for a commit.
+        """
+        after_rows = self.rows_written
+        if depends_on and len(self._backlog) <= _MAX_SEARCHED_ROWS:
+            after_rows = after_rows if any(map(depends_on, self._backlog.copy())) else 0
+        result: T = await self._ask(_Request(after_rows, query=query))
         return result
 
-    async def _request(self, request: _Request) -> Any:
-        with self._lock:
-            if not self._is_open:
-                raise JournalError(self.failure or "the journal is closed")
-            self._requests.append(request)
-            self._wake()
-        with trio.move_on_after(WAIT_SECONDS):  # It ends our wait, and never the write.
-            await request.done.wait()
-        if not request.done.is_set():
-            raise JournalError(f"the journal {self._store.name} hung for {WAIT_SECONDS:.0f} s")
-        if request.failure:
-            raise JournalError(request.failure)
-        return request.result
+    async def change(self, change: Callable[[Store], T]) -> T:
+        """Change the store itself, once all that is queued is durable. Raises `JournalError`."""
+        result: T = await self._ask(_Request(self.rows_written, change=change))
+        return result
 
-    def _wake(self) -> None:
-        self._changed.notify()
-        self._nap.cancel()
+    async def load_setting(self, name: str, default: Any) -> Any:
+        """Return what `save_setting` last stored under this name, in this run or an earlier one."""
+        value = await self.read(lambda queries: queries.setting(name))
+        return default if value is None else json.loads(value)
+
+    async def save_setting(self, name: str, value: object) -> None:
+        """Store a JSON value, and return once it is durable."""
+        self.write(SettingRow(name, json.dumps(value)))
+        await self.flush()
+
+    async def wait_lost(self) -> None:
+        """Wait until the store can never be written again. `failure` then says why."""
+        await self._lost.wait()
+
+    def loss(self) -> JournalError | None:
+        """Return the error to end a run with, if writing fails. It says what was not stored."""
+        if self.failure is None:
+            return None
+        unstored = _summary(self._backlog.copy())
+        return JournalError(f"{self.failure}. Not stored: {unstored}" if unstored else self.failure)
 
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Write until cancelled, and then once more."""
+        """Write and read until cancelled, and then once more."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._write_until_closed, name="journal writer")
+            if self._threaded:
+                nursery.start_soon(_in_own_thread, self._write_in_thread, name="journal writer")
+                nursery.start_soon(_in_own_thread, self._read_in_thread, name="journal reader")
+            else:
+                nursery.start_soon(self._work_in_task, name="journal writer")
             task_status.started()
             try:
                 await trio.sleep_forever()
@@ -124,92 +174,174 @@ class Journal:
                     self._is_open = False
                     self._wake()
 
-    async def _write_until_closed(self) -> None:
-        with trio.CancelScope(shield=True):
-            if self._threaded:
-                token, alone = trio.lowlevel.current_trio_token(), trio.CapacityLimiter(1)
-                await trio.to_thread.run_sync(self._write_in_thread, token, limiter=alone)
-                return
-            while self._is_open:
-                with trio.CancelScope(deadline=self._due) as self._nap:
-                    await trio.sleep(0 if self._has_work() else math.inf)
-                if self._has_work():
-                    _announce(self._step())
-            _announce(self._step())
+    async def _ask(self, request: _Request) -> Any:
+        with self._lock:
+            if not self._is_open:
+                raise JournalError(self.failure or "the journal is closed")
+            if self._threaded and not self._needs_commit(request):
+                self._reads.put([request])
+            else:
+                self._requests.append(request)
+                self._wake()
+        with trio.move_on_after(WAIT_SECONDS):  # It ends our wait, and never the write.
+            await request.done.wait()
+        if not request.done.is_set():
+            raise JournalError(f"the journal {self._store.name} hung for {WAIT_SECONDS:.0f} s")
+        if request.failure:
+            raise JournalError(request.failure)
+        return request.result
 
-    def _write_in_thread(self, token: trio.lowlevel.TrioToken) -> None:
-        while True:
-            with self._lock:
-                while not self._has_work():
-                    self._changed.wait(min(self._due - self._clock(), threading.TIMEOUT_MAX))
-                is_last = not self._is_open
-            if answered := self._step():
-                token.run_sync_soon(_announce, answered)
-            if is_last:
-                return
+    def _needs_commit(self, request: _Request) -> bool:
+        is_behind = self._rows_durable < request.after_rows
+        return request.query is None or (is_behind and self.failure is None)
+
+    def _wake(self) -> None:
+        self._changed.notify()
+        self._nap.cancel()
 
     def _has_work(self) -> bool:
         return bool(self._requests) or self._clock() >= self._due or not self._is_open
 
-    def _step(self) -> list[_Request]:
-        with self._lock:
-            requests, self._requests = self._requests, []
-            writes, characters = self._backlog[self._applied :], self._characters
-            commit = not self._is_open or self._clock() >= self._due
-            commit = commit or any(request.commit for request in requests)
-            if commit:  # While writes keep coming the timer stays set, and none has to wake us.
-                self._due = self._clock() + LINGER_SECONDS if self._backlog else math.inf
-        reads = [request for request in requests if not request.commit]
+    async def _work_in_task(self) -> None:
+        def work() -> None:
+            requests = self._write_once()
+            self._answer([request for request in requests if request.query])
+            self._announce(requests)
+
+        with trio.CancelScope(shield=True):
+            while self._is_open:
+                with trio.CancelScope(deadline=self._due) as self._nap:
+                    await trio.sleep(0 if self._has_work() else math.inf)
+                if self._has_work():
+                    work()
+            work()
+
+    def _write_in_thread(self, token: trio.lowlevel.TrioToken) -> None:
+        is_last = False
         try:
-            self._store.apply(writes)
-            self._applied += len(writes)
-            while reads:  # Before the commit, whose failure would take the rows out of sight.
-                fault = self._answer(reads.pop())
-                if fault and self._applied and not self._store.database.in_transaction:
-                    raise fault  # After an I/O error, even in a read, SQLite rolls back.
+            while not is_last:
+                with self._lock:
+                    while not self._has_work():
+                        if not self._changed.wait(min(self._due - self._clock(), _IDLE_SECONDS)):
+                            self._due = self._clock()
+                    is_last = not self._is_open
+                requests = self._write_once()
+                if reads := [request for request in requests if request.query]:
+                    self._reads.put(reads)
+                if (others := [r for r in requests if not r.query]) or self._is_lost:
+                    token.run_sync_soon(self._announce, others)
+        finally:
+            self._reads.put(None)
+
+    def _read_in_thread(self, token: trio.lowlevel.TrioToken) -> None:
+        while reads := self._reads.get():
+            while not self._reads.empty():
+                if (more := self._reads.get()) is None:
+                    self._reads.put(None)
+                    break
+                reads += more
+            self._answer(reads)
+            token.run_sync_soon(self._announce, reads)
+
+    def _write_once(self) -> list[_Request]:
+        """Commit the backlog if that is due or asked for. Returns the requests that it took."""
+        with self._writing:
+            with self._lock:
+                requests, self._requests = self._requests, []
+                is_due = self._clock() >= self._due or not self._is_open
+                if not (is_due or any(map(self._needs_commit, requests))):
+                    return requests
+                rows, characters = self._backlog.copy(), self._characters
+                # While writes keep coming the timer stays set, and none has to wake us.
+                self._due = self._clock() + LINGER_SECONDS if rows else math.inf
+            self._commit(rows, characters)
             for request in requests:
-                if request.query and request.commit:
-                    request.result = request.query(self._store.database)
-            if commit:
-                self._store.commit()
-                self._committed(characters)
-        except sqlite3.Error as error:
-            self._failed(error)
-        for request in reads:
-            self._answer(request)
-        for request in requests:
-            if request.commit:
-                request.failure = self.failure
+                if request.query is None:
+                    request.failure = self.failure
+                if request.change and not request.failure:
+                    try:
+                        request.result = request.change(self._store)
+                    except Exception as error:
+                        request.failure = self._explain("write", error)
         return requests
 
-    def _answer(self, request: _Request) -> sqlite3.Error | None:
+    def _commit(self, rows: list[Row], characters: int) -> None:
+        if self._is_lost:
+            return
         try:
-            request.result = request.query and request.query(self._store.database)
-        except sqlite3.Error as error:
-            request.failure = f"cannot read the journal {self._store.name}: {cause_of(error)}"
-            return error
-        return None
-
-    def _committed(self, characters: int) -> None:
+            self._store.write(rows)
+        except Exception as error:
+            self._failed(error)
+            return
         with self._lock:
-            del self._backlog[: self._applied]
+            del self._backlog[: len(rows)]
             self._characters -= characters
-        self._applied = 0
+            self._rows_durable += len(rows)
         if self.failure:
             logger.warning("the journal can be written again; nothing that it accepted was lost")
             self.failure = None
 
-    def _failed(self, error: sqlite3.Error) -> None:
-        self._store.roll_back()
-        self._applied = 0
+    def _failed(self, error: Exception) -> None:
+        was_failing, self.failure = self.failure is not None, self._explain("write", error)
+        # Any other kind of error is a row that the store cannot take, now or later.
+        if isinstance(error, JournalLost) or not isinstance(error, JournalError):
+            self._is_lost = True
+        elif not was_failing:
+            logger.error("%s. No agent will act until it can be written", self.failure)
         with self._lock:
             self._due = self._clock() + RETRY_SECONDS
-        failure = f"cannot write the journal {self._store.name}: {cause_of(error)}"
-        if not self.failure:
-            logger.error("%s. No agent will act until it can be written", failure)
-        self.failure = failure
+
+    def _answer(self, reads: list[_Request]) -> None:
+        """Run queries. One that raises fails alone, and the rest start again on a fresh view."""
+        waiting = deque(reads)
+        while waiting:
+            try:
+                with self._reading(max(read.after_rows for read in waiting)) as queries:
+                    while waiting:
+                        waiting[0].result = waiting[0].query and waiting[0].query(queries)
+                        waiting.popleft()
+            except Exception as error:
+                if waiting:
+                    waiting.popleft().failure = self._explain("read", error)
+
+    @contextmanager
+    def _reading(self, after_rows: int) -> Iterator[Queries]:
+        if self._rows_durable >= after_rows:
+            with self._store.reading() as queries:
+                yield queries
+        else:
+            with self._writing, self._store.reading(self._backlog.copy()) as queries:
+                yield queries
+
+    def _explain(self, verb: str, error: Exception) -> str:
+        if isinstance(error, JournalError):
+            return str(error)
+        return f"cannot {verb} the journal {self._store.name}: {describe(error)}"
+
+    def _announce(self, requests: list[_Request]) -> None:
+        for request in requests:
+            request.done.set()
+        if self._is_lost:
+            self._lost.set()
 
 
-def _announce(requests: list[_Request]) -> None:
-    for request in requests:
-        request.done.set()
+async def _in_own_thread(work: Callable[[trio.lowlevel.TrioToken], None]) -> None:
+    with trio.CancelScope(shield=True):
+        token, alone = trio.lowlevel.current_trio_token(), trio.CapacityLimiter(1)
+        await trio.to_thread.run_sync(work, token, limiter=alone)
+
+
+def _summary(rows: Sequence[Row]) -> str:
+    """Count rows in the words of someone who must decide what to do about their loss."""
+    kinds = Counter(map(type, rows))
+    turns = {row.request_id for row in rows if isinstance(row, TurnRow)}
+    named = (EventRow, EditRow, DeleteRow, TurnRow, SettingRow)
+    counts = (
+        (kinds[EventRow], "event", ""),
+        (kinds[EditRow], "edit", ""),
+        (kinds[DeleteRow], "delete", " (the deleted text may still be in the journal)"),
+        (len(turns), "turn", ""),
+        (kinds[SettingRow], "change", " to the pauses"),
+        (len(rows) - sum(kinds[kind] for kind in named), "other record", ""),
+    )
+    return ", ".join(f"{n:,} {noun}{'s' * (n != 1)}{rest}" for n, noun, rest in counts if n)

@@ -27,7 +27,11 @@ Answer = Callable[[object, trio.SocketStream], Awaitable[Any]]
 
 
 class RequestSocket:
-    """The runtime's lock on the directory shows that a socket already at `path` is stale."""
+    """A service that listens at `path`, and gives each request to `answer`.
+
+    As it first starts, the runtime's lock on the directory shows that a socket already there is
+    stale. After that it removes only its own: the directory may have passed to another process.
+    """
 
     def __init__(self, path: Path, answer: Answer, *, max_request_bytes: int, serves: str) -> None:
         self._path = path.absolute()
@@ -35,6 +39,7 @@ class RequestSocket:
         self._max_request_bytes = max_request_bytes
         self._serves = serves
         self._connections = trio.Semaphore(MAX_CONNECTIONS)
+        self._bound: os.stat_result | None = None  # The file that it last made.
 
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         with trio.socket.socket(trio.socket.AF_UNIX) as listening:
@@ -49,18 +54,21 @@ class RequestSocket:
                 task_status.started()
                 await trio.serve_listeners(self._attend, [trio.SocketListener(listening)])
             finally:
-                self._remove()
+                if self._bound:
+                    self._remove()
 
     async def _listen(self, listening: trio.socket.SocketType) -> None:
         self._remove()
         with socket_address(self._path.parent, self._path.name) as address:
             await listening.bind(address)
+        self._bound = self._path.stat()
         self._path.chmod(0o600)  # Nobody can connect before `listen`.
         listening.listen(MAX_CONNECTIONS)
 
     def _remove(self) -> None:
         with suppress(OSError):
-            if self._path.is_socket():
+            is_ours = self._bound is None or os.path.samestat(self._path.stat(), self._bound)
+            if is_ours and self._path.is_socket():
                 self._path.unlink()
 
     async def _attend(self, stream: trio.SocketStream) -> None:

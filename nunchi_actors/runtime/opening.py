@@ -1,17 +1,20 @@
 """Opening and closing a runtime."""
 
 import itertools
+import logging
 import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import trio
 
 from nunchi_actors.errors import JournalError
-from nunchi_actors.journal import Clock, Journal, Store, TurnRecord
+from nunchi_actors.journal import Clock, Journal, TurnRecord
+from nunchi_actors.journal.sqlite import SqliteStore
 from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services, runtime_tree
@@ -19,6 +22,8 @@ from nunchi_actors.supervisors.runtime import Services, runtime_tree
 from .commons import Commons
 from .retention import Retention
 from .runtime import Runtime
+
+logger = logging.getLogger(__name__)
 
 DAY_SECONDS = 86_400
 
@@ -34,6 +39,9 @@ async def open_runtime(
 
     Leaving it, normally or by cancellation, cancels uncommitted work and waits for committed
     effects and their receipts. Exceptions come out as they were raised, not in a group.
+
+    Raises `JournalError` if rows were left unstored, even when the block was cancelled. If the
+    journal's files are deleted or replaced, that error also ends the block.
     """
     if not retention_days > 0:
         raise ValueError(f"retention_days must be above zero, not {retention_days!r}")
@@ -44,9 +52,8 @@ async def open_runtime(
     if not is_real:
         offset = time.time() - trio.current_time()
         clock = Clock(lambda: offset + trio.current_time(), clock.new_id)
-    store = (
-        await trio.to_thread.run_sync(Store.open, directory) if is_real else Store.open(directory)
-    )
+    open_store = partial(SqliteStore.open, directory)
+    store = await trio.to_thread.run_sync(open_store) if is_real else open_store()
     try:
         journal = Journal(store, threaded=is_real)
         async with assemble_runtime(journal, clock, retention_days=retention_days) as runtime:
@@ -58,7 +65,7 @@ async def open_runtime(
 
 
 def _ids() -> Callable[[], str]:
-    """Unique, and rising: random ones would scatter each commit over the journal's indexes."""
+    """Return a source of rising ids. Random ones would scatter each commit over the indexes."""
     numbers = itertools.count(secrets.randbits(31))
     return lambda: f"{int(time.time()):08x}{next(numbers) % 2**32:08x}"
 
@@ -67,7 +74,7 @@ def _ids() -> Callable[[], str]:
 async def assemble_runtime(
     journal: Journal, clock: Clock, *, retention_days: float = 30
 ) -> AsyncIterator[Runtime]:
-    """`open_runtime` from its parts, for simulation."""
+    """Do what `open_runtime` does, with a journal and a clock that a simulation supplies."""
     failures: list[Exception] = []
     retention = Retention(journal, clock, retention_days * DAY_SECONDS)
 
@@ -75,15 +82,35 @@ async def assemble_runtime(
         failures.append(failure)
         nursery.cancel_scope.cancel()
 
+    async def stop_if_journal_is_lost() -> None:
+        await journal.wait_lost()
+        nursery.cancel_scope.cancel()
+
     commons = Commons(journal, clock, Rooms(), Services(escalate), retention)
     root = runtime_tree(journal, retention.run, commons.services, commons.rooms)
-    with plain_exceptions():
-        async with trio.open_nursery() as nursery:
-            await nursery.start(root.run)
-            await commons.restore()
-            yield Runtime(commons, root)
-            nursery.cancel_scope.cancel()
-    if failures:
-        raise failures[0]
-    if journal.failure:
-        raise JournalError(f"{journal.failure}. Its latest rows were not stored")
+    try:
+        with plain_exceptions():
+            async with trio.open_nursery() as nursery:
+                await nursery.start(root.run)
+                nursery.start_soon(stop_if_journal_is_lost, name="journal watch")
+                await commons.restore()
+                yield Runtime(commons, root)
+                nursery.cancel_scope.cancel()
+        if failures:
+            raise failures[0]
+    except BaseException as error:
+        if loss := journal.loss():
+            if _hides_the_loss(error, journal):
+                raise loss from None
+            logger.error("%s", loss)
+        raise
+    if loss := journal.loss():
+        raise loss
+
+
+def _hides_the_loss(error: BaseException, journal: Journal) -> bool:
+    """Say whether an error would pass for a clean stop, or tell less than the journal's own."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(_hides_the_loss(each, journal) for each in error.exceptions)
+    is_repeat = isinstance(error, JournalError) and str(error) == journal.failure
+    return is_repeat or isinstance(error, trio.Cancelled)

@@ -1,15 +1,16 @@
 """The invariants about the journal: it is durable in time, and true to what happened."""
 
 import json
-import sqlite3
 from collections import defaultdict
 from contextlib import closing
 
 from nunchi_actors.contract import seconds_of
 from nunchi_actors.journal import Reader
+from nunchi_actors.journal.sqlite import SqliteArchive, all_rows
+from nunchi_actors.journal.store import EffectRow, EventRow, GrantRow, TurnRow
 
 from .history import EPOCH, ROUNDING_SECONDS, History, Problems, SeenEffect
-from .memory import MemoryStore, opened
+from .memory import Database, MemoryStore, opened
 
 
 def intents_come_first(history: History) -> Problems:
@@ -19,38 +20,33 @@ def intents_come_first(history: History) -> Problems:
             yield from _not_durable(effect, database)
 
 
-def _not_durable(effect: SeenEffect, database: sqlite3.Connection) -> Problems:
-    name = effect.request_id
-    row = database.execute(
-        "SELECT action, EXISTS (SELECT 1 FROM events WHERE (agent, room, id) ="
-        " (turns.agent, turns.room, trigger_event_id))"
-        " FROM effects JOIN turns USING (request_id) WHERE request_id = ? AND status IS NULL",
-        (name,),
-    ).fetchone()
-    if row is None:
+def _not_durable(effect: SeenEffect, database: Database) -> Problems:
+    name, archive = effect.request_id, SqliteArchive(database)
+    turn, row = (archive.turn(name), archive.effect(name)) if name else (None, None)
+    if turn is None or row is None or row.status is not None:
         yield f"effect before intent: {name} had no durable, open intent"
         return
-    intent = json.loads(row[0])
+    intent = json.loads(row.action)
     if any(intent.get(key) != value for key, value in effect.action.items()):
         yield f"wrong effect: {name} intended {intent}"
-    if not row[1]:
+    if not list(archive.events(turn.agent, turn.room, turn.trigger_event_id)):
         yield f"effect before event: the trigger of {name} was not durable"
     if "capability" in effect.action:
-        records = Reader(database, is_running=True).authorization(name)
+        records = Reader(archive, is_running=True).authorization(name)
         expiries = [seconds_of(r["expires_at"]) for r in records if r.get("outcome") == "ALLOW"]
         if not any(at and EPOCH + effect.seconds < at + ROUNDING_SECONDS for at in expiries):
             yield f"effect without authority: {name} had no durable ALLOW that was in force"
-        if not database.execute(
-            "SELECT 1 FROM grants WHERE (agent, room, origin_event_id, status) = (?, ?, ?, ?)",
-            (*effect.key, intent["origin_event_id"], "unknown"),
-        ).fetchone():
+        grants = {
+            (g.agent, g.room, g.origin_event_id, g.status) for g in all_rows(database, GrantRow)
+        }
+        if (*effect.key, intent["origin_event_id"], "unknown") not in grants:
             yield f"effect without authority: {name} had not consumed its grant"
 
 
-def results_are_true(history: History, database: sqlite3.Connection) -> Problems:
+def results_are_true(history: History, database: Database) -> Problems:
     """The journal says what the witness saw, and what subscribers were told."""
-    statuses = dict(database.execute("SELECT request_id, status FROM effects"))
-    outcomes = dict(database.execute("SELECT request_id, outcome FROM turns"))
+    statuses = _statuses(database)
+    outcomes = {turn.request_id: turn.outcome for turn in all_rows(database, TurnRow)}
     seen = {effect.request_id: effect.status for effect in history.effects}
     for name, turn in history.turns.items():
         truth = seen.get(name, "aborted" if turn.has_intent else None)
@@ -64,43 +60,49 @@ def results_are_true(history: History, database: sqlite3.Connection) -> Problems
             yield f"untrue result: {name} ended more than once"
 
 
-def grants_follow_effects(database: sqlite3.Connection) -> Problems:
+def grants_follow_effects(database: Database) -> Problems:
     """A grant's status decides whether its operation may be tried again."""
     statuses: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-    for agent, room, action, status in database.execute(
-        "SELECT agent, room, action, status FROM effects JOIN turns USING (request_id)"
-    ):
-        if "capability" in (intent := json.loads(action)):
-            statuses[agent, room, intent["origin_event_id"]].add(status or "unknown")
-    for agent, room, origin, status in database.execute(
-        "SELECT agent, room, origin_event_id, status FROM grants"
-    ):
-        if (truths := statuses[agent, room, origin]) and status not in truths:
+    archive = SqliteArchive(database)
+    for effect in all_rows(database, EffectRow):
+        intent = json.loads(effect.action)
+        if "capability" in intent and (turn := archive.turn(effect.request_id)):
+            statuses[turn.agent, turn.room, intent["origin_event_id"]].add(
+                effect.status or "unknown"
+            )
+    for grant in all_rows(database, GrantRow):
+        origin, status = grant.origin_event_id, grant.status
+        if (truths := statuses[grant.agent, grant.room, origin]) and status not in truths:
             yield f"untrue result: the grant for {origin} is {status}, not {min(truths)}"
 
 
-def events_are_kept(history: History, database: sqlite3.Connection) -> Problems:
-    stored = set(database.execute("SELECT agent, room, id FROM events"))
+def events_are_kept(history: History, database: Database) -> Problems:
+    """Every event that a room accepted is stored."""
+    stored = {(event.agent, event.room, event.id) for event in all_rows(database, EventRow)}
     for key, event_id in history.observed:
         if (*key, event_id) not in stored:
             yield f"lost event: {event_id} of {key} was accepted and not stored"
 
 
-def journal_verifies(database: sqlite3.Connection) -> Problems:
-    """This includes `contract.check` on each turn's receipts and authorization records."""
-    return (f"journal: {p}" for p in Reader(database, is_running=False).verify().problems)
+def journal_verifies(database: Database) -> Problems:
+    """`verify` passes, which includes `contract.check` on each turn's records."""
+    verification = Reader(SqliteArchive(database), is_running=False).verify()
+    return (f"journal: {problem}" for problem in verification.problems)
 
 
 def recovery_works(history: History, moment: int, image: bytes) -> Problems:
     """A restart from this image knows of every effect that had begun, and leaves nothing open."""
     with closing(MemoryStore(image)) as store:
-        statuses = dict(store.database.execute("SELECT request_id, status FROM effects"))
+        statuses = _statuses(store.database)
         for effect in history.effects:
             status = statuses.get(effect.request_id)
             if effect.began < moment and status not in ("unknown", effect.status):
                 yield f"the effect of {effect.request_id} had begun, and is recorded as {status}"
-        for (request_id,) in store.database.execute(
-            "SELECT request_id FROM turns WHERE outcome IS NULL"
-        ):
-            yield f"{request_id} is still open"
+        for turn in all_rows(store.database, TurnRow):
+            if turn.outcome in (None, "awaiting-approval"):
+                yield f"{turn.request_id} is still open"
         yield from journal_verifies(store.database)
+
+
+def _statuses(database: Database) -> dict[str | None, str | None]:
+    return {effect.request_id: effect.status for effect in all_rows(database, EffectRow)}

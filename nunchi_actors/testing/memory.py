@@ -7,14 +7,16 @@ from contextlib import closing, contextmanager
 from functools import cache
 from typing import Literal, get_args
 
-from nunchi_actors.journal import Reader, Row, Store, Write
-from nunchi_actors.journal.store import connect
+from nunchi_actors.journal import Reader, Row
+from nunchi_actors.journal.sqlite import SqliteArchive, SqliteStore
+from nunchi_actors.journal.sqlite.store import connect
 
 # After `uncertain-commit` the rows are durable, and the caller is told that they are not.
 Operation = Literal["write", "commit", "uncertain-commit", "read"]
+Database = sqlite3.Connection  # What `opened` gives.
 
 
-class MemoryStore(Store):
+class MemoryStore(SqliteStore):
     """A `Store` for `Journal(store, threaded=False)`.
 
     `image` is what a disk would hold after a power cut. Pass it to a new store to restart.
@@ -25,6 +27,7 @@ class MemoryStore(Store):
         self.image = self.database.serialize()
         self.attempts: Counter[Operation] = Counter()
         self._failures: dict[Operation, float] = {}
+        self._is_writing = False
 
     def fail(self, operation: Operation, *, times: float = 1) -> None:
         """Fail the next operations of this kind. `times=math.inf` lasts until `heal`."""
@@ -33,21 +36,27 @@ class MemoryStore(Store):
         self._failures[operation] = times
 
     def heal(self) -> None:
+        """Call off the failures that are still to come."""
         self._failures.clear()
 
     def attempt(self, operation: Operation) -> None:
+        """Count an operation, and raise if it is one that must fail."""
         self.attempts[operation] += 1
         if self._failures.get(operation, 0) > 0:
             self._failures[operation] -= 1
             raise sqlite3.OperationalError(f"simulated {operation} failure")
 
-    def apply(self, writes: Sequence[tuple[Write, Row]]) -> None:
-        super().apply(writes)  # First, so that a failure leaves something to roll back.
-        if writes:
-            self.attempt("write")
+    def write(self, rows: Sequence[Row]) -> None:
+        self._is_writing = True
+        try:
+            super().write(rows)
+        finally:
+            self._is_writing = False
 
     def commit(self) -> None:
         if self.database.in_transaction:
+            if self._is_writing:  # Only now, so that a failure leaves something to roll back.
+                self.attempt("write")
             self.attempt("commit")
             super().commit()
             self.image = self.database.serialize()
@@ -60,10 +69,11 @@ class MemoryStore(Store):
     def durable(self) -> Iterator[Reader]:
         """Read what is durable now, which leaves out rows that are queued or not committed."""
         with opened(self.image) as database:
-            yield Reader(database, is_running=True)
+            yield Reader(SqliteArchive(database), is_running=True)
 
 
-def opened(image: bytes) -> closing[sqlite3.Connection]:
+def opened(image: bytes) -> closing[Database]:
+    """Open a copy of an image as it is, with no recovery."""
     return closing(_load(image))
 
 
@@ -77,4 +87,4 @@ def _load(image: bytes) -> sqlite3.Connection:
 def _empty_image() -> bytes:
     with closing(connect(":memory:")) as database:
         database.execute("PRAGMA page_size = 1024")  # Every commit copies the image.
-        return Store(database, "template").database.serialize()
+        return SqliteStore(database, "template").database.serialize()

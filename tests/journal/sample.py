@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 import nunchi_actors as nunchi
-from nunchi_actors.journal.schema import APPLICATION_ID, MIGRATIONS
+from nunchi_actors.journal.sqlite.schema import APPLICATION_ID, MIGRATIONS
 from tests.support.rooms import Scene
 
 FORMATS = Path(__file__).with_name("formats")

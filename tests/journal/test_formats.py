@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 import nunchi_actors as nunchi
-from nunchi_actors.journal import Store
-from nunchi_actors.journal.schema import MIGRATIONS
+from nunchi_actors.journal.sqlite import SqliteStore
+from nunchi_actors.journal.sqlite.schema import MIGRATIONS
 from tests.journal.sample import FORMATS, RESTART, seated
 from tests.support.rooms import ids
 
@@ -21,7 +21,7 @@ def stored(request, tmp_path):
 
 
 def schema_after_opening(directory):
-    with closing(Store.open(directory)) as store:
+    with closing(SqliteStore.open(directory)) as store:
         return set(store.database.execute("SELECT name, sql FROM sqlite_schema"))
 
 

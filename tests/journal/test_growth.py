@@ -9,7 +9,7 @@ import trio
 from attrs import evolve
 
 import nunchi_actors as nunchi
-from nunchi_actors.journal import store
+from nunchi_actors.journal.sqlite import store
 from tests.journal.sample import RESTART, seated
 
 SMALL, LARGE = 3000, 6000  # Both are beyond every bounded look: a round of pruning, listed ids.

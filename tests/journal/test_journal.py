@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
-from nunchi_actors.journal import Store
+from nunchi_actors.journal.sqlite import SqliteStore
 from tests.support.rooms import Scene, stages
 
 
@@ -87,8 +87,10 @@ async def test_an_unconfirmed_send_becomes_unknown_and_is_not_repeated(tmp_path)
 
 
 async def test_a_full_disk_stops_effects_and_loses_nothing(tmp_path, monkeypatch):
-    stores, real_open = [], Store.open
-    monkeypatch.setattr(Store, "open", lambda path: stores.append(real_open(path)) or stores[-1])
+    stores, real_open = [], SqliteStore.open
+    monkeypatch.setattr(
+        SqliteStore, "open", lambda path: stores.append(real_open(path)) or stores[-1]
+    )
     async with Scene().open(tmp_path) as scene:
         await scene.turn("m1")
         await scene.runtime.flush()
@@ -127,8 +129,10 @@ def test_verify_finds_tampering(tmp_path, tampering, complaint):
 
 async def test_a_reader_that_stays_open_holds_up_one_commit_after_a_delete(tmp_path, monkeypatch):
     """Emptying the log waits for readers. It must not make every turn wait, nor be forgotten."""
-    stores, real_open, statements = [], Store.open, []
-    monkeypatch.setattr(Store, "open", lambda path: stores.append(real_open(path)) or stores[-1])
+    stores, real_open, statements = [], SqliteStore.open, []
+    monkeypatch.setattr(
+        SqliteStore, "open", lambda path: stores.append(real_open(path)) or stores[-1]
+    )
     async with Scene().open(tmp_path) as scene:
         await scene.turn("m1", "hunter2")
         await scene.runtime.flush()

@@ -8,16 +8,15 @@ from contextlib import closing
 import pytest
 
 from nunchi_actors import JournalError, open_reader
-from nunchi_actors.journal import Store, reader
-from nunchi_actors.journal.files import is_in_use
+from nunchi_actors.journal.sqlite import SqliteStore, is_in_use, queries
 from tests.support.command import Cli
 
 # Every program that the runtime starts is such a child, between its fork and its exec.
 HOLDER = """
 import os, pathlib, sys
-from nunchi_actors.journal import Store
+from nunchi_actors.journal.sqlite import SqliteStore
 try:
-    store = Store.open(pathlib.Path("state"))
+    store = SqliteStore.open(pathlib.Path("state"))
 except Exception as error:
     sys.exit(str(error))
 if os.fork():
@@ -43,18 +42,18 @@ def test_a_forked_child_does_not_keep_the_directory(tmp_path, owner):
             assert is_in_use(tmp_path / "state")
             holder.stop(signal.SIGKILL, expect=-signal.SIGKILL)
         assert not is_in_use(tmp_path / "state")
-        Store.open(tmp_path / "state").close()
+        SqliteStore.open(tmp_path / "state").close()
 
 
 def test_the_owners_own_process_cannot_shake_the_lock_off(tmp_path):
     """A record lock goes when its process closes any descriptor of the file."""
-    with closing(Store.open(tmp_path / "state")):
+    with closing(SqliteStore.open(tmp_path / "state")):
         assert is_in_use(tmp_path / "state")
         descriptors = len(os.listdir("/dev/fd"))
         assert all(is_in_use(tmp_path / "state") for _ in range(100))
         assert len(os.listdir("/dev/fd")) <= descriptors
         with pytest.raises(JournalError, match="another runtime"):
-            Store.open(tmp_path / "state")
+            SqliteStore.open(tmp_path / "state")
         other = Cli(tmp_path).run("-c", HOLDER, "closes", program=sys.executable, expect=None)
     assert "another runtime" in other.stderr
 
@@ -65,25 +64,25 @@ def test_the_owners_own_process_cannot_shake_the_lock_off(tmp_path):
 )
 def test_an_unusable_lock_is_named(tmp_path, spoil, remedy):
     spoil(tmp_path / "journal.lock")
-    for use in (is_in_use, Store.open):
+    for use in (is_in_use, SqliteStore.open):
         with pytest.raises(JournalError, match=f"journal.lock.*{remedy}"):
             use(tmp_path)
 
 
 def test_a_reader_does_not_take_a_later_runtimes_turn_for_a_killed_one(tmp_path):
-    Store.open(tmp_path).close()
-    with open_reader(tmp_path) as journal, closing(Store.open(tmp_path)) as store:
+    SqliteStore.open(tmp_path).close()
+    with open_reader(tmp_path) as journal, closing(SqliteStore.open(tmp_path)) as store:
         store.database.execute(OPEN_TURN)
         assert outcomes(journal) == []
 
 
 @pytest.mark.parametrize("answers", [(True, False), (False, True)], ids=["stops", "starts"])
 def test_nor_the_turn_of_one_that_comes_or_goes_as_it_opens(tmp_path, monkeypatch, answers):
-    with closing(Store.open(tmp_path)) as store:
+    with closing(SqliteStore.open(tmp_path)) as store:
         store.database.execute(OPEN_TURN)
     with open_reader(tmp_path) as journal:
         assert outcomes(journal) == ["cancelled"]
     remaining = iter(answers)
-    monkeypatch.setattr(reader, "is_in_use", lambda directory: next(remaining))
+    monkeypatch.setattr(queries, "is_in_use", lambda directory: next(remaining))
     with open_reader(tmp_path) as journal:
         assert outcomes(journal) == []

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import nunchi_actors as nunchi
-from tests.journal.released.record import Vigil, printed
+from nunchi_actors.journal import UNANSWERED
+from tests.journal.released.record import COMMANDS, Vigil, printed
 from tests.support.rooms import ids
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob("*/*.tar.xz"))
@@ -48,10 +49,28 @@ def test_the_kill_left_its_rows_in_the_write_ahead_log(archive, state):
     assert (b"You said: last" in (state / "journal.db").read_bytes()) != was_killed(archive)
 
 
-@pytest.mark.slow
-def test_the_commands_print_what_the_release_printed(archive, state):
-    for command, lines in printed_by_the_release(archive).items():
-        assert printed(state.parent, command) == lines, command
+def words(lines):
+    """The release left a proposal that nobody could answer any more as `awaiting-approval`."""
+    kept = (line for line in lines if not line.startswith("  meaning"))
+    return [line.replace("awaiting-approval", "cancelled").split() for line in kept]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [c if c == "turns --json" else pytest.param(c, marks=pytest.mark.slow) for c in COMMANDS],
+)
+def test_the_commands_print_what_the_release_printed(archive, state, command):
+    lines = printed(state.parent, command)
+    assert words(lines) == words(printed_by_the_release(archive)[command])
+    assert "awaiting-approval" not in "".join(lines)
+
+
+async def test_a_proposal_that_was_left_waiting_has_ended_unanswered(state):
+    before = stories(state)["restart-database"].turn
+    async with Vigil().seated(state):  # So that the reader gives the row as it is stored.
+        after = stories(state)["restart-database"].turn
+    assert before == after
+    assert (after.outcome, after.detail) == ("cancelled", UNANSWERED)
 
 
 async def test_a_start_keeps_every_turn_and_repeats_nothing(archive, state):

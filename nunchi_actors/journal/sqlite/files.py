@@ -1,10 +1,14 @@
-"""The state directory: its permissions, its lock, and refusing a file that is not ours."""
+"""The state directory: its permissions, its lock, and whether its files are ours."""
 
 import logging
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Self
+
+from attrs import frozen
 
 from nunchi_actors.errors import JournalError
 
@@ -19,6 +23,7 @@ _CHECKED_WHOLE_BYTES = 16 * 1024 * 1024  # Start-up must not grow with the journ
 
 
 def prepare_directory(directory: Path) -> None:
+    """Create the directory, or make an empty one private."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     if directory.stat().st_mode & 0o077:
         if any(directory.iterdir()):  # It may be somebody's project folder: not ours to change.
@@ -29,7 +34,7 @@ def prepare_directory(directory: Path) -> None:
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """Hold an exclusive transaction on an empty database.
+    """Keep other runtimes out, by holding an exclusive transaction on an empty database.
 
     SQLite's record lock ends with this process, where a forked child would keep an `flock`. It
     also holds against this process's other threads, which a bare record lock does not.
@@ -50,6 +55,7 @@ def locked(directory: Path) -> Iterator[None]:
 
 
 def is_in_use(directory: Path) -> bool:
+    """Say whether a runtime holds the directory's lock."""
     if not (path := directory / _LOCK_NAME).exists():
         return False
     with _naming_the_lock(path), closing(connect_read_only(path)) as lock:
@@ -80,12 +86,46 @@ def _naming_the_lock(path: Path) -> Iterator[None]:
         ) from None
 
 
+@frozen
+class OpenFiles:
+    """The files that a store has open, to tell whether their names still lead to them.
+
+    A deleted file can still be written and locked, but it records nothing and keeps nobody out.
+    """
+
+    _opened: tuple[tuple[str, os.stat_result], ...] = ()
+
+    @classmethod
+    def of(cls, directory: Path) -> Self:
+        """Note the journal's files as they are now. Being open, they keep their inodes."""
+        journal = directory.absolute() / JOURNAL_NAME
+        # SQLite puts its log beside the real file, if the journal is a symbolic link.
+        beside = journal.resolve()
+        paths = (journal, f"{beside}-wal", f"{beside}-shm", journal.with_name(_LOCK_NAME))
+        return cls(tuple((str(path), os.stat(path)) for path in paths if os.path.exists(path)))
+
+    def changed(self) -> list[str]:
+        """Return the names that now lead nowhere, or to another file."""
+        names = []
+        for path, opened in self._opened:
+            try:
+                is_same = os.path.samestat(os.stat(path), opened)
+            except (FileNotFoundError, NotADirectoryError):
+                is_same = False
+            except OSError:  # This says nothing of the file. If the disk fails, so will the write.
+                continue
+            if not is_same:
+                names.append(os.path.basename(path))
+        return names
+
+
 def connect_read_only(path: Path) -> sqlite3.Connection:
+    """Open a connection that can neither create the file nor change it."""
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
 
 
 def stored_version(path: Path) -> int:
-    """The file's format, or 0 if there is none yet. Raises for a file that must not be touched."""
+    """Return the file's format, or 0 if it has none yet. Raises if it must not be touched."""
     if not path.exists() or path.stat().st_size == 0:
         return 0
     try:

@@ -1,5 +1,7 @@
 """The journal's tables. A release may append a migration, and never changes an earlier one."""
 
+import sqlite3
+
 APPLICATION_ID = 0x4E554E43  # "NUNC"
 
 # Row ids give the order in every table. `user_version` counts the migrations applied.
@@ -80,3 +82,13 @@ MIGRATIONS = (
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     """,
 )
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Apply the migrations that the database lacks, each in a transaction of its own."""
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
+        database.executescript(
+            f"BEGIN; {migration}; PRAGMA user_version = {number};"
+            f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
+        )

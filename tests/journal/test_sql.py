@@ -1,0 +1,50 @@
+"""All SQL is behind the store, and all of it runs on SQLite 3.34, which RHEL 9 has."""
+
+import ast
+import re
+from pathlib import Path
+
+import nunchi_actors
+
+PACKAGE = Path(nunchi_actors.__file__).parent
+SQLITE = PACKAGE / "journal/sqlite"
+MEMORY_STORE = PACKAGE / "testing/memory.py"  # A subclass of the SQLite store.
+STATEMENT = re.compile(
+    r"\b(SELECT|PRAGMA|INSERT (OR|INTO)|DELETE FROM|UPDATE \w+ SET|CREATE (TABLE|INDEX|TRIGGER))\b"
+)
+# What SQLite has added since 3.34: syntax, and then functions.
+NEWER = re.compile(
+    r"\b(RETURNING|MATERIALIZED|STRICT|DROP COLUMN|(RIGHT|FULL)( OUTER)? JOIN|DISTINCT FROM)\b|->"
+    r"|\b(?i:unixepoch|format|unhex|timediff|octet_length|concat(_ws)?|string_agg|if|jsonb\w*"
+    r"|json_(error_position|pretty)|ceil(ing)?|floor|ln|log\d*|exp|mod|pow(er)?|sqrt|trunc|sign)\("
+)
+
+
+def nodes(is_wanted):
+    folders = (PACKAGE, PACKAGE / "actors", PACKAGE / "supervisors")  # Two are symbolic links.
+    for path in {path for folder in folders for path in folder.rglob("*.py")}:
+        if is_wanted(path):
+            yield from ((path, node) for node in ast.walk(ast.parse(path.read_bytes())))
+
+
+def text_of(node):
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def uses_sql(node):
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        names = (getattr(node, "module", None) or "", *(alias.name for alias in node.names))
+        return any(name.split(".")[0] == "sqlite3" for name in names)
+    return STATEMENT.search(text_of(node))
+
+
+def test_only_the_sqlite_package_imports_sqlite_or_holds_sql():
+    users = {path for path, node in nodes(lambda path: True) if uses_sql(node)}
+    assert {path for path in users if path.parent != SQLITE} == {MEMORY_STORE}
+    assert SQLITE / "store.py" in users
+
+
+def test_no_sql_is_newer_than_3_34():
+    texts = [text_of(node) for _, node in nodes(lambda p: p.parent == SQLITE or p == MEMORY_STORE)]
+    assert any(map(STATEMENT.search, texts))
+    assert [text for text in texts if NEWER.search(text)] == []

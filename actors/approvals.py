@@ -12,8 +12,7 @@ from nunchi_actors.actors.messages import Anchor, Complete, Revisit, Waiting
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import dump
 from nunchi_actors.errors import BackendError
-from nunchi_actors.journal import TurnLog
-from nunchi_actors.journal.upkeep import UNANSWERED
+from nunchi_actors.journal import UNANSWERED, TurnLog
 from nunchi_actors.kernel import ActorDown, Mailbox, Ticket, Work, attempt, commit_point
 from nunchi_actors.ports import Approval, Ruling
 from nunchi_actors.rules.guard import GRANT_SECONDS, TOO_MANY

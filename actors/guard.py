@@ -13,7 +13,7 @@ from nunchi_actors.actors.seat import Seat
 from nunchi_actors.capabilities.policy_file import current_policy
 from nunchi_actors.contract import Message, seconds_of, strict_json, to_json
 from nunchi_actors.errors import BackendError, ConfigError, NunchiError
-from nunchi_actors.journal import TurnLog
+from nunchi_actors.journal import GrantRow, TurnLog
 from nunchi_actors.kernel import attempt, commit, commit_point, lend_stack, perform
 from nunchi_actors.ports import PART_SECONDS, Approval, Grant, Ruling, Staged, Staging
 from nunchi_actors.rules.authorization import approved_records, challenge_for, direct_records
@@ -184,7 +184,7 @@ class Guard:
             log=log,
             action=case.proposal,
             continuation=continuation,
-            grant=(case.operation_key, *used),
+            grant=GrantRow(case.operation_key, *used),
         )
         try:
             await perform(effect, ledger, seconds=PART_SECONDS, recheck=recheck)

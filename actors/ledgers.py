@@ -6,7 +6,7 @@ from attrs import frozen
 
 from nunchi_actors.actors.continuation import Continuation
 from nunchi_actors.errors import BackendError
-from nunchi_actors.journal import Row, TurnLog, Write
+from nunchi_actors.journal import GrantRow, TurnLog
 from nunchi_actors.ports import Action, Delivery
 
 Result = Delivery | BackendError
@@ -17,7 +17,7 @@ class EffectLedger:
     log: TurnLog
     action: Action
     continuation: Continuation | None
-    grant: Row | None = None  # Consumed with the intent, and given the effect's status.
+    grant: GrantRow | None = None  # Consumed with the intent, and given the effect's status.
     # Hands a delivered post to observation, and returns the ids under which it is known.
     remember: Callable[[Delivery], Sequence[str]] = lambda _: ()
 
@@ -34,8 +34,8 @@ class EffectLedger:
         if self.continuation:
             await self.continuation.settle()
 
-    def _grant(self, status: str) -> list[tuple[Write, Row]]:
-        return [(Write.GRANT, (*self.grant, status))] if self.grant else []
+    def _grant(self, status: str) -> list[GrantRow]:
+        return [self.grant._replace(status=status)] if self.grant else []
 
 
 def _delivery(result: object) -> Delivery:

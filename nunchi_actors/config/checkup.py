@@ -9,7 +9,7 @@ import trio
 from attrs import evolve
 
 from nunchi_actors.errors import ConfigError, JournalError, describe
-from nunchi_actors.journal.files import JOURNAL_NAME, is_in_use, stored_version
+from nunchi_actors.journal.sqlite import JOURNAL_NAME, is_in_use, stored_version
 from nunchi_actors.ports import Checked, Finding, Setup
 
 from .assembly import assemble, setup_for

@@ -10,7 +10,6 @@ from nunchi_actors.actors.desk import Desk
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.contract import Identity, Place
 from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
-from nunchi_actors.journal.settings import load_setting, save_setting
 from nunchi_actors.ports import NO_MANNERS, Agent, Service, SessionStore
 from nunchi_actors.rules.manners import BackOff
 from nunchi_actors.rules.pauses import Order, with_order
@@ -47,7 +46,7 @@ class Commons:
         self._preparing = trio.Lock()
 
     async def restore(self) -> None:
-        stored = await load_setting(self.journal, "pauses", ())
+        stored = await self.journal.load_setting("pauses", ())
         self.orders = tuple(Order(*order) for order in stored)
 
     async def prepare(self, agent: Agent) -> None:
@@ -103,7 +102,7 @@ class Commons:
             if order.paused:
                 self.cancel(order.agent, order.room)
             self.orders = with_order(self.orders, order)
-        await save_setting(self.journal, "pauses", self.orders)
+        await self.journal.save_setting("pauses", self.orders)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:
         """Until there is a moment at which all these rooms are idle: one may wake another."""

@@ -1,6 +1,5 @@
 """Reaching into the runtime to break it. This is the only module that uses its private names."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ from attrs import evolve, fields
 from nunchi_actors.actors.host import Mailboxes
 from nunchi_actors.actors.seat import Seat
 from nunchi_actors.errors import JournalError, describe, sole
-from nunchi_actors.journal import Journal
+from nunchi_actors.journal import Journal, Queries, Row
 from nunchi_actors.kernel import Mailbox
 from nunchi_actors.ports import Outlet
 from nunchi_actors.runtime import Runtime
@@ -50,12 +49,14 @@ class FallibleJournal(Journal):
     def hang(self, seconds: float) -> None:
         self._hangs_until = trio.current_time() + seconds
 
-    async def read(self, query: Callable[[sqlite3.Connection], T], *, commit: bool = False) -> T:
-        def fallible(database: sqlite3.Connection) -> T:
+    async def read(
+        self, query: Callable[[Queries], T], *, depends_on: Callable[[Row], bool] | None = None
+    ) -> T:
+        def fallible(queries: Queries) -> T:
             self.store.attempt("read")
-            return query(database)
+            return query(queries)
 
-        return await super().read(fallible, commit=commit)
+        return await super().read(fallible, depends_on=depends_on)
 
     def _has_work(self) -> bool:
         if trio.current_time() < self._hangs_until:

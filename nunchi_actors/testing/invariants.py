@@ -1,14 +1,15 @@
 """What must hold after every run, whatever struck it. Each yields the ways in which it does not."""
 
 import inspect
-import sqlite3
 from collections import Counter
 
 from nunchi_actors.errors import describe
+from nunchi_actors.journal.sqlite import all_rows
+from nunchi_actors.journal.store import AuditRow
 
 from . import durability
 from .history import ROUNDING_SECONDS, History, Problems, SeenTurn, Stop
-from .memory import opened
+from .memory import Database, opened
 from .world import Invariant, World
 
 
@@ -93,10 +94,10 @@ def cancels_have_causes(history: History) -> Problems:
                 yield f"cancelled without cause: {turn.request_id} of {turn.key}"
 
 
-def news_was_judged(history: History, database: sqlite3.Connection) -> Problems:
+def news_was_judged(history: History, database: Database) -> Problems:
     """By the time the rooms rested, each one's newest event had a turn, or a reason why not."""
     rested = history.rested
-    excused = set(database.execute("SELECT agent, room, event_id FROM audits"))
+    excused = {(row.agent, row.room, row.event_id) for row in all_rows(database, AuditRow)}
     for turn in history.turns.values():
         if turn.endings and turn.began <= rested:
             record = turn.endings[-1].record

@@ -6,7 +6,7 @@ from typing import Any
 
 import trio
 
-from nunchi_actors.journal import Row, TurnRecord, Write
+from nunchi_actors.journal import EffectRow, PinRow, Row, TurnRecord, TurnRow
 from nunchi_actors.ports import Agent, Delivery
 
 from .gates import Gate, Stage
@@ -82,15 +82,15 @@ class Witness(FallibleJournal):
         ending = Ending(moment, self.history.step, record)
         self.history.turns[record.request_id].endings.append(ending)
 
-    def write(self, *writes: tuple[Write, Row], characters: int = 0) -> None:
-        super().write(*writes, characters=characters)
-        for statement, row in writes:
-            if statement is Write.TURN and row[0] not in self.history.turns:
+    def write(self, *rows: Row, characters: int = 0) -> None:
+        super().write(*rows, characters=characters)
+        for row in rows:
+            if isinstance(row, TurnRow) and row.request_id not in self.history.turns:
                 self._turn_began(row)
-            elif statement is Write.EFFECT:
-                self._effect_written(self.history.turns[str(row[0])], row[2])
-            elif statement is Write.PIN and row[3]:
-                self._pin_written(json.loads(str(row[3]))[0])
+            elif isinstance(row, EffectRow):
+                self._effect_written(self.history.turns[row.request_id], row.status)
+            elif isinstance(row, PinRow) and row.session:
+                self._pin_written(json.loads(row.session)[0])
 
     async def flush(self) -> None:
         turn = self._intending.pop(trio.lowlevel.current_task(), None)
@@ -99,7 +99,7 @@ class Witness(FallibleJournal):
             self.history.note(f"{turn.request_id} intent is durable")
             await self.pass_gates("intent", turn)
 
-    def _turn_began(self, row: Row) -> None:
+    def _turn_began(self, row: TurnRow) -> None:
         request_id, agent, room, trigger, started_at = map(str, row[:5])
         key = Key(agent, room)
         self._turn_of[trio.lowlevel.current_task()] = self.history.turns[request_id] = SeenTurn(

@@ -14,6 +14,8 @@ import trio.testing
 
 from nunchi_actors.errors import TransportError
 from nunchi_actors.journal import Clock, TurnRecord
+from nunchi_actors.journal.sqlite import all_rows
+from nunchi_actors.journal.store import AuditRow, TurnRow
 from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.ports import Approval
 from nunchi_actors.runtime import assemble_runtime
@@ -26,11 +28,6 @@ from .watched_runtime import WatchedRuntime
 from .witness import Witness
 
 Invariant = Callable[[], object]
-
-_LAST_ID = """
-    SELECT coalesce(max(CAST(substr(id, 2) AS INTEGER)), 0)
-    FROM (SELECT request_id AS id FROM turns UNION ALL SELECT id FROM audits)
-"""
 
 
 class World:
@@ -55,7 +52,10 @@ class World:
         self.watchdog = trio.CancelScope()
         self.cleanup = ExitStack()
         self.cleanup.callback(self.store.close)
-        self._ids = itertools.count(1 + self.store.database.execute(_LAST_ID).fetchone()[0])
+        ids = [turn.request_id for turn in all_rows(self.store.database, TurnRow)]
+        ids += [audit.id for audit in all_rows(self.store.database, AuditRow)]
+        used = (int(id[1:]) for id in ids if id[1:].isdecimal())
+        self._ids = itertools.count(1 + max(used, default=0))
         self._nursery: trio.Nursery | None = None
 
     @property

@@ -4,7 +4,7 @@ import sqlite3
 import jsonschema
 import pytest
 
-from nunchi_actors.journal import Store
+from nunchi_actors.journal.sqlite import SqliteStore
 from tests.privileged.bench import Bench
 from tests.privileged.media import MediaServer
 from tests.support.needs import shared
@@ -46,7 +46,7 @@ def storage(monkeypatch):
         is_full = False
         during_intent = None
 
-    commit = Store.commit
+    commit = SqliteStore.commit
 
     def watched(store):
         if Storage.is_full:
@@ -57,5 +57,5 @@ def storage(monkeypatch):
             act()
         commit(store)
 
-    monkeypatch.setattr(Store, "commit", watched)
+    monkeypatch.setattr(SqliteStore, "commit", watched)
     return Storage

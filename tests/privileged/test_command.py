@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from nunchi_actors.journal import open_reader
-from nunchi_actors.journal.files import JOURNAL_NAME
+from nunchi_actors.journal.sqlite import JOURNAL_NAME
 from nunchi_actors.ports import action_document
 from nunchi_actors.testing.discord import discord_in_thread
 from tests.privileged.bench import DIRECT, SAVE, files_in, proposal, rule, save_policy, steps

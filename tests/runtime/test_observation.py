@@ -7,6 +7,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.journal.sqlite import SqliteStore
 from nunchi_actors.runtime import retention
 from tests.support.rooms import ids
 
@@ -301,7 +302,7 @@ async def test_a_paused_room_keeps_context_and_stays_paused_after_a_restart(
 async def test_pruning_keeps_up_with_what_is_written(autojump_clock, scene, tmp_path, monkeypatch):
     """However much each commit brings, the next round of pruning may remove more."""
 
-    def prune(database, at_most, **_):
+    def prune(store, cutoff, now, at_most):
         limits.append(at_most)
         for n in range(3000):
             scene.runtime._commons.log("vigil", "ops").audit("refused", str(n))
@@ -310,7 +311,7 @@ async def test_pruning_keeps_up_with_what_is_written(autojump_clock, scene, tmp_
     limits = []
     async with scene.open(tmp_path):
         await trio.sleep(1)
-        monkeypatch.setattr(retention, "prune", prune)
+        monkeypatch.setattr(SqliteStore, "prune", prune)
         await trio.sleep(3600)
     assert limits[0] < 3000 < limits[-1]
 

@@ -8,7 +8,7 @@ import signal
 import sys
 
 from nunchi_actors.cli import main
-from nunchi_actors.journal import Store
+from nunchi_actors.journal.sqlite import SqliteStore
 
 EFFECT = "effects JOIN turns USING (request_id) WHERE trigger_event_id = ?"
 # The commit that first makes such a row durable.
@@ -21,7 +21,7 @@ BOUNDARIES = {
 
 
 def die_at(side, boundary, event_id):
-    commit = Store.commit
+    commit = SqliteStore.commit
 
     def fatal_commit(store):
         query = f"SELECT 1 FROM {BOUNDARIES[boundary]}"
@@ -31,7 +31,7 @@ def die_at(side, boundary, event_id):
         if is_last:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Store.commit = fatal_commit
+    SqliteStore.commit = fatal_commit
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from nunchi_actors.actors.executor import Executor
 from nunchi_actors.actors.host import Host
 from nunchi_actors.actors.messages import Perform
 from nunchi_actors.errors import JournalError
-from nunchi_actors.journal import store
+from nunchi_actors.journal.sqlite import store
 from nunchi_actors.kernel import Mailbox, Work, effects
 from nunchi_actors.runtime.commons import Commons
 from nunchi_actors.supervisors.room import RoomTree

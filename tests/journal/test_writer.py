@@ -1,6 +1,7 @@
 """Group commit and the reads beside it, on the real file and threads, and in memory."""
 
 import math
+import resource
 import sqlite3
 import threading
 from contextlib import asynccontextmanager, closing, suppress
@@ -163,3 +164,18 @@ async def test_a_read_that_fails_spares_a_post_on_its_way(tmp_path):
         await scene.room.wait_idle()
         assert "m1" in await scene.room.message_ids(5)
     assert scene.outcomes == ["sent"]
+
+
+async def test_rows_that_the_kernel_will_not_let_be_written_are_still_read(tmp_path):
+    """They outgrow SQLite's cache, so that reading them would need the disk if it could use it."""
+    limits, text = resource.getrlimit(resource.RLIMIT_FSIZE), "x" * 4_000_000
+    async with on_disk(tmp_path) as (journal, _):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+        try:
+            with pytest.raises(JournalError, match="the disk may be full"):
+                await journal.save_setting("queued", text)
+            assert await journal.load_setting("queued", None) == text
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        await journal.flush()
+        assert await journal.load_setting("queued", None) == text

@@ -16,7 +16,7 @@ from nunchi_actors.contract import (
     Judged,
 )
 from nunchi_actors.errors import BackendError
-from nunchi_actors.journal.room_log import detail_of
+from nunchi_actors.journal import detail_of
 from nunchi_actors.kernel import Mailbox, attempt
 from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.routing import receipt_body, route

@@ -33,7 +33,7 @@ from nunchi_actors.contract import (
     to_json,
 )
 from nunchi_actors.errors import BackendError, ConfigError, NunchiError
-from nunchi_actors.journal import RoomLog
+from nunchi_actors.journal import GrantRow, RoomLog
 from nunchi_actors.kernel import attempt, commit, commit_point, perform
 from nunchi_actors.kernel.outside import lend_stack
 from nunchi_actors.ports import PART_SECONDS, Approval, Authorization, Grant, Staged, Staging
@@ -256,7 +256,7 @@ class Authority:
             return await attempt(lambda: capability.perform(grant))
 
         used = (self._log.agent, place.id, binding.origin_event_id, granted.at, idempotency_key)
-        ledger = EffectLedger(handover, bound.proposal, grant=(bound.operation_key, *used))
+        ledger = EffectLedger(handover, bound.proposal, grant=GrantRow(bound.operation_key, *used))
         try:
             await perform(effect, ledger, seconds=PART_SECONDS, recheck=recheck)
         except _Withdrawn as withdrawn:

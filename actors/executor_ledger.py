@@ -7,8 +7,7 @@ from attrs import define, field
 from nunchi_actors.actors.messages import Ending, Handover
 from nunchi_actors.contract import TransportBody, TransportReceipt
 from nunchi_actors.errors import BackendError
-from nunchi_actors.journal import Row, Write
-from nunchi_actors.journal.room_log import detail_of
+from nunchi_actors.journal import GrantRow, detail_of
 from nunchi_actors.journal.turn_log import Rows, receipt_rows
 from nunchi_actors.ports import Action, Delivery
 
@@ -30,7 +29,7 @@ class EffectLedger:
 
     handover: Handover
     action: Action
-    grant: Row | None = None  # Consumed with the intent, and given the effect's status.
+    grant: GrantRow | None = None  # Consumed with the intent, and given the effect's status.
     # Hands a delivered post to observation, and returns the ids under which it is known.
     remember: Callable[[Delivery], Sequence[str]] = lambda _: ()
     ending: Ending = field(init=False)  # Set by `conclude`.
@@ -60,7 +59,7 @@ class EffectLedger:
         await conclude(self.handover, self.ending, rows, self._committed_at_ms)
 
     def _grant(self, status: str) -> Rows:
-        return [(Write.GRANT, (*self.grant, status))] if self.grant else []
+        return [self.grant._replace(status=status)] if self.grant else []
 
 
 def _delivery(result: object) -> Delivery:

@@ -26,8 +26,7 @@ from nunchi_actors.actors.messages import (
 )
 from nunchi_actors.contract import Message, dump
 from nunchi_actors.errors import BackendError
-from nunchi_actors.journal import RoomLog, TurnRecord
-from nunchi_actors.journal.upkeep import UNANSWERED
+from nunchi_actors.journal import UNANSWERED, RoomLog, TurnRecord
 from nunchi_actors.kernel import ActorDown, Address, attempt, commit_point
 from nunchi_actors.kernel.work import Ticket, Work
 from nunchi_actors.ports import Approval, Ruling

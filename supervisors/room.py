@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 import trio
@@ -22,7 +22,7 @@ from nunchi_actors.actors.messages import (
 from nunchi_actors.actors.observation import Observation
 from nunchi_actors.actors.participant import Participant
 from nunchi_actors.contract import Place
-from nunchi_actors.errors import describe
+from nunchi_actors.errors import JournalError, describe
 from nunchi_actors.journal import RoomLog, TurnRecord
 from nunchi_actors.kernel import Mailbox
 from nunchi_actors.kernel.work import Work
@@ -47,6 +47,7 @@ class Shared(NamedTuple):
     started_at: float
     log_of: Callable[[str, str, str], RoomLog]
     publish: Callable[[TurnRecord], None]
+    raise_at_exit: Callable[[Exception], None]
     refusals: Refusals
     has_space_for_proposal: Callable[[], bool]
     list_proposal: Callable[[Ballot], AbstractContextManager[None]]
@@ -107,9 +108,14 @@ class RoomTree:
         try:
             if self.boxes.observation.queued:
                 with trio.CancelScope(shield=True):  # Every wait for the journal is bounded.
-                    await self._new_observation().salvage()
+                    with suppress(JournalError):
+                        return await self._new_observation().salvage()
+                    await self._new_observation().salvage()  # One failed read must not lose them.
         except Exception as error:
-            logger.error("%s: queued events were lost: %s", self.supervisor.name, describe(error))
+            count, name = self.boxes.observation.queued, self.supervisor.name
+            loss = JournalError(f"{name}: {count} queued events were lost: {describe(error)}")
+            logger.error("%s", loss)
+            self._shared.raise_at_exit(loss)
             self.log.audit("gap", f"queued events could not be stored: {describe(error)}")
         finally:
             for box in self.boxes:

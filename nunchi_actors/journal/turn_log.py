@@ -12,9 +12,9 @@ from nunchi_actors.rules.text import storable
 
 from .records import Outcome, TurnRecord
 from .room_log import RoomLog, detail_of
-from .statements import Row, Write
+from .store import AuthorizationRow, EffectRow, ReceiptRow, Row, TurnRow
 
-Rows = Sequence[tuple[Write, Row]]
+Rows = Sequence[Row]
 
 
 @frozen
@@ -51,42 +51,25 @@ class TurnSoFar:
         )
 
     def authorize(self, *records: AuthorizationRecord) -> None:
-        rows = (
-            (self.request_id, getattr(r, "authorization_path", r.kind), storable(to_json(dump(r))))
-            for r in records
-        )
-        self.log.journal.write(*((Write.AUTHORIZATION, row) for row in rows))
+        steps = ((getattr(r, "authorization_path", r.kind), _document(dump(r))) for r in records)
+        self.log.journal.write(*(AuthorizationRow(self.request_id, *step) for step in steps))
 
     def intend(self, action: Action, also: Rows) -> None:
-        document = storable(to_json(action_document(action)))
-        intent = (Write.EFFECT, (self.request_id, document, None, None))
+        document = _document(action_document(action))
+        intent = EffectRow(self.request_id, document, None, None)
         self.log.journal.write(intent, *also, characters=len(document))
 
-    def effect_result(self, status: str, posted: Sequence[str] | None = None) -> tuple[Write, Row]:
-        return Write.EFFECT, (
-            self.request_id,
-            "{}",
-            status,
-            None if posted is None else to_json(posted),
-        )
+    def effect_result(self, status: str, posted: Sequence[str] | None = None) -> EffectRow:
+        return EffectRow(self.request_id, "{}", status, None if posted is None else to_json(posted))
 
-    def _row(
-        self, outcome: Outcome | None, detail: str, measures: dict[str, Any]
-    ) -> tuple[Write, Row]:
+    def _row(self, outcome: Outcome | None, detail: str, measures: dict[str, Any]) -> TurnRow:
         head = (self.request_id, self.log.agent, self.log.room, self.trigger_event_id)
-        return Write.TURN, (
-            *head,
-            self.started_at,
-            outcome,
-            detail,
-            to_json(measures),
-            self.saw_back_to,
-        )
+        return TurnRow(*head, self.started_at, outcome, detail, to_json(measures), self.saw_back_to)
 
 
 def receipt_rows(*receipts: Receipt | None) -> Rows:
-    return [
-        (Write.RECEIPT, (receipt.request_id, receipt.stage, storable(to_json(dump(receipt)))))
-        for receipt in receipts
-        if receipt
-    ]
+    return [ReceiptRow(r.request_id, r.stage, _document(dump(r))) for r in receipts if r]
+
+
+def _document(data: object) -> str:
+    return storable(to_json(data))

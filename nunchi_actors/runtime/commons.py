@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 import trio
 
 from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
-from nunchi_actors.journal.settings import load_setting, save_setting
 from nunchi_actors.kernel.outside import logged
 from nunchi_actors.ports import Agent, Service
 from nunchi_actors.rules.pauses import PauseRule, with_rule
@@ -27,6 +26,7 @@ class Commons:
         clock: Clock,
         retention: Retention,
         escalate: Callable[[Exception], None],
+        raise_at_exit: Callable[[Exception], None],
     ) -> None:
         self.journal = journal
         self.clock = clock
@@ -39,6 +39,7 @@ class Commons:
                 started_at=self.started_at,
                 log_of=self.log,
                 publish=self._publish,
+                raise_at_exit=raise_at_exit,
                 refusals=Refusals(),
                 has_space_for_proposal=self.approvals.has_space,
                 list_proposal=self.approvals.listed,
@@ -55,7 +56,7 @@ class Commons:
         self._adopting = trio.Lock()
 
     async def restore(self) -> None:
-        stored = await load_setting(self.journal, "pauses", ())
+        stored = await self.journal.load_setting("pauses", ())
         self.pauses = tuple(PauseRule(*rule) for rule in stored)
 
     async def prepare(self, agent: Agent) -> None:
@@ -90,7 +91,7 @@ class Commons:
             if rule.paused:
                 self.cancel(rule.agent, rule.room)
             self.pauses = with_rule(self.pauses, rule)
-        await save_setting(self.journal, "pauses", self.pauses)
+        await self.journal.save_setting("pauses", self.pauses)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:
         """Wait for a moment at which all these rooms are idle: one may wake another."""

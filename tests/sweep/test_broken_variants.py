@@ -14,7 +14,7 @@ from nunchi_actors.actors.host import Host
 from nunchi_actors.actors.messages import Send
 from nunchi_actors.actors.participant_session import SessionHold
 from nunchi_actors.errors import JournalError
-from nunchi_actors.journal import store
+from nunchi_actors.journal.sqlite import store
 from nunchi_actors.kernel import Mailbox, effects
 from nunchi_actors.kernel.work import Work
 from nunchi_actors.rules import news

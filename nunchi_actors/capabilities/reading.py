@@ -1,14 +1,14 @@
 """Letting a woken agent read small attachments. A look is no effect, so no policy applies."""
 
-import codecs
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import trio
 from attrs import field, frozen
 
+from nunchi_actors.decoding import NotText, decode
 from nunchi_actors.ports import Attachment, File
 from nunchi_actors.ports.validators import at_least, positive
 from nunchi_actors.rules.text import visible
@@ -26,13 +26,7 @@ _IMAGES = {
     "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
 }
 _NEVER_TEXT = re.compile(r"(audio|video|font|image)/(?!svg)|application/(pdf|zip|gzip)")
-_BINARY = re.compile("[\x00-\x06\x0e-\x19]")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # It begins like the mark of UTF-16, so it comes first.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_CHARSET = re.compile(r"(?i)charset=\"?([\w-]{1,40})")
 
 
 @frozen
@@ -96,17 +90,10 @@ def _file(event_id: str, attachment: Attachment, data: bytes) -> File:
         if not kind:
             raise FetchError("it is not the image that it claims to be")
     else:
-        text = _decoded(data, attachment.content_type or "")
-        if _BINARY.search(text):
-            raise FetchError("it is not text")
+        stated = _CHARSET.search(attachment.content_type or "")
+        try:
+            text = decode(data, stated[1] if stated else None).text
+        except NotText as error:
+            raise FetchError(f"it is {error}") from None
         kind, data = kind if kind.startswith("text/") else "text/plain", text.encode()
     return File(event_id=event_id, name=attachment.name, content_type=kind, data=data)
-
-
-def _decoded(data: bytes, content_type: str) -> str:
-    marked = [encoding for mark, encoding in _MARKS.items() if data.startswith(mark)]
-    stated = re.findall(r"(?i)charset=\"?([\w-]{1,40})", content_type)
-    for encoding in (*marked, "utf-8-sig", *stated):
-        with suppress(LookupError, ValueError):
-            return data.decode(encoding).encode().decode()  # Some codecs let surrogates through.
-    return data.decode("cp1252", errors="replace")

@@ -9,9 +9,9 @@ from typing import Any
 
 from attrs import frozen
 
+from nunchi_actors.decoding import NotText, decode
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.rules.keys import without_repeats
-from nunchi_actors.transports.encodings import wide_encoding
 
 MAX_FILE_BYTES = 1024 * 1024
 
@@ -73,11 +73,13 @@ def read_source(path: Path, pin: str | None = None) -> Source:
     if pin is not None:
         _check_pin(path, digest, pin.strip().lower().removeprefix("sha256:"))
     try:
-        text = data.decode(wide_encoding(data) or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path} is not UTF-8 (line {line}); save it as UTF-8") from None
-    return Source(path, re.sub("\r\n?", "\n", text.lstrip("\ufeff")), digest)
+        decoded = decode(data)
+    except NotText as error:
+        raise ConfigError(f"{path} is {error}; save it as UTF-8") from None
+    if not decoded.is_unicode:
+        line = next(n for n, text in enumerate(data.split(b"\n"), 1) if not decode(text).is_unicode)
+        raise ConfigError(f"{path} is not UTF-8 (line {line}); save it as UTF-8")
+    return Source(path, re.sub("\r\n?", "\n", decoded.text.lstrip("\ufeff")), digest)
 
 
 def check_pin_if_readable(path: Path, pin: str) -> None:

@@ -46,7 +46,20 @@ def test_a_short_first_line_is_not_held_back():
 
 
 def test_bytes_that_are_not_utf8_are_read_as_windows_text_and_flagged():
-    assert split("é ".encode() + "café €\n".encode("cp1252")) == [Line(1, "é café €", False)]
+    assert split("café €\n".encode("cp1252")) == [Line(1, "café €", False)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("first", ["hi", "上海 😊 ok", '{"text": "héllo"}'])
+def test_a_live_pipe_gives_each_line_as_it_is_written(encoding, first):
+    splitter, encoder = LineSplitter(), codecs.getincrementalencoder(encoding)()
+    for number, text in enumerate([first, "上", "?!?!"], 1):
+        assert splitter.feed(encoder.encode(f"{text}\r\n")) == [Line(number, text)]
+
+
+def test_a_binary_line_is_refused_as_such_and_costs_the_next_nothing():
+    binary, after = split(b"\x81\x00\x00\x00\x8d\nnext\n")
+    assert (binary.text, "binary" in binary.problem, after) == (None, True, Line(2, "next"))
 
 
 def test_noise_that_starts_like_a_mark_does_not_spoil_the_next_line():

@@ -6,9 +6,10 @@ import json
 import re
 import zipfile
 import zlib
+from contextlib import suppress
 from typing import IO, Any
 
-from nunchi_actors.transports.encodings import decode_leniently, wide_encoding
+from nunchi_actors import decoding
 
 from .log import LogError
 
@@ -53,11 +54,17 @@ class Budget:
 
 
 def decode(data: bytes) -> str:
-    if encoding := wide_encoding(data[:64]):
-        return data.decode(encoding, errors="replace")
-    if data[:4096].count(0) > len(data[:4096]) // 1000 + 1:
-        raise LogError("it is binary, not a chat log")
-    return decode_leniently(data)[0].removeprefix("\ufeff")
+    """A log's text. In an IRC log each line is in the encoding of whoever wrote it."""
+    with suppress(decoding.NotText):
+        if (whole := decoding.decode(data)).is_unicode:
+            return whole.text
+    lines = []
+    for number, line in enumerate(data.splitlines(keepends=True), 1):
+        try:
+            lines.append(decoding.decode(line).text)
+        except decoding.NotText as error:
+            raise LogError(f"it is {error} (line {number})") from None
+    return "".join(lines)
 
 
 def without_wrapping(text: str) -> str:

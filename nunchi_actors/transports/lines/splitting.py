@@ -2,25 +2,32 @@
 
 import codecs
 import re
+from contextlib import suppress
 
-from attrs import frozen
+from attrs import field, frozen
 
-from nunchi_actors.transports.encodings import decode_leniently, wide_encoding
+from nunchi_actors.decoding import NotText, decode
 
 MAX_LINE_BYTES = 1024 * 1024
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+# The first line in two-byte units, so that no character of UTF-16 or UTF-32 is cut.
+_WIDE_LINE = re.compile(rb"(?:..)*?(?:[\r\n]\0\0\0|(?<!\0\0)[\r\n]\0|\0[\r\n])", re.DOTALL)
 
 
 @frozen
 class Line:
     number: int
-    text: str | None  # None if the line is over the limit.
+    text: str | None  # None if the line cannot be read, and then `problem` says why.
     is_unicode: bool = True
+    problem: str = field(default="", eq=False)
 
 
 class LineSplitter:
-    """Feed it chunks, and an empty one at the end. Blank lines are counted but not returned."""
+    """Splits a stream into lines. Blank lines are counted but not returned.
+
+    Feed it chunks, and an empty one at the end.
+    """
 
     def __init__(self, max_bytes: int = MAX_LINE_BYTES) -> None:
         self._max_bytes = max_bytes
@@ -54,8 +61,7 @@ class LineSplitter:
             if len(self._head) < 4 and not is_last and not is_short_line:
                 return b""
             chunk, self._head = self._head, None
-            if encoding := wide_encoding(chunk):
-                self._wide = codecs.getincrementaldecoder(encoding)(errors="replace")
+            self._wide = _wide_decoder(chunk)
         return self._wide.decode(chunk, is_last).encode() if self._wide else chunk
 
     def _extend(self, piece: bytes, lines: list[Line]) -> None:
@@ -64,14 +70,29 @@ class LineSplitter:
         self._partial += piece
         if len(self._partial) > self._max_bytes:
             # Refused now, since its end may be far off.
-            lines.append(Line(self._number, None))
+            problem = f"longer than the limit of {self._max_bytes:,} bytes"
+            lines.append(Line(self._number, None, problem=problem))
             self._partial = None
 
     def _end_line(self, lines: list[Line]) -> None:
         if self._partial:
-            text, is_unicode = decode_leniently(bytes(self._partial))
-            # Files joined with `cat` have a mark at the start of each.
-            if text := text.lstrip("\ufeff").strip():
-                lines.append(Line(self._number, text, is_unicode))
+            try:
+                decoded = decode(bytes(self._partial))
+            except NotText as error:
+                lines.append(Line(self._number, None, problem=str(error)))
+            else:
+                # Files joined with `cat` have a mark at the start of each.
+                if text := decoded.text.lstrip("\ufeff").strip():
+                    lines.append(Line(self._number, text, decoded.is_unicode))
         self._partial = bytearray()
         self._number += 1
+
+
+def _wide_decoder(head: bytes) -> codecs.IncrementalDecoder | None:
+    """A decoder for a stream that starts like this, unless it can be split as bytes."""
+    sample = line[0] if (line := _WIDE_LINE.match(head)) else head[:4]
+    with suppress(NotText):
+        # Noise can start like a mark, and would then spoil all the lines after it.
+        if 0 in sample and (decoded := decode(sample)).is_wide:
+            return codecs.getincrementaldecoder(decoded.encoding)(errors="replace")
+    return None

@@ -6,15 +6,13 @@ import re
 from attrs import frozen
 from charset_normalizer import CharsetMatch, from_bytes
 
-from nunchi_actors.errors import NunchiError
-
 _UNICODE = ("ascii", "utf_8", "utf_16", "utf_32")  # The last two need a byte-order mark.
 _UNMARKED = ("utf_16_le", "utf_16_be")
 _ASCII_PAIR = re.compile("[\t-~]{2}")
 _SAMPLE_CHARACTERS = 4096
 
 
-class NotText(NunchiError):
+class NotText(ValueError):
     """The bytes are not text in any encoding that `decode` reads."""
 
 

@@ -17,6 +17,8 @@ class FetchError(NunchiError):
 
 @frozen(kw_only=True)
 class AttachmentLimits:
+    """How large one downloaded attachment may be, and how much may be held at once."""
+
     max_file_bytes: int = field(default=25 * MIB, validator=at_least(1))
     max_total_bytes: int = field(default=100 * MIB, validator=at_least(1))
     max_files: int = field(default=32, validator=at_least(1))
@@ -34,11 +36,16 @@ class BudgetStatistics:
 
 @define(eq=False)
 class Reservation:
+    """One file's share of a `Budget`."""
+
     _budget: "Budget"
     size_bytes: int = 0
 
     def resize(self, size_bytes: int) -> None:
-        """Raises `FetchError`, and stays as it was, if that much is not free."""
+        """Change the size of the share.
+
+        Raises `FetchError`, and stays as it was, if that much is not free.
+        """
         total = self._budget.limits.max_total_bytes
         free = total - self._budget.statistics().reserved_bytes + self.size_bytes
         if size_bytes > free:
@@ -50,6 +57,8 @@ class Reservation:
 
 
 class Budget:
+    """Counts the files and bytes that are held, against `AttachmentLimits`."""
+
     def __init__(self, limits: AttachmentLimits) -> None:
         self.limits = limits
         self._reservations: set[Reservation] = set()
@@ -60,7 +69,7 @@ class Budget:
 
     @contextmanager
     def reserved(self) -> Iterator[Reservation]:
-        """A place for one file, with no bytes yet. Raises `FetchError`."""
+        """Reserve a place for one file, with no bytes yet. Raises `FetchError`."""
         if len(self._reservations) >= self.limits.max_files:
             raise FetchError(f"{self.limits.max_files} attachments are held already (max_files)")
         reservation = Reservation(self)

@@ -7,7 +7,7 @@ from pathlib import Path
 from nunchi_actors.ports import Authorization, Capability
 
 from .fetching import Fetcher
-from .root import Root, Unfit
+from .paths import BadWorkspace, Root
 from .saving import attachment_save
 from .workspace import Workspace, file_write
 
@@ -24,7 +24,10 @@ def workspace_authorization(
     approval_seconds: float = 300,
     max_waiting: int = 8,
 ) -> Authorization:
-    """Both built-in capabilities, and any `capabilities` of your own. Raises `ConfigError`."""
+    """Return an `Authorization` with both built-in capabilities and any `capabilities` of yours.
+
+    Raises `ConfigError` if the workspace cannot be used.
+    """
     keep_apart(Root.at(workspace_root), {"the policy": Path(policy_path)})
     workspace = Workspace(workspace_root)
     built_in = (file_write(workspace), attachment_save(workspace, fetcher or Fetcher()))
@@ -38,10 +41,13 @@ def workspace_authorization(
 
 
 def keep_apart(root: Root, trusted: Mapping[str, Path]) -> None:
-    """One allowed write must not be able to widen what is allowed."""
+    """Raise `BadWorkspace` if the workspace holds one of the `trusted` paths.
+
+    One allowed write must not be able to widen what is allowed.
+    """
     for what, path in trusted.items():
         if root.holds(path):
-            raise Unfit(
+            raise BadWorkspace(
                 f"the workspace {root.configured} holds {what}, which an agent could then rewrite",
                 "give workspace_root a folder of its own",
             )

@@ -21,6 +21,7 @@ _HEADERS = {"accept": "*/*", "accept-encoding": "identity", "user-agent": "nunch
 
 
 def network_transports() -> Callable[[], httpx2.AsyncBaseTransport]:
+    """Load the certificates once, and return a function that makes a transport with them."""
     return partial(httpx2.AsyncHTTPTransport, verify=httpx2.create_ssl_context())
 
 
@@ -31,7 +32,10 @@ async def download(
     reservation: Reservation,
     limit: int,
 ) -> bytes:
-    """Raises `FetchError`. The caller's cancel scope is the only time-out."""
+    """Return the body at `address`, following redirects among `media_hosts` alone.
+
+    Raises `FetchError`. The caller's cancel scope is the only time-out.
+    """
     try:
         async with transport:
             url = _on_a_media_host(httpx2.URL(address), media_hosts, "it is on")
@@ -52,7 +56,10 @@ async def download(
 
 
 def _on_a_media_host(url: httpx2.URL, media_hosts: Collection[str], verb: str) -> httpx2.URL:
-    """Judged by the parser that will connect, so that the two cannot disagree."""
+    """Return `url` if it is on a media host, or raise `FetchError`.
+
+    Judged by the parser that will connect, so that the two cannot disagree.
+    """
     if url.userinfo:
         raise FetchError(f"{verb} an address with a user name")
     for host in media_hosts:

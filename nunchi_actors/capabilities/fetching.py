@@ -17,9 +17,10 @@ FETCH_SECONDS = 60.0
 
 
 class Fetcher:
-    """One memory budget. Give the same fetcher to every agent of a process.
+    """Downloads attachments within one memory budget.
 
-    `transport` makes an httpx2 transport to use in place of the network, for simulation.
+    Give the same fetcher to every agent of a process. `transport` makes an httpx2 transport to use
+    in place of the network, for simulation.
     """
 
     def __init__(
@@ -65,14 +66,17 @@ class Fetcher:
 
 
 def _network() -> "Callable[[], httpx2.AsyncBaseTransport]":
-    """Slow, the first time: it imports httpx2 and loads the certificates."""
+    """Import httpx2 and load the certificates, which is slow the first time."""
     from .download import network_transports
 
     return network_transports()
 
 
 def _require_stated_size(attachment: Attachment, size_bytes: int) -> None:
-    """A Content-Length that is too small cuts a body short, and HTTP itself cannot tell."""
+    """Raise `FetchError` unless as many bytes arrived as the message said.
+
+    A Content-Length that is too small cuts a body short, and HTTP itself cannot tell.
+    """
     may_be_recoded = (attachment.content_type or "").startswith("image/")
     if attachment.size_bytes not in (None, 0, size_bytes) and not may_be_recoded:
         raise FetchError(

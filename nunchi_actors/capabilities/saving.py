@@ -9,7 +9,7 @@ from nunchi_actors.ports import Attachment, Capability, Delivery, Grant, Staged,
 
 from .budget import FetchError
 from .fetching import Fetcher
-from .operations import RESOURCE_KIND, only_keys, plain_path, string
+from .paths import RESOURCE_KIND, plain_path, refuse_unknown_keys, required_string
 from .workspace import PATH_MEANING, Workspace
 
 _OPERATION = {
@@ -20,6 +20,8 @@ _OPERATION = {
 
 
 def attachment_save(workspace: Workspace, fetcher: Fetcher) -> Capability:
+    """Return the capability `room.attachment.save`."""
+
     async def stage(staging: Staging) -> Staged:
         event_id, attachment = _chosen(staging)
         try:
@@ -55,23 +57,26 @@ def attachment_save(workspace: Workspace, fetcher: Fetcher) -> Capability:
 
 
 def _target(operation: Mapping[str, Any]) -> str:
-    only_keys(operation, _OPERATION)
+    refuse_unknown_keys(operation, _OPERATION)
     if _ids(operation) == (None, None):
         raise TurnError("it needs event_id, to say which message has the attachment")
-    return plain_path(string(operation, "path"))
+    return plain_path(required_string(operation, "path"))
 
 
 def _ids(operation: Mapping[str, Any]) -> tuple[str | None, str | None]:
     def given(key: str) -> str | None:
         if type(value := operation.get(key)) is int:  # Models drop the quotes from long numbers.
             return str(value)
-        return None if value in (None, "") else string(operation, key)
+        return None if value in (None, "") else required_string(operation, key)
 
     return given("event_id"), given("attachment_id")
 
 
 def _chosen(staging: Staging) -> tuple[str, Attachment]:
-    """The model only picks among what was observed. It never supplies an address."""
+    """Return the attachment that the operation names, and its event's id.
+
+    The model only picks among what was observed. It never supplies an address.
+    """
     event_id, wanted = _ids(staging.operation)
     shown = [
         (shown_id, attachment)

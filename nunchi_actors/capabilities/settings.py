@@ -17,10 +17,9 @@ from nunchi_actors.ports.validators import at_least, must_be, positive
 from .budget import AttachmentLimits
 from .builtin import BUILT_IN, keep_apart, workspace_authorization
 from .fetching import Fetcher
-from .policy_file import read_policy
+from .paths import BadWorkspace, Root
+from .policy_file import read_policy, review_policy
 from .reading import ReadAttachments
-from .review import review_policy
-from .root import Root, Unfit
 
 logger = logging.getLogger(__name__)
 
@@ -29,16 +28,21 @@ _sha256 = must_be("64 hexadecimal digits", re.compile(r"\s*[0-9a-fA-F]{64}\s*").
 
 @frozen(kw_only=True)
 class AttachmentSettings(AttachmentLimits):
+    """The table `[attachments]`."""
+
     def build(self) -> Fetcher:
         return Fetcher(self)
 
 
 def attachment_reader(choice: bool | Literal["text"], fetcher: Fetcher) -> ReadAttachments | None:
+    """Return the reader that the key `read_attachments` asks for, if any."""
     return ReadAttachments(fetcher, images=choice is True) if choice else None
 
 
 @frozen(kw_only=True)
 class AuthorizationSettings:
+    """The table `[agents.authorization]`."""
+
     policy_path: Path
     policy_sha256: str | None = field(default=None, validator=optional(_sha256))
     workspace_root: Path | None = None  # Without it, the agent has no capability.
@@ -50,7 +54,10 @@ class AuthorizationSettings:
         return BUILT_IN if self.workspace_root else ()
 
     def build(self, setup: Setup, agent_id: str, fetcher: Fetcher | None = None) -> Authorization:
-        """A bad policy is only a warning: it denies, and can be mended with no restart."""
+        """Return the agent's `Authorization`.
+
+        A bad policy is only a warning: it denies, and can be mended with no restart.
+        """
         if problem := self._policy_problem():
             logger.warning("%s. Until that is mended, %s's proposals are denied", problem, agent_id)
         common: dict[str, Any] = {
@@ -119,7 +126,7 @@ class AuthorizationSettings:
                 if not os.access(next(p for p in root.real.parents if p.exists()), os.W_OK):
                     raise PermissionError(0, "its parent folder is not writable") from None
                 return Finding("ok", "workspace", f"{root.configured} will be created")
-        except (Unfit, OSError) as error:
-            unfit = error if isinstance(error, Unfit) else root.unreachable(error)
+        except (BadWorkspace, OSError) as error:
+            unfit = error if isinstance(error, BadWorkspace) else root.unreachable(error)
             return Finding("failed", "workspace", unfit.fault, unfit.remedy)
         return Finding("ok", "workspace", f"{root.configured} is this user's alone")

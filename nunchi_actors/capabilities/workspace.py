@@ -8,8 +8,7 @@ import trio
 
 from nunchi_actors.ports import Capability, Delivery, Grant
 
-from .operations import RESOURCE_KIND, only_keys, plain_path, string
-from .root import Root
+from .paths import RESOURCE_KIND, Root, plain_path, refuse_unknown_keys, required_string
 from .writing import write_confined
 
 PATH_MEANING = "where the file goes, relative to the workspace, such as notes/today.md"
@@ -17,7 +16,9 @@ _OPERATION = {"path": PATH_MEANING, "content": "the file's whole text"}
 
 
 class Workspace:
-    """Creates the folder if it is missing. Raises `ConfigError` unless it is this user's alone.
+    """A folder in which files are written one at a time, and never outside it.
+
+    Creates the folder if it is missing. Raises `ConfigError` unless it is this user's alone.
 
     With `threaded=False` writes block the event loop, for virtual time and seeded schedules.
     """
@@ -41,6 +42,8 @@ class Workspace:
 
 
 def file_write(workspace: Workspace) -> Capability:
+    """Return the capability `workspace.file.write`."""
+
     async def perform(grant: Grant) -> Delivery:
         path, data = _target(grant.operation), grant.operation["content"].encode()
         return await workspace.write(path, data, deadline=grant.deadline)
@@ -56,6 +59,6 @@ def file_write(workspace: Workspace) -> Capability:
 
 
 def _target(operation: Mapping[str, Any]) -> str:
-    only_keys(operation, _OPERATION)
-    string(operation, "content")
-    return plain_path(string(operation, "path"))
+    refuse_unknown_keys(operation, _OPERATION)
+    required_string(operation, "content")
+    return plain_path(required_string(operation, "path"))

@@ -19,8 +19,7 @@ from typing import NamedTuple
 
 from nunchi_actors.ports import Delivery
 
-from .operations import leaves_the_root, plain_path
-from .root import FOLDER_MODE, Root, Unfit
+from .paths import FOLDER_MODE, BadWorkspace, Root, leaves_the_root, plain_path
 
 FILE_MODE = 0o600
 STAGING_PREFIX = ".nunchi-"
@@ -67,13 +66,14 @@ class _Entry(NamedTuple):
 
 
 def write_confined(root: Root, path: str, data: bytes) -> Delivery:
+    """Create or replace the file at `path` under `root`, and report what happened."""
     if leaves_the_root(path):
         return Delivery(status="failed", detail=f"{path} leads out of the workspace")
     with ExitStack() as descriptors:
         write = _Write(root, descriptors)
         try:
             write.run(plain_path(path).split("/"), data)
-        except (_Escape, _Drift, Unfit, OSError) as error:
+        except (_Escape, _Drift, BadWorkspace, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error)
             is_undone = write.undo()
             if is_undone and not write.was_published and not isinstance(error, _Drift):
@@ -84,6 +84,8 @@ def write_confined(root: Root, path: str, data: bytes) -> Delivery:
 
 
 class _Write:
+    """The steps of one write, each with a way to undo it."""
+
     def __init__(self, root: Root, descriptors: ExitStack) -> None:
         self.was_published = False  # The rename was tried, so a reader may have seen the file.
         self._root = root
@@ -189,7 +191,10 @@ class _Write:
 
 
 def _is_another_writers(found: os.stat_result | None, ours: os.stat_result) -> bool:
-    """A link is not: it was swapped in for the staged file, and our rename put it there."""
+    """Whether somebody else wrote the file that was found.
+
+    A link is not: it was swapped in for the staged file, and our rename put it there.
+    """
     return bool(found and not (os.path.samestat(found, ours) or stat.S_ISLNK(found.st_mode)))
 
 

@@ -13,10 +13,17 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from nunchi_actors.errors import ContractError
 
 from .authorization import AuthorizationRecord
-from .decisions import Decision
-from .events import Event
-from .receipts import AttentionBody, BypassedBody, ErroredBody, JudgedBody, Receipt
-from .snapshots import Fetch, Page
+from .documents import (
+    AttentionBody,
+    BypassedBody,
+    Decision,
+    ErroredBody,
+    Event,
+    Fetch,
+    JudgedBody,
+    Page,
+    Receipt,
+)
 
 Hook = Callable[[Any, Any], Any]
 
@@ -197,5 +204,5 @@ def to_json(value: object) -> str:
 
 
 def strict_json(value: object) -> str:
-    """The same for other people's data. It raises for NaN or a date, which `to_json` converts."""
+    """Compact JSON for other people's data. Unlike `to_json`, it raises for NaN or a date."""
     return _encode(value)

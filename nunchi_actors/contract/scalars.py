@@ -10,6 +10,8 @@ import attrs
 
 @attrs.frozen
 class Must:
+    """A constraint on a scalar: its wording in an error, and its test."""
+
     be: str
     holds: Callable[[Any], object]
 
@@ -39,4 +41,5 @@ def seconds_of(timestamp: str | None) -> float | None:
 
 
 def timestamp_of(seconds: float) -> str:
+    """Return Unix seconds as an ISO 8601 time in UTC, to the millisecond."""
     return datetime.fromtimestamp(seconds, UTC).isoformat("T", "milliseconds")[:-6] + "Z"

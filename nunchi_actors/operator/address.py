@@ -33,6 +33,7 @@ def socket_address(state_directory: Path, name: str = SOCKET_NAME) -> Iterator[s
 
 
 def peer_uid(connection: _HasOptions) -> int:
+    """Return the user at the other end of a Unix socket, as the kernel reports it."""
     if sys.platform == "linux":
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     else:

@@ -13,7 +13,7 @@ ANSWER_SECONDS = 120.0  # An approval is answered only once its effect has ended
 
 
 def ask(state_directory: Path, command: str, **arguments: str | None) -> Any:
-    """The command's result, as JSON data. It blocks."""
+    """Send a command to the running process, and return its result as JSON data. It blocks."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(ANSWER_SECONDS)
         _connect(connection, state_directory)

@@ -1,7 +1,8 @@
-"""What each of an operator's requests does to the runtime."""
+"""Carries out an operator's requests, and judges the health that `status` reports."""
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -10,32 +11,63 @@ from attrs import asdict, evolve, frozen
 from nunchi_actors.contract import structure, timestamp_of
 from nunchi_actors.ports import Transport
 from nunchi_actors.ports.validators import has_surrogates
-from nunchi_actors.runtime import Runtime
+from nunchi_actors.runtime import Runtime, Statistics, TransportStatistics
 
 from .errors import ControlError
-from .health import Health
 
 logger = logging.getLogger(__name__)
 
 _CHANGES = frozenset({"stop", "pause", "resume", "approve", "deny"})
+
+
+class Health:
+    """Tells whether the process is doing its job, and if not, why."""
+
+    def __init__(self, expected: Sequence[Transport]) -> None:
+        self._expected = Counter(transport.name for transport in expected)
+
+    def transports(self, statistics: Statistics) -> list[TransportStatistics]:
+        """List the transports, with those that have never connected and the runtime lacks."""
+        missing = self._expected - Counter(transport.name for transport in statistics.transports)
+        return [
+            *statistics.transports,
+            *(
+                TransportStatistics(name=name, connected=False, detail="starting")
+                for name in missing.elements()
+            ),
+        ]
+
+    def problems(self, statistics: Statistics) -> list[str]:
+        """Describe each thing that is wrong. A healthy process has none."""
+        problems = [
+            f"the {transport.name} transport is down: {transport.detail or 'no reason given'}"
+            for transport in self.transports(statistics)
+            if not transport.connected
+        ]
+        if statistics.journal_failure:
+            problems.append(statistics.journal_failure)
+        for agent, room, reason in statistics.quarantined[:20]:
+            problems.append(f"{agent} in {room} is quarantined: {reason}")
+        return problems
+
 
 # Whether an agent (None is any) lists a room. It raises `NunchiError` if it cannot be in that room.
 CheckRoom = Callable[[str | None, str], bool]
 
 
 @frozen(kw_only=True)
-class Request:
+class OperatorRequest:
     command: str
     agent: str | None = None
     room: str | None = None
     id: str | None = None
 
 
-def read_request(document: object) -> Request:
-    """Raises `NunchiError`."""
+def read_request(document: object) -> OperatorRequest:
+    """Return the request in a JSON document. Raises `NunchiError`."""
     if isinstance(document, dict):
         document = {key: value for key, value in document.items() if value is not None}
-    request: Request = structure(document, Request)
+    request: OperatorRequest = structure(document, OperatorRequest)
     for key, value in asdict(request).items():
         if value == "":  # As from a script's unset variable.
             raise ControlError(f"the {key} must not be empty")
@@ -45,7 +77,7 @@ def read_request(document: object) -> Request:
 
 
 class Operator:
-    """Someone who steers a runtime, as the log names them. `ControlSocket` explains the options."""
+    """Steers a runtime, under a name for the log. `ControlSocket` explains the options."""
 
     def __init__(
         self,
@@ -61,8 +93,8 @@ class Operator:
         self._health = Health(transports)
         self._check_room = check_room
 
-    async def perform(self, request: Request) -> Any:
-        """The result, as JSON data. Raises `NunchiError`."""
+    async def perform(self, request: OperatorRequest) -> Any:
+        """Carry out a request, and return its result as JSON data. Raises `NunchiError`."""
         agent, room, agent_ids = request.agent, request.room, self._agent_ids
         if request.command in _CHANGES:
             target = request.id or f"{agent or 'all agents'} in {room or 'all rooms'}"

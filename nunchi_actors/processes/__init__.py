@@ -7,8 +7,7 @@ from .environment import (
     secret_values,
     without_secrets,
 )
-from .launching import DIRECT, Launcher, Wrapper
-from .running import Completed, Running, open_program, run_program
+from .running import DIRECT, Completed, Launcher, Running, Wrapper, open_program, run_program
 
 __all__ = [
     "DIRECT",

@@ -57,6 +57,7 @@ def allowed_environment(
 
 
 def holds_token(text: str, token: str) -> bool:
+    """Whether `text` contains `token`, and the token is too long for that to be chance."""
     return len(token) >= _MIN_TOKEN_LENGTH and token in text
 
 
@@ -66,6 +67,7 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Return `text` with each of `secrets` replaced by `[secret]`."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _MIN_SECRET_LENGTH:
             text = text.replace(secret, "[secret]")

@@ -8,8 +8,7 @@ import trio.testing
 
 from nunchi_actors.errors import BackendError
 from nunchi_actors.processes.sandbox import Address, open_ledger
-from nunchi_actors.processes.sandbox.dialling import Dialler
-from nunchi_actors.processes.sandbox.proxy import MAX_CONNECTIONS, Proxy
+from nunchi_actors.processes.sandbox.proxy import MAX_CONNECTIONS, Dialler, Proxy
 from tests.agents.bench import turn_for
 
 MALFORMED = [("deny", "a malformed request")]

@@ -13,7 +13,7 @@ import trio.testing
 
 from nunchi_actors import ConfigError
 from nunchi_actors.capabilities import writing
-from nunchi_actors.capabilities.root import Root
+from nunchi_actors.capabilities.paths import Root
 from nunchi_actors.capabilities.workspace import Workspace
 from nunchi_actors.capabilities.writing import write_confined
 from tests.privileged.bench import files_in

@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.processes import Launcher, groups, open_program, run_program
+from nunchi_actors.processes import Launcher, open_program, run_program
+from nunchi_actors.processes.running import _kill, _only_zombies
 from tests.agents.bench import until
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -69,11 +70,11 @@ async def test_a_member_is_not_dead_while_any_of_its_threads_runs():
     with subprocess.Popen([sys.executable, "-c", script], start_new_session=True) as member:  # noqa: ASYNC220
         try:
             await until(lambda: not is_running(member.pid))  # Its first thread shows as a zombie.
-            assert not groups._only_zombies(member.pid)
+            assert not _only_zombies(member.pid)
         finally:
             member.kill()
-        await until(lambda: groups._only_zombies(member.pid))
-        assert groups._kill(member.pid), "it has not been reaped"
+        await until(lambda: _only_zombies(member.pid))
+        assert _kill(member.pid), "it has not been reaped"
 
 
 async def test_a_cancel_at_any_step_leaves_no_process_pipe_or_slot(monkeypatch):

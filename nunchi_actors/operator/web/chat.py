@@ -1,9 +1,13 @@
-"""The console's own room. The console is the platform here: a post is sent once the room has it."""
+"""The console's own chat room, and the open pages that hear of it.
+
+The console is the platform here: a post is sent once the room has it.
+"""
 
 import json
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +21,10 @@ from nunchi_actors.rules.text import shorten, storable, visible
 from nunchi_actors.transports.lines import BadLine, Hub, Observe, Seat
 from nunchi_actors.transports.lines.hub import display_name
 from nunchi_actors.transports.websocket.names import ReservedNames
+from nunchi_actors.transports.websocket.peers import Parcel, Peer
 from nunchi_actors.transports.websocket.transport import CONSOLE_ROOM
 
-from .audience import Audience, Document
-from .history import author_name, excerpts, recent_chat
+from .history import Document, author_name, excerpts, recent_chat
 
 PLATFORM = "web"
 KEPT_EVENTS = 200
@@ -30,6 +34,46 @@ MAX_NAME_LENGTH = 64
 MAX_TEXT_LENGTH = 8000
 MAX_SHOWN_LENGTH = 100_000  # Of an agent's post.
 GUEST_INTERVAL_SECONDS = 0.05  # All guests together, so that they cannot swamp an operator's page.
+
+
+class Audience:
+    """The pages that are open. What only operators may know goes through `tell_operators`."""
+
+    def __init__(self) -> None:
+        self._is_operator: dict[Peer, bool] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._is_operator
+
+    @property
+    def has_operators(self) -> bool:
+        return any(self._is_operator.values())
+
+    @contextmanager
+    def including(self, peer: Peer, *, is_operator: bool) -> Iterator[None]:
+        self._is_operator[peer] = is_operator
+        try:
+            yield
+        finally:
+            del self._is_operator[peer]
+
+    def tell_all(self, document: Document, *, to_operators: Document | None = None) -> None:
+        """Send a document to every page. Operators get `to_operators` instead, if given."""
+        public = json.dumps(document)
+        private = json.dumps(to_operators) if to_operators else public
+        for peer, is_operator in self._is_operator.items():
+            peer.offer(private if is_operator else public)
+
+    def tell_operators(self, document: Document) -> None:
+        text = json.dumps(document)
+        for peer, is_operator in self._is_operator.items():
+            if is_operator:
+                peer.offer(text)
+
+
+def tell(peer: Peer, document: Document) -> Parcel:
+    return peer.offer(json.dumps(document))
 
 
 @define
@@ -71,7 +115,7 @@ class ChatRoom(Outlet):
         await trio.sleep_forever()
 
     async def say(self, author: str, text: str, reply_to: str | None, *, is_operator: bool) -> None:
-        """Raises `BadLine`."""
+        """Post a person's message to the room. Raises `BadLine`."""
         author, text = author.strip(), storable(text)
         if not 0 < len(author) <= MAX_NAME_LENGTH or visible(author) != author:
             raise BadLine(f"a name is 1 to {MAX_NAME_LENGTH} ordinary characters")
@@ -101,6 +145,7 @@ class ChatRoom(Outlet):
         return delivery
 
     def mark(self, turn: TurnRecord) -> None:
+        """Show a turn's outcome on the messages that it judged."""
         judged = {turn.trigger_event_id, *turn.new_event_ids}
         entries = [entry for entry in self._entries if entry.event["id"] in judged]
         for entry in entries:
@@ -114,6 +159,7 @@ class ChatRoom(Outlet):
         )
 
     def history(self, *, is_operator: bool) -> list[Document]:
+        """Return the newest events with their marks, as many as a greeting can hold."""
         shown: list[Document] = []
         characters = 0
         for entry in reversed(self._entries):
@@ -137,7 +183,10 @@ class ChatRoom(Outlet):
 
 
 def _mark(turn: TurnRecord, *, is_operator: bool) -> Document:
-    """Errors and details can quote a provider or a policy, so guests get neither."""
+    """Return what a page shows of a turn beside a message.
+
+    Errors and details can quote a provider or a policy, so guests get neither.
+    """
     has_reasons = is_operator or turn.disposition != "ERROR"
     return {
         "request_id": turn.request_id,

@@ -1,37 +1,72 @@
-"""The console as a service: its port, its routes, and who may use each."""
+"""The console as a service: its tokens, its port, its routes, and who may use each."""
 
+import json
 import os
+import secrets
 from collections.abc import Sequence
-from pathlib import Path
+from importlib import resources
+from pathlib import Path, PurePath
 from urllib.parse import quote
 
 import trio
-from attrs import asdict
+from attrs import asdict, field, frozen
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from nunchi_actors.operator.health import Health
+from nunchi_actors.operator.requests import Health
 from nunchi_actors.ports import Agent, Transport
 from nunchi_actors.runtime import Runtime
-from nunchi_actors.transports.websocket.access import Address, Refused, role_of
+from nunchi_actors.transports.websocket.access import Address, Refused, check_tokens, role_of
 from nunchi_actors.transports.websocket.exchange import Exchange, Response
 from nunchi_actors.transports.websocket.peers import Admissions, Peer
 from nunchi_actors.transports.websocket.server import Server
 
-from .audience import Audience
-from .chat import ChatRoom
-from .feed import Feed
+from .chat import Audience, ChatRoom
 from .metrics import Metrics
-from .responses import HEADERS, json_response, static_files
-from .tokens import Tokens
-from .visit import MAX_FRAME_SIZE, Visit
+from .pages import MAX_FRAME_SIZE, Feed, Visit
 
 DEFAULT_PORT = 8642
 MAX_VIEWERS = 64  # Of each role.
 SLOW_SECONDS = 30.0  # No post waits for a page, so a phone on a poor line gets more patience.
 
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+        " require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def _random_token() -> str:
+    return secrets.token_hex(16)
+
+
+@frozen(kw_only=True, repr=False)
+class Tokens:
+    """The console's tokens, one for each role."""
+
+    operator: str = field(factory=_random_token)
+    chat: str = field(factory=_random_token)
+    metrics: str | None = None  # Lets a scraper read, and nothing more.
+
+    def __attrs_post_init__(self) -> None:
+        check_tokens(self.operator, self.chat, self.metrics)
+
 
 class Console:
-    """Start it with `await runtime.start_service("console", Console(runtime, directory, agents))`.
+    """Serves the web console, `/health` and `/metrics` on one port.
+
+    Start it with `await runtime.start_service("console", Console(runtime, directory, agents))`.
 
     With `chat`, the agents also sit in the console's own room. `/health` fails until each of
     `transports` has been attached, so the console can start before them.
@@ -64,7 +99,7 @@ class Console:
         self._health = Health([*transports, *filter(None, [self._chat])])
         self._metrics = Metrics(runtime, self._health, [agent.id for agent in agents])
         self._feed = Feed(runtime, directory, agents, self._audience, self._chat, self._health)
-        self._files = static_files()
+        self._files = _static_files()
         self._is_seated = False
 
     @property
@@ -74,7 +109,7 @@ class Console:
 
     @property
     def operator_link(self) -> str:
-        """The token is in the fragment, which a browser sends to no server."""
+        """The operator's URL. Its token is in the fragment, which no browser sends on."""
         return f"{self.url}#token={quote(self.tokens.operator, safe='')}"
 
     @property
@@ -103,7 +138,7 @@ class Console:
                 problems = self._health.problems(self._runtime.statistics())
                 verdict = {"status": "failing" if problems else "ok"}
                 details = {"problems": problems} if is_trusted else {}
-                return json_response(503 if problems else 200, verdict | details)
+                return _json_response(503 if problems else 200, verdict | details)
             case "/metrics":
                 if role_of(request, tokens) == "chat":
                     raise Refused(403, "the metrics need the operator's or the metrics token")
@@ -112,7 +147,7 @@ class Console:
                 if (role := role_of(request, tokens)) == "metrics":
                     raise Refused(403, "the metrics token opens only /metrics and /health")
                 if not request.wants_websocket:  # A browser hides why a handshake failed.
-                    return json_response(200, {"role": role})
+                    return _json_response(200, {"role": role})
                 await self._receive(exchange, role)
                 return None
             case path if path in self._files:
@@ -127,3 +162,17 @@ class Console:
                 with self._audience.including(peer, is_operator=is_operator):
                     self._feed.greet(peer, is_operator=is_operator)
                     await Visit(peer, is_operator, self._runtime, self._feed, self._chat).run()
+
+
+def _json_response(status: int, document: object) -> Response:
+    return Response(status, json.dumps(document).encode() + b"\n", "application/json")
+
+
+def _static_files() -> dict[str, Response]:
+    """Read the page's files once, so that no request's path ever reaches the file system."""
+    files = {
+        f"/{file.name}": Response(200, file.read_bytes(), f"{media_type}; charset=utf-8")
+        for file in (resources.files(__package__) / "static").iterdir()
+        if (media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix))
+    }
+    return files | {"/": files["/index.html"]}

@@ -11,17 +11,19 @@ from attrs import asdict
 from nunchi_actors.journal import Reader, StoredEvent, TurnRecord, open_reader
 from nunchi_actors.rules.text import shorten
 
-from .audience import Document
-
 EXCERPT_LENGTH = 600
+
+Document = Mapping[str, Any]
 
 
 def recent_turns(directory: Path, room: str | None, count: int) -> list[Document]:
+    """Return the last turns, each with its trigger and its action."""
     with open_reader(directory) as reader:
         return [_story(reader, turn) for turn in list(reader.turns(room=room, last=count))]
 
 
 def running_turns(directory: Path, count: int) -> list[Document]:
+    """Return the turns that have not ended, each with its trigger."""
     with open_reader(directory) as reader:
         return [
             asdict(turn, recurse=False) | {"trigger": turn.trigger and _quote(turn.trigger)}
@@ -30,6 +32,7 @@ def running_turns(directory: Path, count: int) -> list[Document]:
 
 
 def stories(directory: Path, turns: Sequence[TurnRecord]) -> list[Document]:
+    """Return these turns, each with its trigger and its action."""
     with open_reader(directory) as reader:
         return [_story(reader, turn) for turn in turns]
 
@@ -37,7 +40,10 @@ def stories(directory: Path, turns: Sequence[TurnRecord]) -> list[Document]:
 def recent_chat(
     directory: Path, room: str, agents: int, count: int
 ) -> tuple[list[StoredEvent], list[TurnRecord]]:
-    """Each agent has its own copy of an event, and one may have joined later than another."""
+    """Return a room's last events, once each, and its last turns.
+
+    Each agent has its own copy of an event, and one may have joined later than another.
+    """
     with open_reader(directory) as reader:
         copies = deque(reader.events(room=room), maxlen=count * agents)
         turns = list(reader.turns(room=room, last=count * agents))
@@ -48,6 +54,7 @@ def recent_chat(
 
 
 def turn_row(turn: TurnRecord) -> dict[str, Any]:
+    """Return a turn as the page lists it, without its texts."""
     return turn.row() | {
         "started_at": turn.started_at,
         "reasons": excerpts(turn.reasons),

@@ -15,7 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from nunchi_actors.journal import Outcome, TurnRecord
-from nunchi_actors.operator.health import Health
+from nunchi_actors.operator.requests import Health
 from nunchi_actors.runtime import Runtime
 from nunchi_actors.supervisors.supervisor import Node
 
@@ -23,6 +23,8 @@ _BUCKET_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
+    """Counts turns as they end, and renders them with the runtime's gauges."""
+
     def __init__(self, runtime: Runtime, health: Health, agent_ids: Sequence[str]) -> None:
         self._registry = registry = CollectorRegistry()  # Its own: runtimes can share a process.
         ProcessCollector(registry=registry)

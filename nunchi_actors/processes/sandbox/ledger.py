@@ -25,6 +25,8 @@ _NAMED_CHARACTERS = 200
 
 
 class Ledger:
+    """Writes the proxy's verdicts as notes, within an allowance for each class."""
+
     def __init__(self, note: Callable[[str, str], None]) -> None:
         self._note = note
         self._left = dict(_ALLOWANCES)
@@ -43,10 +45,12 @@ class Ledger:
             self._unlisted[verdict] += 1
 
     def named(self, verdict: Verdict) -> str:
+        """Return the hosts that got this verdict, as a short list for a message."""
         details = (detail for each, detail in self._noted if each == verdict)
         return shorten(", ".join(details), _NAMED_CHARACTERS)
 
     def close(self) -> None:
+        """Note the counts of what went over the allowances."""
         for rank, ((verdict, detail), count) in enumerate((+Counter(self._noted)).most_common()):
             if rank < _COUNTED_BY_HOST:
                 self._note(f"egress-{verdict}", f"{count} more of {detail}")
@@ -58,7 +62,7 @@ class Ledger:
 
 @contextmanager
 def open_ledger(turn: Turn) -> Iterator[Ledger]:
-    """For one look. A failure then names the hosts that it may be due to."""
+    """Yield a ledger for one look. A failure then names the hosts that it may be due to."""
     ledger = Ledger(turn.note)
     try:
         yield ledger

@@ -1,13 +1,20 @@
-"""The sandbox's file system: empty, but for what is shown, at the paths that it has outside."""
+"""Builds the sandbox's file system, and finds the files that a program needs in it.
+
+It is empty but for what is shown, at the paths that it has outside.
+"""
 
 import os
-from collections.abc import Collection, Iterable
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from nunchi_actors.errors import BackendError
 from nunchi_actors.rules.text import visible
+
+_MAX_INTERPRETERS = 4  # As many as the kernel follows.
+
 
 Kind = Literal["empty", "readable", "writable"]
 
@@ -24,10 +31,13 @@ SYSTEM = (
 
 
 def real(path: Path | str) -> Path:
+    """Return the path with every link followed."""
     return Path(os.path.realpath(path))
 
 
 class Mounts:
+    """Collects the paths to show, and turns them into bubblewrap's arguments."""
+
     def __init__(self, hidden: Iterable[Path], writable: Iterable[Path]) -> None:
         self._hidden = set(map(real, hidden))
         self._untrusted = set(map(real, writable))
@@ -58,7 +68,9 @@ class Mounts:
         return arguments
 
     def _show(self, path: Path) -> None:
-        """A directory with something hidden below it is built anew from its other entries.
+        """Make a path readable, but for what is hidden below it.
+
+        A directory with something hidden below it is built anew from its other entries.
 
         A mount over the hidden file would fall away as soon as an editor saved it by renaming.
         """
@@ -94,3 +106,50 @@ class Mounts:
             else:
                 reached = step
         return reached
+
+
+def locate(name: str, env: Mapping[str, str], cwd: Path) -> Path | None:
+    """Return the file that a command's name stands for, or None."""
+    if os.sep in name:
+        return cwd / name if os.path.isfile(cwd / name) else None
+    found = shutil.which(name, path=env.get("PATH", os.defpath))
+    return Path(found).absolute() if found else None
+
+
+def script_of(program: Path, arguments: Sequence[str], cwd: Path) -> Path | None:
+    """Return the `agent.py` of `python agent.py`. A script's own arguments name nothing for us."""
+    first = next((argument for argument in arguments if not argument.startswith("-")), None)
+    is_file = first is not None and os.path.isfile(cwd / first)
+    is_interpreter = program.parent.name == "shims" or not _shebang(program)
+    return cwd / first if first and is_file and is_interpreter else None
+
+
+def files_of(
+    program: Path, env: Mapping[str, str], depth: int = _MAX_INTERPRETERS
+) -> Iterator[Path]:
+    """The program, the tree that it was installed with, and the same for its interpreter."""
+    yield program
+    for path in {program, Path(os.path.realpath(program))}:
+        yield from _tree_of(path)
+    words = _shebang(program) if depth else []
+    if words and Path(words[0]).name == "env":
+        words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+    if words and (interpreter := locate(words[0], env, program.parent)):
+        yield from files_of(interpreter, env, depth - 1)
+
+
+def _tree_of(path: Path) -> Iterator[Path]:
+    prefix = path.parent.parent
+    if packages := [parent for parent in path.parents if parent.name == "node_modules"]:
+        yield packages[-1]
+    elif path.parent.name == "shims":  # pyenv, asdf and their like.
+        yield prefix
+    elif path.parent.name == "bin":
+        yield from (prefix / name for name in ("lib", "lib64", "pyvenv.cfg"))
+
+
+def _shebang(program: Path) -> list[str]:
+    with suppress(OSError), program.open("rb") as file:
+        if (line := file.readline(256)).startswith(b"#!"):
+            return os.fsdecode(line[2:]).split()
+    return []

@@ -1,30 +1,30 @@
-"""Starting a program under bubblewrap, with a proxy for as long as it runs."""
+"""Starts a program under bubblewrap with its proxy, and reads the keys that ask for that."""
 
 import os
+import pwd
 import shutil
 import socket
 import sys
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, Literal
 
 import trio
 from attrs import field, frozen
 
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.kernel import plain_exceptions
+from nunchi_actors.ports import Setup
+from nunchi_actors.ports.validators import one_of
 from nunchi_actors.processes.environment import CERTIFICATE_NAMES, PROXY_NAMES
-from nunchi_actors.processes.launching import Launcher, Program, Wrapper
-from nunchi_actors.processes.running import run_program
+from nunchi_actors.processes.running import Launcher, Program, Wrapper, run_program
 from nunchi_actors.rules.text import visible
 
-from .addresses import Address
-from .dialling import Dialler
-from .installation import files_of, locate, script_of
 from .ledger import Ledger
-from .mounts import SYSTEM, Mounts, real
-from .proxy import Proxy
+from .mounts import SYSTEM, Mounts, files_of, locate, real, script_of
+from .proxy import Address, Dialler, Proxy
 
 PROXY_PORT = 3128  # Inside the namespace, where it is always free.
 
@@ -40,6 +40,8 @@ _PROXY_VARIABLES = {
 
 @frozen(kw_only=True)
 class Sandbox:
+    """What a confined program may see and reach. `wrapper` applies it to a run."""
+
     search_path: str  # Where bubblewrap is looked for.
     allowed: frozenset[Address]
     readable: tuple[Path, ...]
@@ -49,6 +51,7 @@ class Sandbox:
     dialler: Dialler = field(repr=False)
 
     def find_bubblewrap(self) -> str:
+        """Return the path of `bwrap`, or raise `ConfigError`."""
         if sys.platform != "linux":
             raise ConfigError('network = "llm_only" needs Linux')
         if not (found := shutil.which("bwrap", path=self.search_path)):
@@ -58,7 +61,7 @@ class Sandbox:
         return os.path.abspath(found)
 
     async def try_out(self) -> None:
-        """Raises `ConfigError` unless a sandbox can be made here."""
+        """Start an empty sandbox, and raise `ConfigError` if that cannot be done here."""
         launcher = Launcher(wrapper=self.wrapper())
         try:
             with trio.fail_after(_TRIAL_SECONDS):
@@ -78,7 +81,9 @@ class Sandbox:
         readable: Iterable[Path] = (),
         own: Iterable[Path] = (),
     ) -> Wrapper:
-        """Without a ledger nothing would be recorded, so nothing is allowed.
+        """Return a `Wrapper` that confines a program.
+
+        Without a ledger nothing would be recorded, so nothing is allowed.
 
         `own` are the back end's directories, writable although they are in the state directory.
         """
@@ -92,7 +97,10 @@ class Sandbox:
     async def _confine(
         self, proxy: Proxy, readable: Iterable[Path], own: Iterable[Path], program: Program
     ) -> AsyncIterator[Program]:
-        """All that it holds is closed without waiting, so no cancel can interrupt the cleanup."""
+        """Yield the bubblewrap command for `program`, and serve its proxy meanwhile.
+
+        All that it holds is closed without waiting, so no cancel can interrupt the cleanup.
+        """
         cwd = (program.cwd or Path.cwd()).absolute()
         command = [self.find_bubblewrap(), *_NAMESPACES, *self._mounts(program, cwd, readable, own)]
         command += ["--proc", "/proc", "--dev", "/dev", "--chdir", str(cwd)]
@@ -130,7 +138,10 @@ class Sandbox:
 
 
 def _python() -> Path:
-    """Not a virtual environment's copy, which would not lead to the standard library."""
+    """Return the interpreter that runs `init.py`.
+
+    Not a virtual environment's copy, which would not lead to the standard library.
+    """
     return real(getattr(sys, "_base_executable", sys.executable))
 
 
@@ -144,3 +155,69 @@ async def _serve_when_handed_over(proxy: Proxy, lifeline: socket.socket) -> None
     _, [(_, _, data)], _, _ = lifeline.recvmsg(1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
     with trio.socket.socket(fileno=int.from_bytes(data[:4], sys.byteorder)) as listening:
         await proxy.serve(trio.SocketListener(listening))
+
+
+@frozen(kw_only=True, slots=False)  # Without slots, so that it can be a second base class.
+class NetworkKeys:
+    """The configuration keys that confine a participant's program."""
+
+    network: Literal["open", "llm_only"] = field(
+        default="open", validator=one_of("open", "llm_only")
+    )
+    egress_allowlist: tuple[str, ...] = field(default=())
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+
+    @egress_allowlist.validator
+    def _only_addresses(self, _attribute: Any, entries: tuple[str, ...]) -> None:
+        for number, entry in enumerate(entries, 1):
+            try:
+                Address.parse(entry)
+            except ValueError:  # Not quoted back: a URL may hold a password.
+                raise ValueError(
+                    f'egress_allowlist takes exact "host:port" entries, such as '
+                    f'"api.example.com:443"; entry {number} is not one'
+                ) from None
+
+    def sandbox(self, setup: Setup) -> Sandbox | None:
+        """Return the sandbox, or None for an open network. `Sandbox.try_out` tests it."""
+        if self.network == "open":
+            if self.egress_allowlist or self.readable or self.writable:
+                keys = "egress_allowlist, readable and writable"
+                raise ConfigError(f'{keys} limit nothing without network = "llm_only"')
+            return None
+        homes = _homes(setup)
+        private = tuple(map(real, (setup.state_directory, *sorted(setup.private_files))))
+        for path in (*self.readable, *self.writable):
+            _check_shown(path, path in self.writable, homes, private)
+        return Sandbox(
+            search_path=setup.environ.get("PATH", os.defpath),
+            allowed=frozenset(map(Address.parse, self.egress_allowlist)),
+            readable=self.readable,
+            writable=self.writable,
+            homes=homes,
+            private=private,
+            dialler=Dialler.of(setup.environ),
+        )
+
+
+def _homes(setup: Setup) -> tuple[Path, ...]:
+    homes = [setup.environ.get("HOME", "")]
+    with suppress(KeyError):
+        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    # A service account's home may be a directory of the system, such as /usr/sbin.
+    system = {Path(path) for path in ("/", "/usr", "/usr/bin", "/usr/sbin", "/bin", "/sbin")}
+    return tuple({real(home) for home in homes if os.path.isabs(home)} - system)
+
+
+def _check_shown(
+    path: Path, is_writable: bool, homes: tuple[Path, ...], private: tuple[Path, ...]
+) -> None:
+    key, shown = "writable" if is_writable else "readable", real(path)
+    if not shown.exists():
+        raise ConfigError(f"{key} names {path}, which does not exist")
+    if shown in homes or shown == Path("/") or any(map(shown.is_relative_to, private)):
+        raise ConfigError(f"{key} names {path}, which a confined program must not see")
+    # It could rename a directory on the way, and put its own in that place.
+    if is_writable and (held := [p for p in (*homes, *private) if p.is_relative_to(shown)]):
+        raise ConfigError(f"writable names {path}, which holds {held[0]}; name a smaller one")

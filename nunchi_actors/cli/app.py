@@ -8,22 +8,17 @@ import typer
 
 from nunchi_actors.errors import ConfigError, NunchiError, describe, sole
 
-from .control.approvals import approvals, approve, deny
-from .control.status import status
-from .control.steering import pause, resume, stop
-from .journal.receipts import receipts
-from .journal.turns import turns
-from .journal.verify import verify
-from .journal.why import why
+from .agent_options import CommandWithKindFlags
+from .control import approvals, approve, deny, pause, resume, status, stop
+from .doctor import doctor, probe
+from .init import init
+from .journal import receipts, turns, verify, why
 from .mcp import mcp
 from .output import complain, exit_code, prepare_streams, say
 from .redaction import redact
 from .replay.command import replay
-from .run.command import run
+from .run import run
 from .scenes.command import scenes
-from .setup.doctor import doctor
-from .setup.init import init
-from .setup.probe import probe
 
 INTERRUPTED = 130
 _COMMON_OPTIONS = ("--config", "--config-sha256", "--state-directory")
@@ -57,7 +52,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(cls=CommandWithKindFlags if command in (run, init) else None)(command)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -79,6 +74,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its code."""
     prepare_streams()
     try:
         app(_command_first(sys.argv[1:]), prog_name="nunchi-trio")
@@ -90,7 +86,7 @@ def main() -> None:
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """People also write `--config PATH` before the command, as they would for git."""
+    """Move the command to the front: people also write `--config PATH` before it, as for git."""
     index = 0
     while index < len(arguments) and arguments[index].partition("=")[0] in _COMMON_OPTIONS:
         index += 1 if "=" in arguments[index] else 2

@@ -20,7 +20,7 @@ def mcp(
 ) -> None:
     """Offer the room to an agent that runs elsewhere, as an MCP server on stdio."""
     configured = find_config(config, config_sha256)
-    seated = [a.id for a in configured.agents if a.participant.kind == "mcp"]
+    seated = [a.id for a in configured.agents if a.participant.descriptor.waits_for_harness]
     if not seated:
         if configured.path is None:
             raise ConfigError("there is no nunchi.toml here; name the file with --config")

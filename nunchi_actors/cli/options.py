@@ -44,7 +44,7 @@ OnlyRoom = Annotated[
 
 
 def config_file(path: Path | None, pin: str | None) -> Path | None:
-    """The file that the options name, or the default one if it is there."""
+    """Return the file that the options name, or the default one if it is there."""
     from nunchi_actors.config import DEFAULT_FILE
 
     if path is None and (DEFAULT_FILE.exists() or DEFAULT_FILE.is_symlink()):
@@ -55,7 +55,7 @@ def config_file(path: Path | None, pin: str | None) -> Path | None:
 
 
 def find_config(path: Path | None, pin: str | None) -> "Config":
-    """The file's configuration, or without a file the one that a bare `run` uses."""
+    """Load the file's configuration, or without a file the one that a bare `run` uses."""
     from nunchi_actors.config import from_document, load, quick_document
 
     if file := config_file(path, pin):
@@ -70,7 +70,7 @@ def with_state_in(state_directory: Path | None, config: "Config") -> "Config":
 
 
 def find_state(path: Path | None, pin: str | None, state_directory: Path | None) -> Path:
-    """The state directory. It needs no secret, and builds no back end."""
+    """Return the state directory. It needs no secret, and builds no back end."""
     if state_directory and path is None and pin is None:
         return state_directory
     configured = find_config(path, pin).state_directory
@@ -78,7 +78,7 @@ def find_state(path: Path | None, pin: str | None, state_directory: Path | None)
 
 
 def command_for(name: str, state_directory: Path) -> str:
-    """What to type, in this folder, for the command to reach that state directory."""
+    """Return what to type, in this folder, for the command to reach that state directory."""
     with suppress(ConfigError):
         if find_state(None, None, None) == state_directory:
             return f"nunchi-trio {name}"

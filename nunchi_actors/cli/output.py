@@ -1,4 +1,4 @@
-"""Results to standard output and complaints to standard error, with other people's text inert."""
+"""Prints results and complaints, with secrets hidden and control characters spelled out."""
 
 import io
 import json
@@ -16,6 +16,7 @@ Fact = tuple[str, str]  # A label and its text.
 
 
 def prepare_streams() -> None:
+    """Make the standard streams safe to use, even if one is closed or cannot encode a text."""
     for descriptor in (0, 1, 2):
         try:
             os.fstat(descriptor)
@@ -33,6 +34,7 @@ def exit_code(error: BaseException) -> int:
 
 
 def inert(text: str) -> str:
+    """Return the text with no secret in it, and nothing that could drive a terminal."""
     return visible(redact(text))
 
 

@@ -1,7 +1,8 @@
 """Short phrases that several commands share."""
 
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from nunchi_actors.rules.text import shorten
 
@@ -19,6 +20,11 @@ def duration(milliseconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def either(choices: Sequence[str]) -> str:
+    """Join choices as "a, b or c"."""
+    return " or ".join(filter(None, (", ".join(choices[:-1]), *choices[-1:])))
 
 
 def scope(agent: str | None, room: str | None) -> str:
@@ -62,3 +68,26 @@ def decision_line(turn: "TurnRecord") -> str:
     because = f"; {phrase}" if (phrase := cause(turn)) else ""
     spent = cost(turn.total_ms, turn.input_tokens + turn.output_tokens)
     return f"{turn.agent} in {turn.room} on {trigger}: {turn.outcome}{because}{spent}"
+
+
+def record_phrase(record: Mapping[str, Any]) -> str:
+    """Describe one authorization record."""
+    match record["kind"]:
+        case "request":
+            binding = record["binding"]
+            return (
+                f"{binding['capability']} on {binding['scope']['resource']['id']},"
+                f" asked for by {binding['derived_requester']['actor_id']}"
+            )
+        case "decision":
+            policy = record["policy_provenance"]
+            return (
+                f"{record['outcome']} ({record['reason']}) under policy {policy['policy_id']},"
+                f" revision {policy['revision']}"
+            )
+        case "approval_challenge":
+            return f"put to {', '.join(record['approver_ids'])} until {record['expires_at']}"
+    return (
+        f"approved by {record['authenticated_approver_id']};"
+        f" the fresh check gave {record['recheck']['outcome']}"
+    )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Gives the function that counts one step."""
+    """Show a bar while the block runs, and yield the function that counts one step."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return

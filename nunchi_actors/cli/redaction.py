@@ -1,4 +1,4 @@
-"""The last barrier for secrets: whatever this process prints passes through `redact`."""
+"""Blanks out secrets. Whatever this process prints passes through `redact`."""
 
 import json
 import os
@@ -10,6 +10,7 @@ _secrets: list[str] = []
 
 
 def keep_secret(variables: Iterable[str]) -> None:
+    """Have `redact` hide the values of these environment variables."""
     for variable in variables:
         if len(value := os.environ.get(variable, "").strip()) >= MIN_SECRET_LENGTH:
             _secrets.extend({value, json.dumps(value)[1:-1], repr(value)[1:-1]})

@@ -1,4 +1,4 @@
-"""SIGINT, SIGTERM and SIGHUP become a cancel, which is all that shutdown needs."""
+"""Turns SIGINT, SIGTERM and SIGHUP into a cancel, which is all that shutdown needs."""
 
 import logging
 import signal

@@ -1,4 +1,4 @@
-"""Building the agents and transports that a `Config` describes. This is where secrets are read."""
+"""Builds the agents and transports that a `Config` describes. This is where secrets are read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,13 +19,17 @@ from .parsed import AgentConfig, Choice, Config
 
 @attrs.frozen
 class Assembly:
+    """The built agents and transports, ready for a runtime."""
+
     setup: Setup
     agents: tuple[Agent, ...]
     transports: tuple[Transport, ...]
 
 
 def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
-    def variables(choices: Iterable[Choice]) -> frozenset[str]:
+    """Return what the configuration's kinds are given to build with."""
+
+    def variables(choices: Iterable[Choice[Any]]) -> frozenset[str]:
         return frozenset(name for choice in choices for name in choice.secret_variables(environ))
 
     transport_secrets = variables(agent.transport for agent in config.agents)
@@ -41,12 +45,12 @@ def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
 
 
 def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
-    """Raises one `ConfigError` with every problem, such as each secret that is not set."""
+    """Build every part. Raises one `ConfigError` with every problem, such as each unset secret."""
     setup = setup_for(config, environ)
     problems = stale_policy_pins(config)
     fetcher = config.attachments.build()  # One memory budget for the whole process.
     agents = [_agent(agent, setup, fetcher, problems) for agent in config.agents]
-    sharing: dict[object, list[tuple[Agent, Choice]]] = defaultdict(list)
+    sharing: dict[object, list[tuple[Agent, Choice[Any]]]] = defaultdict(list)
     for agent, described in zip(agents, config.agents, strict=True):
         choice = described.transport
         sharing[choice.kind, choice.settings.share_key()].append((agent, choice))
@@ -54,6 +58,7 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
     for seats in sharing.values():
         first = seats[0][1]
         with _noting(first, problems):
+            first.descriptor.check_installed()
             pairs = [(agent, choice.settings) for agent, choice in seats]
             transports.append(first.settings.build(setup, pairs))
     if problems:
@@ -62,7 +67,10 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
 
 
 def stale_policy_pins(config: Config) -> list[str]:
-    """Not part of loading: `why` and `verify` are needed most just after a policy has changed."""
+    """Return a problem for each policy that differs from its pin.
+
+    This is not part of loading: `why` and `verify` are needed most just after a policy has changed.
+    """
     problems: list[str] = []
     for choice in (agent.authorization for agent in config.agents):
         if choice and choice.settings.policy_sha256:
@@ -72,7 +80,7 @@ def stale_policy_pins(config: Config) -> list[str]:
 
 
 def build_agent(agent: AgentConfig, setup: Setup) -> Agent:
-    """One agent with its back ends, for a caller that brings its own room."""
+    """Build one agent with its back ends, for a caller that brings its own room."""
     problems: list[str] = []
     built = _agent(agent, setup, AttachmentSettings().build(), problems)
     if problems:
@@ -81,7 +89,7 @@ def build_agent(agent: AgentConfig, setup: Setup) -> Agent:
 
 
 def build_attention(agent: AgentConfig, setup: Setup) -> Attention | None:
-    """An agent's attention alone, which needs none of its participant's secrets."""
+    """Build an agent's attention alone, which needs none of its participant's secrets."""
     problems: list[str] = []
     built = _attention(agent, setup, problems)
     if problems:
@@ -89,8 +97,9 @@ def build_attention(agent: AgentConfig, setup: Setup) -> Attention | None:
     return built
 
 
-def _backend(choice: Choice, agent: AgentConfig, setup: Setup, problems: list[str]) -> Any:
+def _backend(choice: Choice[Any], agent: AgentConfig, setup: Setup, problems: list[str]) -> Any:
     with _noting(choice, problems):
+        choice.descriptor.check_installed()
         return choice.settings.build(setup, agent.id)
     return _unbuilt
 
@@ -133,7 +142,7 @@ async def _unbuilt(_: object) -> None:
 
 
 @contextmanager
-def _noting(choice: Choice, problems: list[str]) -> Iterator[None]:
+def _noting(choice: Choice[Any], problems: list[str]) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:

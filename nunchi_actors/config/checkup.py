@@ -1,4 +1,4 @@
-"""Checking a configuration against the world. Each kind brings its own checks."""
+"""Checks a configuration against the world. Each kind brings its own checks."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
+from nunchi_actors import kinds
 from nunchi_actors.errors import ConfigError, JournalError, describe
 from nunchi_actors.journal.files import JOURNAL_NAME, is_in_use, stored_version
 from nunchi_actors.ports import Checked, Finding, Setup
@@ -22,7 +23,7 @@ LOW_DISK_BYTES = 100 * 1024 * 1024
 async def check_up(
     config: Config, environ: Mapping[str, str], report: Callable[[Finding], None]
 ) -> None:
-    """The checks run together, and are reported in the file's order as they end."""
+    """Run all checks together, and report their findings in the file's order as they end."""
     names = ", ".join(agent.id for agent in config.agents)
     source = (
         f"{config.path} is valid"
@@ -30,13 +31,15 @@ async def check_up(
         else "no nunchi.toml here (`init` writes one), so the built-in one"
     )
     report(Finding("ok", "configuration", f"{source}; it seats {names}"))
-    report(state := check_state_directory(config.state_directory))
+    for problem in kinds.problems():  # None of these is in use, or the file would be invalid.
+        report(Finding("warning", "plug-in", problem))
+    report(state := _check_state_directory(config.state_directory))
     if state.status == "failed":
         return  # Agent programs keep their logins there.
     setup = setup_for(config, environ)
     has_failed = False
     async with trio.open_nursery() as nursery:
-        checks = [_Check(agent.id, choice) for agent in config.agents for choice in agent.choices]
+        checks = [_Check(agent.id, choice) for agent in config.agents for choice in agent.parts]
         for check in checks:
             nursery.start_soon(check.run, setup)
         for check in checks:
@@ -54,7 +57,7 @@ async def check_up(
 
 
 class _Check:
-    def __init__(self, agent_id: str, choice: Choice) -> None:
+    def __init__(self, agent_id: str, choice: Choice[kinds.Kind]) -> None:
         self.agent_id = agent_id
         self.findings: Sequence[Finding] = ()
         self.ended = trio.Event()
@@ -63,6 +66,7 @@ class _Check:
     async def run(self, setup: Setup) -> None:
         settings, subject = self._choice.settings, self._choice.where
         try:
+            self._choice.descriptor.check_installed()
             with trio.fail_after(CHECK_SECONDS):
                 if isinstance(settings, Checked):
                     self.findings = await settings.check(setup, self.agent_id)
@@ -74,7 +78,7 @@ class _Check:
         self.ended.set()
 
 
-def check_state_directory(directory: Path) -> Finding:
+def _check_state_directory(directory: Path) -> Finding:
     try:
         return _state_directory(directory.absolute())
     except JournalError as error:

@@ -1,23 +1,53 @@
-"""From a whole document, as `tomllib` gives it, to a `Config`."""
+"""Turns a whole document, as `tomllib` gives it, into a `Config`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from attrs import field, frozen
+from attrs.validators import optional
 
-from nunchi_actors.capabilities.settings import AttachmentSettings
+from nunchi_actors import kinds
+from nunchi_actors.capabilities.policy_file import forbidden_approver, read_policy
+from nunchi_actors.capabilities.settings import AttachmentSettings, AuthorizationSettings
 from nunchi_actors.errors import ConfigError
-from nunchi_actors.ports.validators import at_least, positive
+from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
+from nunchi_actors.ports import AttentionPolicy, Limits, Manners
+from nunchi_actors.ports.validators import at_least, must_be, name, positive
 
-from . import kinds
-from .agents import read_agent
-from .parsed import AgentConfig, Config
+from .files import read_source
+from .parsed import AgentConfig, Choice, Config
+from .structuring import WrongValue, choose
 from .tables import Table
+
+NAME = "Nunchi"
+INSTRUCTIONS = (
+    "You are a friendly, knowledgeable member of this chat. Answer briefly and plainly,"
+    " and say so when you do not know."
+)
+
+
+def quick_document(
+    *,
+    participant: dict[str, Any] | None = None,
+    attention: dict[str, Any] | None = None,
+    transport: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return the document of a `run` with no file. Each argument is a table of its one agent."""
+    agent = {
+        "id": NAME,
+        "names": [NAME],
+        "instructions": INSTRUCTIONS,
+        "participant": participant or {"kind": kinds.PARTICIPANTS.default},
+        "attention": attention,
+        "transport": transport,
+    }
+    return {"agents": [agent]}
 
 
 @frozen(kw_only=True)
-class _Process:
+class _ProcessKeys:
     state_directory: Path | None = None
     retention_days: float = field(default=30, validator=positive)
     max_agent_processes: int = field(default=8, validator=at_least(1))
@@ -25,19 +55,23 @@ class _Process:
 
 
 def default_state_directory() -> Path:
+    """Return the platform's usual folder for a program's state."""
     from platformdirs import user_state_path
 
     return user_state_path("nunchi-trio")
 
 
 def from_document(document: Mapping[str, Any], base_directory: Path) -> Config:
-    """Relative paths start at `base_directory`. Raises one `ConfigError` with every problem."""
+    """Check a document, whose relative paths start at `base_directory`.
+
+    Raises one `ConfigError` with every problem.
+    """
     problems: list[str] = []
     root = Table(document, "", base_directory, problems)
-    process = root.build(_Process)
+    process = root.build(_ProcessKeys)
     tables = _agent_tables(root)
     root.finish()
-    agents = [agent for table in tables if (agent := read_agent(table))]
+    agents = [agent for table in tables if (agent := _read_agent(table))]
     _check_ids(tables)
     _check_streams(agents, problems)
     if problems or not process:
@@ -72,10 +106,197 @@ def _check_ids(tables: Sequence[Table]) -> None:
 
 
 def _check_streams(agents: Sequence[AgentConfig], problems: list[str]) -> None:
-    users = [a.transport for a in agents if a.transport.kind in kinds.USE_STANDARD_STREAMS]
+    users = [a.transport for a in agents if a.transport.descriptor.uses_standard_streams]
     problems.extend(
         f'{user.where}.kind: "{user.kind}" cannot share standard input with'
         f' the "{users[0].kind}" of {users[0].where}; use one kind for both'
         for user in users
         if user.kind != users[0].kind
     )
+
+
+@frozen(kw_only=True)
+class _Identity:
+    id: str = field(validator=name)
+    names: tuple[str, ...] = field(
+        default=(),
+        validator=must_be("a list with no blank name", lambda names: all(map(str.strip, names))),
+    )
+    instructions: str = ""
+    role: str | None = None
+    description: str | None = None
+    actor_id: str | None = field(default=None, validator=optional(name))
+
+
+@frozen(kw_only=True)
+class _ParticipantTimeout:
+    timeout_seconds: float = field(default=300, validator=positive)
+
+
+@frozen(kw_only=True)
+class _HandleLimits:
+    """V2 limits on continuation handles. They are accepted, but we issue no handle."""
+
+    continuation_ttl_seconds: float = field(default=1, validator=positive)
+    continuation_handles: int = field(default=1, validator=at_least(1))
+
+
+def _read_agent(table: Table) -> AgentConfig | None:
+    """The agent, or None after noting its problems in the table."""
+    problems_before = len(table.problems)
+    who = table.build(_Identity)
+    transport = _choice(table.table("transport"), kinds.TRANSPORTS, kinds.TRANSPORTS.default)
+    instructions, actor_id = _profile(table, who, transport)
+    attention_table = table.table("attention")
+    local_gate = _local_gate(attention_table)
+    attention, policy = _attention(attention_table)
+    participant_table = table.table("participant")
+    timeout = participant_table.build(_ParticipantTimeout)
+    participant = _choice(participant_table, kinds.PARTICIPANTS)
+    limits = _limits(table.table("limits"))
+    manners = _manners(table)
+    authorization = _authorization(table)
+    if authorization and participant:
+        _check_approvers(table, authorization.settings, participant)
+    read_attachments = table.take("read_attachments", Literal[False, "text", True], False)
+    table.finish()
+    is_whole = len(table.problems) == problems_before
+    if not (is_whole and who and transport and policy and timeout and participant and limits):
+        return None
+    return AgentConfig(
+        id=who.id,
+        names=who.names,
+        instructions=instructions,
+        role=who.role,
+        description=who.description,
+        actor_id=actor_id,
+        profile_path=table.table("profile").take("path", Path),
+        transport=transport,
+        attention=attention,
+        local_gate=local_gate,
+        attention_policy=policy,
+        participant=participant,
+        participant_timeout_seconds=timeout.timeout_seconds,
+        limits=limits,
+        manners=manners,
+        authorization=authorization,
+        read_attachments=read_attachments,
+    )
+
+
+def _choice(table: Table, registry: Registry[K], default: str | None = None) -> Choice[K] | None:
+    kind = table.take("kind", default=default)
+    try:
+        descriptor = registry.load(choose(kind, registry.names))
+        settings_class = descriptor.settings_class()
+    except (WrongValue, ConfigError) as error:
+        table.problem("kind", str(error) if kind is not None else f"is missing; it {error}")
+        return None  # The other keys depend on the kind.
+    settings: Any = table.build(settings_class)
+    table.finish()
+    return None if settings is None else Choice(kind, settings, table.where, descriptor)
+
+
+def _profile(
+    table: Table, who: _Identity | None, transport: Choice[TransportKind] | None
+) -> tuple[str, str | None]:
+    """The agent's instructions and its pinned actor id."""
+    pinned = table.table("profile")
+    actor_id = who.actor_id if who else None
+    if "profile" not in table:
+        return (who.instructions if who else ""), actor_id
+    if "instructions" in table:
+        table.problem("instructions", "cannot stand beside profile, which has its own; keep one")
+    if who and transport and not transport.descriptor.assigns_actor_ids:
+        actor_id = actor_id or who.id
+    profile = _read_profile(pinned, who.id if who else None, actor_id)
+    return (profile.instructions, profile.actor_id) if profile else ("", None)
+
+
+def _attention(table: Table) -> tuple[Choice[AttentionKind] | None, AttentionPolicy | None]:
+    policy = table.build(AttentionPolicy)
+    is_enabled = table.take("preattention_enabled", bool, True)
+    choice = _choice(table, kinds.ATTENTION, kinds.ATTENTION.default)
+    return (choice if choice and is_enabled and not choice.descriptor.bypasses else None), policy
+
+
+def _local_gate(table: Table) -> Any:
+    threshold = table.take("local_gate", default=False)
+    if threshold is False:
+        return None
+    behind = kinds.ATTENTION.usable().get(str(table.take("kind", default=kinds.ATTENTION.default)))
+    if behind and (behind.is_gate or behind.bypasses):
+        table.problem("local_gate", "stands before a model, so it needs a kind that names one")
+        return None
+    settings = kinds.LOCAL.settings_class()
+    try:
+        return settings() if threshold is True else settings(threshold=threshold)
+    except ValueError as error:
+        table.problem("local_gate", f"must be true, false or a threshold, and the {error}")
+        return None
+
+
+def _limits(table: Table) -> Limits | None:
+    limits = table.build(Limits)
+    table.build(_HandleLimits)
+    table.finish()
+    return limits
+
+
+def _authorization(agent: Table) -> Choice[Kind] | None:
+    if agent.take("authorization") is None:
+        return None
+    settings = agent.section("authorization", AuthorizationSettings)
+    where, descriptor = agent.path_of("authorization"), Kind(settings=AuthorizationSettings)
+    return Choice("policy", settings, where, descriptor) if settings else None
+
+
+def _check_approvers(
+    agent: Table, settings: AuthorizationSettings, participant: Choice[ParticipantKind]
+) -> None:
+    with suppress(ConfigError):  # An unusable policy is reported later, and allows nothing.
+        if forbidden := participant.forbidden_approvers:
+            policy = read_policy(settings.policy_path, settings.policy_sha256)
+            if problem := forbidden_approver(policy, forbidden):
+                agent.problem("authorization", f"names a policy that {problem}")
+
+
+def _manners(agent: Table) -> Manners | None:
+    if isinstance(switch := agent.take("manners"), bool):
+        return Manners() if switch else None
+    return agent.section("manners", Manners)
+
+
+_not_blank = must_be("a string that is not blank", str.strip)
+
+
+@frozen(kw_only=True)
+class _Profile:
+    """A JSON file, pinned by its digest, with an agent's instructions and whose they are."""
+
+    profile_id: str = field(validator=_not_blank)
+    participant_id: str = field(validator=name)
+    actor_id: str = field(validator=name)
+    instructions: str = field(validator=_not_blank)
+    provenance: str = field(validator=_not_blank)
+
+
+def _read_profile(table: Table, agent_id: str | None, actor_id: str | None) -> _Profile | None:
+    """The profile that a `{path, sha256}` table pins. An id that is given must match it."""
+    path = table.require("path", Path)
+    pin = table.require("sha256", str, "it is the digest that `sha256sum` prints for the profile")
+    table.finish()
+    if path is None:
+        return None
+    try:
+        document = read_source(path, pin).json()
+    except ConfigError as error:
+        table.problem("", str(error))
+        return None
+    contents = table.inner(document, f"{table.where}({path.name})")
+    profile = contents.build(_Profile)
+    contents.finish()
+    for key, expected in (("participant_id", agent_id), ("actor_id", actor_id)):
+        if profile and expected and (found := getattr(profile, key)) != expected:
+            contents.problem(key, f"is {found!r}, but this agent's is {expected!r}")
+    return profile

@@ -1,13 +1,19 @@
-"""A configuration that has been read and checked, but not yet built."""
+"""A configuration that has been read and checked but not yet built, and the rooms that it lists."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
-from attrs import asdict, field, frozen
+from attrs import asdict, field, frozen, has
 
 from nunchi_actors.capabilities.settings import AttachmentSettings
+from nunchi_actors.errors import NunchiError
+from nunchi_actors.kinds import AttentionKind, Kind, ParticipantKind, TransportKind
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
+from nunchi_actors.rules.keys import nearest
+
+Descriptor = TypeVar("Descriptor", bound=Kind, covariant=True)
 
 
 @frozen
@@ -16,12 +22,13 @@ class NoSettings:
 
 
 @frozen
-class Choice:
+class Choice(Generic[Descriptor]):
     """A table with a `kind`: its other keys, as that kind's class, and its key path."""
 
     kind: str
     settings: Any
     where: str
+    descriptor: Descriptor = field(repr=False, eq=False)
 
     @property
     def label(self) -> str:
@@ -34,16 +41,28 @@ class Choice:
         return getattr(self.settings, "forbidden_approvers", {})
 
     def secret_variables(self, environ: Mapping[str, str]) -> frozenset[str]:
-        """Those named in keys that end in `_env`, and a provider's usual one if it is in use."""
-        keys = asdict(self.settings, recurse=False)
-        named = [value for key, value in keys.items() if key.endswith("_env")]
-        if hasattr(self.settings, "key_variable"):
-            named.append(self.settings.key_variable(environ))
-        return frozenset(variable for variable in named if isinstance(variable, str))
+        """Return the variables that hold this part's secrets."""
+        return frozenset(_secret_variables(self.settings, environ))
+
+
+def _secret_variables(settings: Any, environ: Mapping[str, str]) -> Iterator[str]:
+    """Those in keys that end in `_env`, at any depth, and a provider's usual one if in use."""
+    if isinstance(settings, tuple | list | frozenset | Mapping):
+        for item in settings.values() if isinstance(settings, Mapping) else settings:
+            yield from _secret_variables(item, environ)
+    elif has(type(settings)):
+        for key, value in asdict(settings, recurse=False).items():
+            if key.endswith("_env") and isinstance(value, str):
+                yield value
+            yield from _secret_variables(value, environ)
+        if hasattr(settings, "key_variable") and (usual := settings.key_variable(environ)):
+            yield usual
 
 
 @frozen(kw_only=True)
 class AgentConfig:
+    """One `[[agents]]` table."""
+
     id: str
     names: tuple[str, ...]
     instructions: str = field(repr=False)
@@ -51,28 +70,30 @@ class AgentConfig:
     description: str | None
     actor_id: str | None
     profile_path: Path | None = None
-    transport: Choice
-    attention: Choice | None  # None is the V2 bypass.
+    transport: Choice[TransportKind]
+    attention: Choice[AttentionKind] | None  # None is the V2 bypass.
     local_gate: Any = None  # The settings of the gate that stands before the attention model.
     attention_policy: AttentionPolicy
-    participant: Choice
+    participant: Choice[ParticipantKind]
     participant_timeout_seconds: float
     limits: Limits
     manners: Manners | None
-    authorization: Choice | None = None
+    authorization: Choice[Kind] | None = None
     read_attachments: bool | Literal["text"] = False
 
     @property
-    def backends(self) -> tuple[Choice, ...]:
+    def backends(self) -> tuple[Choice[Kind], ...]:
         return (self.attention, self.participant) if self.attention else (self.participant,)
 
     @property
-    def choices(self) -> tuple[Choice, ...]:
+    def parts(self) -> tuple[Choice[Kind], ...]:
         return (self.transport, *self.backends, *filter(None, [self.authorization]))
 
 
 @frozen(kw_only=True)
 class Config:
+    """A whole configuration: the keys of the process, and its agents."""
+
     path: Path | None  # None if it came from the command line's options.
     sha256: str | None = None
     base_directory: Path
@@ -90,3 +111,39 @@ class Config:
         policies = (a.authorization.settings.policy_path for a in self.agents if a.authorization)
         profiles = (agent.profile_path for agent in self.agents)
         return frozenset(filter(None, (self.path, *profiles, *policies)))
+
+
+@frozen
+class Rooms:
+    """The rooms that an agent can be in, so that a mistyped one can be refused."""
+
+    listed: frozenset[str] = frozenset()
+    unlisted: str | None = None  # A regular expression.
+    hint: str = ""
+
+    def may_include(self, room: str) -> bool:
+        return room in self.listed or bool(self.unlisted and re.fullmatch(self.unlisted, room))
+
+
+def rooms_of(agent: AgentConfig, config: Config) -> Rooms:
+    """Return the rooms that the agent's transport allows."""
+    kind = agent.transport.descriptor
+    alike = [a.transport.settings for a in config.agents if a.transport.descriptor is kind]
+    if (listed := kind.listed_rooms(agent.transport.settings, alike)) is None:
+        return Rooms(unlisted="(?s).*")
+    return Rooms(frozenset(listed), kind.unlisted_rooms, kind.room_hint)
+
+
+def check_room(by_agent: Mapping[str, Rooms], agent_id: str | None, room: str) -> bool:
+    """Whether the agent, or with None any agent, lists the room. Raises if it cannot be in it."""
+    considered = [rooms for id, rooms in by_agent.items() if agent_id in (None, id)]
+    listed = sorted({name for rooms in considered for name in rooms.listed})
+    if any(rooms.may_include(room) for rooms in considered):
+        return room in listed
+    if guess := nearest(room, listed):
+        hint = f"did you mean {guess}?"
+    else:
+        hint = f"the rooms are {', '.join(listed)}" if listed else "none is configured"
+    hint += "".join(dict.fromkeys(f" ({rooms.hint})" for rooms in considered if rooms.hint))
+    who = f"{agent_id} cannot" if agent_id else "no agent can"
+    raise NunchiError(f"{who} be in a room {room}; {hint}")

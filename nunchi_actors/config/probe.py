@@ -1,4 +1,4 @@
-"""What a configuration amounts to. It reads no secret and contacts no platform."""
+"""Summarises a configuration, for `probe`. It reads no secret and contacts no platform."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,14 +11,12 @@ from nunchi_actors.contract import AttentionRequest
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Probed, Setup
 
-from . import kinds
 from .assembly import setup_for, stale_policy_pins
-from .parsed import AgentConfig, Choice, Config
-from .rooms import rooms_of
+from .parsed import AgentConfig, Choice, Config, rooms_of
 
 
 async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any]:
-    """JSON data. A lone agent's fields also stand at the top level."""
+    """Return the summary as JSON data. A lone agent's fields also stand at the top level."""
     if problems := stale_policy_pins(config):
         raise ConfigError(*problems)
     setup = setup_for(config, environ)
@@ -41,7 +39,7 @@ async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any
 
 async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, Any]:
     rooms = list(rooms_of(agent, config).listed)
-    is_assigned = agent.transport.kind in kinds.ASSIGN_ACTOR_IDS
+    is_assigned = agent.transport.descriptor.assigns_actor_ids
     summary: dict[str, Any] = {
         "participant_id": agent.id,
         "actor_id": agent.actor_id or (None if is_assigned else agent.id),
@@ -57,7 +55,7 @@ async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, 
         # Looking again asks the same agent. No setting puts a second judge before the send.
         "send_time_social_judgment": False,
         "transport": _choice(agent.transport),
-        "attention": _choice(agent.attention) if agent.attention else {"kind": kinds.OFF},
+        "attention": _choice(agent.attention) if agent.attention else {"kind": "off"},
         "local_gate": _plain(agent.local_gate),
         "attention_policy": _plain(agent.attention_policy),
         "participant": _choice(agent.participant)
@@ -77,13 +75,13 @@ async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, 
     return summary
 
 
-def _credential(participant: Choice, setup: Setup) -> str:
+def _credential(participant: Choice[Any], setup: Setup) -> str:
     """Only the provider could say that a key is good."""
     variables = participant.secret_variables(setup.environ)
     return "unknown" if all(setup.environ.get(name, "").strip() for name in variables) else "absent"
 
 
-def _choice(choice: Choice) -> dict[str, Any]:
+def _choice(choice: Choice[Any]) -> dict[str, Any]:
     return {"kind": choice.kind, **_plain(choice.settings)}
 
 

@@ -1,7 +1,7 @@
 """How a configuration table becomes a back end or a transport.
 
-Each `kind` has a module with a frozen attrs class whose fields are the table's keys. Importing
-that module and calling `build` are cheap: no network, no subprocess, no heavy import. The loader
+Each kind's descriptor (see `kinds`) names a frozen attrs class whose fields are the table's keys.
+Importing it and calling `build` are cheap: no network, no subprocess, no heavy import. The loader
 resolves fields of type `Path` against the file, and takes the keys that every kind shares (the
 attention policy, `timeout_seconds`) before the class sees the table.
 """
@@ -37,6 +37,7 @@ class Setup:
     process_slots: trio.CapacityLimiter = field(factory=lambda: trio.CapacityLimiter(8))
 
     def secret(self, variable: str) -> str:
+        """Return an environment variable's value. Raises `ConfigError` if it is not set."""
         if value := self.environ.get(variable, "").strip():
             return value
         raise ConfigError(f"the environment variable {variable} is not set; export it first")
@@ -44,7 +45,7 @@ class Setup:
 
 @frozen
 class Finding:
-    """One line of a check against the world."""
+    """One line that `doctor` prints: what was checked, how it went, and the fix."""
 
     status: Literal["ok", "warning", "failed"]
     subject: str

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from nunchi_actors.cli.control.proposals import describe_proposal
+from nunchi_actors.cli.control import describe_proposal
 from tests.cli.stage import Stage, agent, line
 from tests.support.command import json_lines
 from tests.support.model_server import ModelServer, refusal

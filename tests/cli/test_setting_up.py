@@ -10,8 +10,7 @@ import pytest
 import trio
 
 from nunchi_actors.cli.agent_options import AgentOptions
-from nunchi_actors.cli.setup.interview import Answers
-from nunchi_actors.cli.setup.starter_file import starter_file
+from nunchi_actors.cli.init import choose_kinds, starter_file
 from nunchi_actors.config import load
 from nunchi_actors.config.checkup import check_up
 from nunchi_actors.errors import ConfigError
@@ -78,7 +77,9 @@ def test_what_is_typed_stays_text_in_the_file(tmp_path):
     hostile = 'Zoë\'s "bot"\\\n[[agents]]\x7f\x00 👋'
     path = tmp_path / "nunchi.toml"
     path.write_text(
-        starter_file(Answers(hostile, hostile, AgentOptions(agent="claude-code"), None))
+        starter_file(
+            hostile, hostile, choose_kinds(AgentOptions(agent="claude-code"), is_asking=False)
+        )
     )
     [written] = load(path).agents
     assert (written.names, written.instructions) == ((hostile,), hostile)

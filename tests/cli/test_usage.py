@@ -9,9 +9,8 @@ from importlib.metadata import version
 
 import pytest
 
-from nunchi_actors.cli.log_writer import BackgroundHandler
 from nunchi_actors.cli.redaction import keep_secret
-from nunchi_actors.cli.stderr_log import LineFormatter
+from nunchi_actors.cli.stderr_log import BackgroundHandler, LineFormatter
 from tests.cli.stage import Stage, agent, line
 from tests.support.command import Cli
 

@@ -1,13 +1,13 @@
 import hashlib
 import json
-from pkgutil import resolve_name
 from typing import get_type_hints
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nunchi_actors.config import assemble, from_document, kinds, load, quick_document, summarize
+from nunchi_actors import kinds
+from nunchi_actors.config import assemble, from_document, load, quick_document, summarize
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import AttentionPolicy, Limits, Manners
 
@@ -109,7 +109,7 @@ def test_every_problem_is_reported_with_its_path(problems):
 
 
 def one_of(table):
-    return "must be one of " + ", ".join(map(json.dumps, table))
+    return "must be one of " + ", ".join(map(json.dumps, table.names))
 
 
 @pytest.mark.parametrize(
@@ -217,8 +217,8 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.text(max_s
 @given(st.data())
 def test_no_value_under_any_key_of_any_kind_crashes_the_loader(tmp_path_factory, data):
     table = data.draw(st.sampled_from(sorted(TABLES)))
-    kind = data.draw(st.sampled_from(sorted(TABLES[table])))
-    keys = ["timeout_seconds", *get_type_hints(resolve_name(TABLES[table][kind]))]
+    kind = data.draw(st.sampled_from(TABLES[table].names))
+    keys = ["timeout_seconds", *get_type_hints(TABLES[table].load(kind).settings_class())]
     values = data.draw(st.dictionaries(st.sampled_from(keys), VALUES, max_size=3))
     try:
         from_document(

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from nunchi_actors.config import from_document, summarize
-from nunchi_actors.config.rooms import check_room, rooms_of
+from nunchi_actors.config.parsed import check_room, rooms_of
 from nunchi_actors.errors import NunchiError
 
 TERMINAL = {"kind": "terminal"}

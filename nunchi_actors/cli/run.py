@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nunchi_actors.cli import agent_options
-from nunchi_actors.cli.agent_options import AgentOptions
-from nunchi_actors.cli.options import (
+from . import agent_options
+from .agent_options import AgentOptions, given_flags
+from .doctor import print_probe
+from .options import (
     ConfigPath,
     ConfigPin,
     StateDirectory,
@@ -15,15 +16,29 @@ from nunchi_actors.cli.options import (
     find_config,
     with_state_in,
 )
-from nunchi_actors.cli.setup.probe import print_probe
-
-from . import console
 
 if TYPE_CHECKING:
     from nunchi_actors.config import Config
 
+_Web = Annotated[bool, typer.Option("--web", help="Serve the web console, /health and /metrics.")]
+_WebPort = Annotated[
+    int | None,
+    typer.Option(
+        "--web-port", metavar="PORT", min=0, max=65535, help="Its port: 8642, or 0 for a free one."
+    ),
+]
+_WebHost = Annotated[
+    str | None, typer.Option("--web-host", metavar="ADDRESS", help="Its address: 127.0.0.1.")
+]
+_WebOrigins = Annotated[
+    list[str] | None,
+    typer.Option("--web-origin", metavar="URL", help="Where a proxy serves it, if one does."),
+]
+_WebNoChat = Annotated[bool, typer.Option("--web-no-chat", help="Leave out its chat room.")]
+
 
 def run(
+    context: typer.Context,
     config: ConfigPath = None,
     config_sha256: ConfigPin = None,
     model: agent_options.Model = None,
@@ -31,14 +46,11 @@ def run(
     api_key_env: agent_options.ApiKeyEnv = None,
     attention: agent_options.Attention = None,
     agent: agent_options.Program = None,
-    discord: agent_options.Channels = None,
-    websocket: agent_options.WebSocket = False,
-    stdio: agent_options.Stdio = False,
-    web: console.Enabled = False,
-    web_port: console.Port = None,
-    web_host: console.Host = None,
-    web_origin: console.Origins = None,
-    web_no_chat: console.NoChat = False,
+    web: _Web = False,
+    web_port: _WebPort = None,
+    web_host: _WebHost = None,
+    web_origin: _WebOrigins = None,
+    web_no_chat: _WebNoChat = False,
     state_directory: StateDirectory = None,
     log_format: Annotated[
         Literal["text", "json"], typer.Option(help="How to write the log on standard error.")
@@ -51,11 +63,9 @@ def run(
     """Run the configured agents.
 
     With no configuration, this seats one agent in a terminal room, on a small embedded model.
-    The options from --model to --stdio change that agent, and take the place of a file.
+    The options from --model up to --web change that agent, and take the place of a file.
     """
-    options = AgentOptions(
-        model, base_url, api_key_env, attention, agent, discord, websocket, stdio
-    )
+    options = AgentOptions(model, base_url, api_key_env, attention, agent, given_flags(context))
     if options:
         chosen = _in_place_of_a_file(options, config, config_sha256)
     else:
@@ -64,9 +74,9 @@ def run(
     if probe:
         print_probe(chosen)
     else:
-        from .process import serve
+        from .process import ConsoleOptions, serve
 
-        console_options = console.ConsoleOptions(web, web_port, web_host, web_origin, web_no_chat)
+        console_options = ConsoleOptions(web, web_port, web_host, web_origin, web_no_chat)
         serve(chosen, console_options, verbose=verbose, json_logs=log_format == "json")
 
 

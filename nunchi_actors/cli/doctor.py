@@ -1,4 +1,4 @@
-"""`doctor`: the configuration, checked against the world."""
+"""The commands that examine a configuration: `doctor` and `probe`."""
 
 import os
 import shlex
@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from nunchi_actors.cli.options import (
+from nunchi_actors.errors import ConfigError
+
+from .options import (
     AsJson,
     ConfigPath,
     ConfigPin,
@@ -15,11 +17,11 @@ from nunchi_actors.cli.options import (
     find_config,
     with_state_in,
 )
-from nunchi_actors.cli.output import complain, exit_code, say, say_json
-from nunchi_actors.cli.phrases import count
-from nunchi_actors.errors import ConfigError
+from .output import complain, exit_code, say, say_json
+from .phrases import count
 
 if TYPE_CHECKING:
+    from nunchi_actors.config import Config
     from nunchi_actors.ports import Finding
 
 
@@ -33,10 +35,11 @@ def doctor(
 
     Each model is asked one short question. Nothing is posted in any room.
     """
-    from nunchi_actors.cli.signals import run_until_signalled
-    from nunchi_actors.cli.stderr_log import logging_to_stderr
     from nunchi_actors.config.checkup import check_up
     from nunchi_actors.ports import Finding
+
+    from .signals import run_until_signalled
+    from .stderr_log import logging_to_stderr
 
     def show(finding: Finding) -> None:
         findings.append(finding)
@@ -74,3 +77,18 @@ def _conclude(findings: Sequence["Finding"], run: str) -> None:
         complain(f"{count(failed, 'check')} of {len(findings)} failed")
         raise typer.Exit(1)
     complain(f"no check failed; start with `{run}`")
+
+
+def probe(
+    config: ConfigPath = None, config_sha256: ConfigPin = None, as_json: AsJson = False
+) -> None:
+    """Print what the configuration amounts to, as one JSON object."""
+    print_probe(find_config(config, config_sha256))
+
+
+def print_probe(config: "Config") -> None:
+    import trio
+
+    from nunchi_actors.config import summarize
+
+    say_json([trio.run(summarize, config, os.environ)])

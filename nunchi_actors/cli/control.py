@@ -1,0 +1,252 @@
+"""The commands that act on the running process, through its control socket."""
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.operator.address import SOCKET_NAME
+from nunchi_actors.operator.client import ask
+
+from .options import (
+    AsJson,
+    ConfigPath,
+    ConfigPin,
+    OnlyAgent,
+    OnlyRoom,
+    StateDirectory,
+    config_file,
+    find_state,
+)
+from .output import Fact, complain, labelled, say, say_json
+from .phrases import count, moment, scope
+
+_LISTED_ROOMS = 40
+_Room = Annotated[str | None, typer.Argument(metavar="[ROOM]", help="The same as --room.")]
+_Id = Annotated[str, typer.Argument(metavar="ID", help="As `approvals` shows it.")]
+
+
+def status(
+    as_json: AsJson = False,
+    agent: OnlyAgent = None,
+    room: OnlyRoom = None,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Show the running process: its transports, rooms and pauses."""
+    from nunchi_actors.contract import seconds_of
+
+    state = ask(_find_process(config, config_sha256, state_directory), "status", agent=agent)
+    for key in ("rooms", "quarantined", "pauses"):
+        state[key] = [
+            row
+            for row in state[key]
+            if (agent is None or row["agent"] in (None, agent))
+            and (room is None or row["room"] in (None, room))
+        ]
+    if as_json:
+        say_json([state])
+        return
+    since = moment(seconds_of(state["started_at"]) or 0)
+    health = "healthy" if state["healthy"] else "NOT healthy"
+    say(
+        labelled(f"Running since {since} as process {state['pid']}: {health}", _status_facts(state))
+    )
+
+
+def _status_facts(state: Mapping[str, Any]) -> Iterator[Fact]:
+    if state["agents"]:
+        yield "agents", ", ".join(state["agents"])
+    if state["journal_failure"]:
+        yield "journal", f"failing: {state['journal_failure']}"
+    for transport in state["transports"]:
+        link = "connected" if transport["connected"] else "down"
+        yield "transport", ": ".join(filter(None, (transport["name"], link, transport["detail"])))
+    for order in state["pauses"]:
+        yield "paused" if order["paused"] else "resumed", scope(order["agent"], order["room"])
+    if waiting := state["waiting_approvals"]:
+        yield "approvals", f"{waiting} waiting; `nunchi-trio approvals` shows them"
+    for room in state["quarantined"]:
+        yield "quarantined", f"{scope(room['agent'], room['room'])}: {room['reason']}"
+    rooms = sorted(state["rooms"], key=lambda room: not room["busy"])
+    for room in rooms[:_LISTED_ROOMS]:
+        activity = "paused" if room["paused"] else "busy" if room["busy"] else "idle"
+        yield "room", f"{scope(room['agent'], room['room'])}: {activity}"
+    if len(rooms) > _LISTED_ROOMS:
+        yield "", f"and {count(len(rooms) - _LISTED_ROOMS, 'more room')}; --json lists all"
+    elif not rooms:
+        yield "rooms", "none is awake; a room wakes with its next event"
+    yield from _restarts(state["tree"], ())
+
+
+def _restarts(node: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[Fact]:
+    path = (*above, node["name"])
+    if node["restarts"] and node["last_error"]:
+        times = count(node["restarts"], "time")
+        yield "restarted", f"{' / '.join(path[1:])}, {times}; last after {node['last_error']}"
+    for child in node["children"]:
+        yield from _restarts(child, path)
+
+
+def _steering_command(name: str, summary: str, report: str) -> Callable[..., None]:
+    """Make `stop`, `pause` or `resume`, which differ only in the word that they send."""
+
+    def steer(
+        which: _Room = None,
+        room: OnlyRoom = None,
+        agent: OnlyAgent = None,
+        as_json: AsJson = False,
+        config: ConfigPath = None,
+        config_sha256: ConfigPin = None,
+        state_directory: StateDirectory = None,
+    ) -> None:
+        if None not in (which, room) and which != room:
+            raise typer.BadParameter("name one room at a time", param_hint="--room")
+        room = which if room is None else room
+        result = ask(
+            _find_process(config, config_sha256, state_directory), name, agent=agent, room=room
+        )
+        if as_json:
+            say_json([{"command": name, "agent": agent, "room": room, **result}])
+        else:
+            busy = count(result["busy_rooms"], "room")
+            say([report.format(scope=scope(agent, room), busy=busy)])
+        if not result["room_is_known"]:
+            complain(
+                f"warning: no room {room} is configured, or awake just now, so check the id:"
+                " `status` and `turns` show them"
+            )
+
+    steer.__name__, steer.__doc__ = name, summary
+    return steer
+
+
+stop = _steering_command(
+    "stop",
+    "Cancel the work in flight, but keep the process running.",
+    "stopped {scope}; {busy} had work in flight",
+)
+pause = _steering_command(
+    "pause",
+    "Stop, and start no turn until `resume`, even after a restart.",
+    "paused {scope}; until `resume`, messages are kept as context only",
+)
+resume = _steering_command("resume", "Undo `pause`.", "resumed {scope}")
+
+
+def approvals(
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Show the proposals that wait for a person, each in full."""
+    rows = ask(_find_process(config, config_sha256, state_directory), "approvals")
+    if as_json:
+        say_json(rows)
+    elif rows:
+        say([line for row in rows for line in ("", *describe_proposal(row))][1:])
+    else:
+        complain("no proposal is waiting")
+
+
+def approve(
+    id: _Id,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Approve a proposal, and wait for its effect."""
+    _answer(
+        _find_process(config, config_sha256, state_directory),
+        "approve",
+        id,
+        "sent",
+        as_json=as_json,
+    )
+
+
+def deny(
+    id: _Id,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Refuse a proposal."""
+    _answer(
+        _find_process(config, config_sha256, state_directory), "deny", id, "denied", as_json=as_json
+    )
+
+
+def _answer(directory: Path, command: str, id: str, wanted: str, *, as_json: bool) -> None:
+    ruling = ask(directory, command, id=id)
+    phrase = ": ".join(filter(None, (ruling["outcome"], ruling["detail"])))
+    if as_json:
+        say_json([{"id": id, **ruling}])
+    if ruling["outcome"] != wanted:
+        complain(f"error: {command} {id} ended as {phrase}")
+        raise typer.Exit(1)
+    if not as_json:
+        say([f"{id} {phrase}"])
+
+
+def describe_proposal(row: Mapping[str, Any]) -> Iterator[str]:
+    """Describe a waiting proposal to its approver, with nothing shortened or invisible."""
+    return labelled(f"Proposal {row['id']}: {row['capability']}", _proposal_facts(row))
+
+
+def _proposal_facts(row: Mapping[str, Any]) -> Iterator[Fact]:
+    if row["duplicate_risk"]:
+        yield "WARNING", "an earlier try may already have taken effect; this could repeat it"
+    yield "agent", f"{row['agent']} in {row['room']}"
+    called = f", who shows as {_exact(row['requester_name'])}" if row["requester_name"] else ""
+    yield "requester", f"{_exact(row['requester_id'])}{called}"
+    yield "origin", f"{_exact(row['origin_event_id'])}: {_exact(row['origin_text'])}"
+    yield "resource", f"{row['resource']['kind']} {_exact(row['resource']['id'])}"
+    for label in ("operation", "details"):
+        for number, (key, value) in enumerate(row[label].items()):
+            first, *more = _pieces(value)
+            yield "" if number else label, f"{_exact(key)}: {first}"
+            yield from (("", f"    {piece}") for piece in more)
+    yield "digest", row["digest"]
+    yield "approvers", ", ".join(row["approver_ids"])
+    yield "expires", row["expires_at"]
+    yield "to answer", f"nunchi-trio approve {row['id']}, or nunchi-trio deny {row['id']}"
+
+
+def _pieces(value: object) -> list[str]:
+    """Long text is shown a line at a time, as adjacent strings."""
+    lines = value.splitlines(keepends=True) if isinstance(value, str) else []
+    return [_exact(line) for line in lines] or [_exact(value)]
+
+
+def _exact(value: object) -> str:
+    def spelled(character: str) -> str:
+        is_hidden = character != " " and unicodedata.category(character)[0] in "CZ"
+        is_selector = "VARIATION SELECTOR" in unicodedata.name(character, "")
+        return ascii(character)[1:-1] if is_hidden or is_selector else character
+
+    return "".join(map(spelled, json.dumps(value, ensure_ascii=False)))
+
+
+def _find_process(path: Path | None, pin: str | None, state_directory: Path | None) -> Path:
+    """Return the state directory of the running process, which holds its control socket."""
+    from nunchi_actors.config import stated_state_directory
+
+    try:
+        return find_state(path, pin, state_directory)
+    except ConfigError:
+        # A half-finished edit must not stand between an operator and `stop`.
+        file = config_file(path, pin)
+        directory = file and stated_state_directory(file, pin)
+        if not directory or not (directory / SOCKET_NAME).is_socket():
+            raise
+        complain(f"warning: {file} has problems, and would not start again; `doctor` lists them")
+        return directory

@@ -1,1 +1,0 @@
-"""The commands that act on the running process, through its control socket."""

@@ -1,1 +1,0 @@
-"""The commands that read the journal: `turns`, `why`, `receipts` and `verify`."""

@@ -1,1 +1,0 @@
-"""`run`: its options (`command`), the process that they start, and the `console` in it."""

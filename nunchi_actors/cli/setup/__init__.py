@@ -1,1 +1,0 @@
-"""The commands that write and check a configuration: `init`, `doctor` and `probe`."""

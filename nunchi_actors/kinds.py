@@ -7,7 +7,9 @@ uses. The rest of the program asks the descriptor, and never looks at the name.
 and loads when a configuration uses its kind.
 """
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.util import find_spec
@@ -233,7 +235,8 @@ class Registry(Generic[K]):
             packages = " and ".join(self._entries[name].values())
             return f"{what} is registered by {packages}; uninstall all but one"
         try:
-            kind = resolve_name(target)
+            with redirect_stdout(sys.stderr):  # Standard output may be the line protocol's.
+                kind = resolve_name(target)
             if isinstance(kind, self._descriptor):
                 return kind
             cause = f"it is no {self._descriptor.__name__}"

@@ -10,7 +10,7 @@ import trio
 
 from nunchi_actors.capabilities.fetching import Fetcher
 from nunchi_actors.capabilities.settings import AttachmentSettings, attachment_reader
-from nunchi_actors.errors import ConfigError
+from nunchi_actors.errors import ConfigError, describe
 from nunchi_actors.ports import Agent, Attention, Setup, Transport
 
 from .files import check_pin_if_readable
@@ -147,3 +147,7 @@ def _noting(choice: Choice[Any], problems: list[str]) -> Iterator[None]:
         yield
     except ConfigError as error:
         problems.extend(f"{choice.where}: {problem}" for problem in error.problems)
+    except Exception as error:
+        if (module := type(choice.settings).__module__).startswith("nunchi_actors."):
+            raise  # Our own bug, for which the command prints a traceback.
+        problems.append(f"{choice.where}: {module} could not build it: {describe(error)}")

@@ -174,3 +174,13 @@ def test_each_mistake_gets_a_message_of_its_own_that_names_the_fix(tmp_path, dea
 def test_init_refuses_a_blank_name(tmp_path):
     assert "--name" in Cli(tmp_path).run("init", "--name", " ", expect=2).stderr
     assert not (tmp_path / "nunchi.toml").exists()
+
+
+def test_init_creates_the_folder_of_its_file_once_the_options_are_good(tmp_path):
+    cli = Cli(tmp_path)
+    cli.run("init", "--config", "new/deep/x.toml", "--discord", "general", expect=3)
+    assert not (tmp_path / "new").exists()
+    cli.run("init", "--config", "new/deep/x.toml")
+    assert load(tmp_path / "new/deep/x.toml").state_directory == tmp_path / "new/deep/state"
+    beneath_a_file = cli.run("init", "--config", "new/deep/x.toml/y.toml", expect=1)
+    assert "Not a directory" in beneath_a_file.stderr

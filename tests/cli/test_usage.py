@@ -22,6 +22,7 @@ def test_version_and_help_import_nothing_heavy(tmp_path):
     assert cli.run("--version").stdout == f"nunchi-trio {version('nunchi-trio')}\n"
     imported = {row.split("|")[-1].strip() for row in cli.run("--help").stderr.splitlines()}
     assert "typer" in imported
+    assert not imported & {"importlib.metadata", "attrs"}  # No kind is looked for.
     assert not imported & {"trio", "rich", "cattrs", "openai", "anthropic", "discord", "sqlite3"}
 
 

@@ -6,9 +6,11 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from importlib.metadata import distributions
 
 import pytest
 
+from nunchi_actors import kinds
 from tests.support.needs import ROOT, need
 
 AGENT = """
@@ -49,6 +51,14 @@ def sources(tmp_path_factory):
         "sdist": next(dist.glob("*.tar.gz")),
         "git": f"git+{clone.as_uri()}",
     }
+
+
+@pytest.mark.slow
+def test_the_wheel_registers_the_built_in_kinds(sources):
+    [package] = distributions(path=[str(sources["wheel"])])
+    for registry in kinds.REGISTRIES:
+        points = package.entry_points.select(group=registry.group)
+        assert {point.name: point.value for point in points} == registry.built_in
 
 
 @pytest.mark.slow

@@ -16,13 +16,12 @@ from nunchi_actors.contract import AttentionRequest
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.models.local import LocalGate
 from nunchi_actors.models.local.gate import Threshold
-from nunchi_actors.models.local.weights import shipped
+from nunchi_actors.models.local.reply_model import shipped
 
 from .logs import Log, read_log
-from .replay.judging import Judge, Verdict, replay
-from .replay.moments import moments
-from .replay.seats import regulars
-from .replay.summary import Tally, aligned, percent
+from .replay.judging import ReplayJudge, Verdict, replay
+from .replay.moments import moments, regulars
+from .replay.report import Tally, aligned, percent
 
 _BANDS = (0, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 _TIMED = 1000
@@ -30,7 +29,7 @@ _PASSES = 5
 
 
 async def measure(log: Log, threshold: Threshold) -> tuple[Tally, list[tuple[float, bool]]]:
-    """The replay's tally, and each chance that the trees gave with what really happened."""
+    """Replay the regulars. Return the tally, and each chance given with what really happened."""
     seats, chances = regulars(log), []
     tally = Tally(f"{len(seats)} regulars", f"local, {threshold}")
 
@@ -39,11 +38,14 @@ async def measure(log: Log, threshold: Threshold) -> tuple[Tally, list[tuple[flo
         if (sure := verdict.confidence) is not None:
             chances.append((sure if verdict.woke else 1 - sure, bool(verdict.moment.was_answered)))
 
-    await replay(moments(log, seats), dict.fromkeys(seats, Judge(LocalGate(threshold))), record)
+    await replay(
+        moments(log, seats), dict.fromkeys(seats, ReplayJudge(LocalGate(threshold))), record
+    )
     return tally, chances
 
 
 def calibration(chances: list[tuple[float, bool]]) -> Iterator[list[str]]:
+    """Yield a table that compares the chances given with the shares answered."""
     yield ["Chance given", "Decisions", "Mean chance", "Answered"]
     for band, (low, high) in enumerate(pairwise(_BANDS), 1):
         if inside := [pair for pair in chances if bisect(_BANDS, pair[0]) == band]:
@@ -52,7 +54,7 @@ def calibration(chances: list[tuple[float, bool]]) -> Iterator[list[str]]:
 
 
 def timing(log: Log) -> Iterator[str]:
-    """In a live room the gate has read all but the newest message before. After a start, none."""
+    """Time a judgment with one message unread, as in a live room, and with all unread."""
     seat = evolve(regulars(log)[0], room=None)
     requests = [moment.request for moment in islice(moments(log, [seat]), _TIMED)]
     for label, is_cold in (("one new message", False), ("all of the snapshot unread", True)):

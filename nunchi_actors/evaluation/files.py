@@ -11,7 +11,7 @@ _REPORT_OPENINGS = (b"<!doctype html", b"<?xml")
 
 
 def check_writable(path: Path) -> None:
-    """Fail now, rather than after the tokens have been spent."""
+    """Raise if a report cannot be written to the path, before any tokens are spent."""
     if path.is_dir():
         raise NunchiError(f"{path} is a folder; name a file")
     try:
@@ -25,7 +25,7 @@ def check_writable(path: Path) -> None:
 
 
 def _may_be_replaced(path: Path) -> bool:
-    """A slip on the command line must not cost a configuration, a log or a journal."""
+    """Whether the file is a report. A slip must not cost a configuration, a log or a journal."""
     if path.resolve().suffix.lower() in _REPORT_SUFFIXES:
         return True
     with path.open("rb") as file:
@@ -34,6 +34,7 @@ def _may_be_replaced(path: Path) -> bool:
 
 
 def write_whole(path: Path, text: str) -> None:
+    """Write the text to a file that appears whole or not at all."""
     data = text.encode(errors="replace")
     if _is_device(path):
         path.write_bytes(data)
@@ -47,5 +48,5 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def _is_device(path: Path) -> bool:
-    """Such as /dev/stdout, which a rename would replace."""
+    """Whether the path is something like /dev/stdout, which a rename would replace."""
     return path.is_symlink() or (path.exists() and not path.is_file())

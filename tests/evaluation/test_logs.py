@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nunchi_actors.contract import seconds_of
 from nunchi_actors.evaluation.logs import LogError, read_log
-from nunchi_actors.evaluation.replay.seats import seat_named
+from nunchi_actors.evaluation.replay.moments import seat_named
 from tests.support.needs import shared
 
 from .samples import DISCORD, FILES, LINES, SLACK, TELEGRAM, TEXTS, discord_message

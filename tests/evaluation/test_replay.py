@@ -8,11 +8,16 @@ import nunchi_actors as nunchi
 from nunchi_actors.cli.replay.seating import choose_messages
 from nunchi_actors.contract import dump
 from nunchi_actors.evaluation.logs import read_log
-from nunchi_actors.evaluation.replay import timeline
-from nunchi_actors.evaluation.replay.judging import Judge, replay
-from nunchi_actors.evaluation.replay.moments import Viewer, count_moments, moments
-from nunchi_actors.evaluation.replay.seats import regulars, seat_named
-from nunchi_actors.evaluation.replay.summary import Tally
+from nunchi_actors.evaluation.replay import report
+from nunchi_actors.evaluation.replay.judging import ReplayJudge, replay
+from nunchi_actors.evaluation.replay.moments import (
+    Viewer,
+    count_moments,
+    moments,
+    regulars,
+    seat_named,
+)
+from nunchi_actors.evaluation.replay.report import Tally
 from nunchi_actors.models.local import LocalGate
 from nunchi_actors.transports.lines import parse_line
 from tests.gate.rooms import BUSY
@@ -35,7 +40,7 @@ def write(path, rows):
 
 async def run(path, attention, policy=None, name="vigil", **options):
     log, verdicts = read_log(path), []
-    seat, judge = seat_named(log, name), Judge(attention, policy or nunchi.AttentionPolicy())
+    seat, judge = seat_named(log, name), ReplayJudge(attention, policy or nunchi.AttentionPolicy())
     await replay(moments(log, [seat]), {seat: judge}, verdicts.append, **options)
     return verdicts
 
@@ -184,7 +189,7 @@ async def test_recall_counts_the_regulars_labelled_decisions(tmp_path):
         ]
     log, tally = read_log(write(tmp_path / "log", rows)), Tally("all", "off")
     (seat,) = regulars(log)
-    await replay(moments(log, [seat]), {seat: Judge(None)}, tally.add)
+    await replay(moments(log, [seat]), {seat: ReplayJudge(None)}, tally.add)
     assert count_moments(log, [seat], lambda *_: True) == tally.judged == 10
     assert [row[1:3] for row in tally.table()[1:]] == [
         ["100.0%", "100.0%"],
@@ -244,8 +249,8 @@ async def test_in_the_timeline_text_stays_text(tmp_path, monkeypatch):
         return nunchi.Judgment(disposition="WAKE", reasons=[evil])
 
     verdicts = await run(write(tmp_path / "log", rows), attention, name=evil + "x")
-    monkeypatch.setattr(timeline, "MAX_MESSAGES", 2)
-    shown = timeline.Timeline(read_log(tmp_path / "log"), [verdicts[0].moment.seat], evil)
+    monkeypatch.setattr(report, "MAX_MESSAGES", 2)
+    shown = report.Timeline(read_log(tmp_path / "log"), [verdicts[0].moment.seat], evil)
     tally = Tally(evil, evil)
     for verdict in verdicts:
         shown.add(verdict)

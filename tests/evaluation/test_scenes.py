@@ -7,11 +7,14 @@ import trio
 from attrs import evolve
 
 import nunchi_actors as nunchi
-from nunchi_actors.evaluation.scenes import report
-from nunchi_actors.evaluation.scenes.grading import grade_run
-from nunchi_actors.evaluation.scenes.loading import SHIPPED, load_scenes
-from nunchi_actors.evaluation.scenes.playing import run_scenes
-from nunchi_actors.evaluation.scenes.stage import MAX_POSTS
+from nunchi_actors.evaluation.scenes.grading import (
+    grade_run,
+    junit_xml,
+    scene_lines,
+    summary_lines,
+)
+from nunchi_actors.evaluation.scenes.playing import MAX_POSTS, run_scenes
+from nunchi_actors.evaluation.scenes.script import SHIPPED, load_scenes
 from nunchi_actors.evaluation.scenes.takes import read_takes, recording
 from nunchi_actors.models.local import LocalGate
 from tests.support.command import Cli
@@ -140,10 +143,10 @@ async def test_repeats_report_the_spread(autojump_clock):
         return moves.pop(0)
 
     grades = grade_run([ASKED], await play([ASKED], fickle, repeat=4))
-    assert next(report.scene_lines(grades)).split()[:2] == ["2/4", "asked-by-name"]
-    assert "speak x3 | silence x1" in next(report.scene_lines(grades))
-    assert "from 0% to 100%" in list(report.summary_lines(grades))[1]
-    suite = ElementTree.fromstring(report.junit(grades))[0]
+    assert next(scene_lines(grades)).split()[:2] == ["2/4", "asked-by-name"]
+    assert "speak x3 | silence x1" in next(scene_lines(grades))
+    assert "from 0% to 100%" in list(summary_lines(grades))[1]
+    suite = ElementTree.fromstring(junit_xml(grades))[0]
     assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("4", "2", "0")
     assert "443 <b>\\x00" in suite[0].find("system-out").text
 

@@ -6,7 +6,7 @@ import pytest
 
 from nunchi_actors.evaluation.figures import measure
 from nunchi_actors.evaluation.logs import read_log
-from nunchi_actors.evaluation.replay.summary import MENTION_ONLY, RECENT_SPEAKER
+from nunchi_actors.evaluation.replay.report import MENTION_ONLY, RECENT_SPEAKER
 from tests.support.needs import shared
 
 

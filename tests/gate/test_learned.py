@@ -11,9 +11,8 @@ import trio
 import nunchi_actors as nunchi
 from nunchi_actors.config import from_document, quick_document
 from nunchi_actors.models.local import LocalGate, LocalSettings
-from nunchi_actors.models.local.features import features
+from nunchi_actors.models.local.reply_model import features, shipped
 from nunchi_actors.models.local.talk import Talk
-from nunchi_actors.models.local.weights import shipped
 
 from .rooms import BUSY, chance, decide, request, say
 

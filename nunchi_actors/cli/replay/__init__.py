@@ -1,1 +1,1 @@
-"""`replay`: its options (`command`) choose the `judges` and the `seating`; `results` prints."""
+"""The `replay` command: its options, who they seat in the log, and its printed results."""

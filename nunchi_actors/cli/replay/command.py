@@ -76,14 +76,13 @@ def replay(
     from nunchi_actors.cli.stderr_log import logging_to_stderr
     from nunchi_actors.evaluation.logs import read_log
 
-    from .judges import choose_judges
     from .results import run_replay
-    from .seating import choose_messages, seat_agents
+    from .seating import choose_judges, choose_messages, seat_agents
 
     options = AgentOptions(attention=attention, base_url=base_url, api_key_env=api_key_env)
     judges = choose_judges(find_config(config, config_sha256), agent, options, threshold)
     log = read_log(file)
     is_wanted = choose_messages(log, rooms, last)
-    seating = seat_agents(log, judges, names, regulars=regulars)
+    seating = seat_agents(log, judges, names, as_regulars=regulars)
     with logging_to_stderr(judges.config):
         run_replay(log, file.name, seating, is_wanted, jobs=jobs, html=html, as_json=as_json)

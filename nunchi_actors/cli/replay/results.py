@@ -1,4 +1,4 @@
-"""A replay, running: its rows, its progress bar, its summary and its timeline."""
+"""Runs a replay, and prints its rows, its progress bar, its summary and its timeline."""
 
 import json
 from collections.abc import Callable
@@ -15,10 +15,8 @@ from nunchi_actors.errors import NunchiError
 from nunchi_actors.evaluation.files import check_writable, write_whole
 from nunchi_actors.evaluation.logs import Log
 from nunchi_actors.evaluation.replay.judging import Verdict, replay
-from nunchi_actors.evaluation.replay.moments import count_moments, moments
-from nunchi_actors.evaluation.replay.seats import Seat
-from nunchi_actors.evaluation.replay.summary import Tally
-from nunchi_actors.evaluation.replay.timeline import Timeline
+from nunchi_actors.evaluation.replay.moments import ReplaySeat, count_moments, moments
+from nunchi_actors.evaluation.replay.report import Tally, Timeline
 from nunchi_actors.rules.text import shorten
 
 from .seating import Seating
@@ -28,13 +26,13 @@ def run_replay(
     log: Log,
     title: str,
     seating: Seating,
-    is_wanted: Callable[[Seat, str, Message], bool],
+    is_wanted: Callable[[ReplaySeat, str, Message], bool],
     *,
     jobs: int,
     html: Path | None,
     as_json: bool,
 ) -> None:
-    """What was judged before an interruption or a failure is still summed up."""
+    """Judge the log and print the results, even after an interruption or a failure."""
     if html:
         check_writable(html)
     for note in seating.newcomers.values():
@@ -77,7 +75,7 @@ def run_replay(
         raise NunchiError(f"every judgment failed: {distinct[0].last_error}")
 
 
-def _tallies(seating: Seating) -> dict[Seat, Tally]:
+def _tallies(seating: Seating) -> dict[ReplaySeat, Tally]:
     if seating.is_pooled:
         label = next(iter(seating.labels.values()))
         return dict.fromkeys(seating.labels, Tally(count(len(seating.labels), "regular"), label))

@@ -1,41 +1,105 @@
-"""Whose places the agents take in a replayed log, and which of its messages they judge."""
+"""Turns `replay`'s options into who sits where in the log, with which attention."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import typer
-from attrs import frozen
+from attrs import evolve, frozen
 
-from nunchi_actors.config import (
-    AgentConfig,
-)
+from nunchi_actors.cli.agent_options import AgentOptions
+from nunchi_actors.config import AgentConfig, Config, build_attention, setup_for
 from nunchi_actors.contract import Message
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.evaluation.logs import Log
-from nunchi_actors.evaluation.replay import seats
-from nunchi_actors.evaluation.replay.judging import Judge
-from nunchi_actors.evaluation.replay.moments import Viewer
-from nunchi_actors.evaluation.replay.seats import Seat
+from nunchi_actors.evaluation.replay.judging import ReplayJudge
+from nunchi_actors.evaluation.replay.moments import (
+    REGULAR_RESPONSES,
+    ReplaySeat,
+    Viewer,
+    regulars,
+    seat_named,
+)
+from nunchi_actors.models.local import LocalSettings
 from nunchi_actors.rules.keys import nearest
 
-from .judges import Judges
+
+@frozen
+class Judges:
+    """The agents that a replay tries, and the attention built for each."""
+
+    config: Config  # With these agents too, so that it names every secret in use.
+    agents: Sequence[AgentConfig]
+    by_agent: Mapping[str, ReplayJudge]
+
+
+def choose_judges(
+    config: Config, agent_id: str | None, options: AgentOptions, threshold: str | None
+) -> Judges:
+    """Build each agent's own attention, or what the options put in its place."""
+    agents = [agent for agent in config.agents if agent_id in (None, agent.id)]
+    if not agents:
+        known = ", ".join(agent.id for agent in config.agents)
+        raise typer.BadParameter(f"the configured agents are {known}", param_hint="--agent")
+    if options.attention is not None:
+        agents = [_with_attention(agent, options) for agent in agents]
+    elif options.base_url or options.api_key_env:
+        option = "--base-url" if options.base_url else "--api-key-env"
+        raise typer.BadParameter("it needs --attention openai:NAME", param_hint=option)
+    if threshold is not None:
+        agents = [_with_threshold(agent, threshold) for agent in agents]
+    config = evolve(config, agents=(*config.agents, *agents))
+    setup = setup_for(config, os.environ)
+    by_agent = {a.id: ReplayJudge(build_attention(a, setup), a.attention_policy) for a in agents}
+    return Judges(config, agents, by_agent)
+
+
+def _with_attention(agent: AgentConfig, options: AgentOptions) -> AgentConfig:
+    """Apply --attention. A bare kind that the agent already has keeps its configured keys."""
+    is_bare = not (options.base_url or options.api_key_env)
+    if is_bare and agent.attention and agent.attention.kind == options.attention:
+        return agent
+    (described,) = options.config().agents
+    return evolve(agent, attention=described.attention, local_gate=None)
+
+
+def _with_threshold(agent: AgentConfig, text: str) -> AgentConfig:
+    """Apply --threshold. For a model, that puts the gate in front of it."""
+    value: Any
+    try:
+        value = float(text)
+    except ValueError:
+        value = text
+    try:
+        settings = LocalSettings(threshold=value)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--threshold") from None
+    if agent.attention is None:
+        raise typer.BadParameter("attention is off, so it has no use", param_hint="--threshold")
+    if agent.attention.kind == "local":
+        return evolve(agent, attention=evolve(agent.attention, settings=settings))
+    return evolve(agent, local_gate=settings)
 
 
 @frozen
 class Seating:
-    judges: dict[Seat, Judge]
-    viewers: dict[Seat, Viewer]
-    labels: dict[Seat, str]  # What the summary calls each seat's judge.
-    newcomers: dict[Seat, str]  # A note on each seat that has no lines in the log.
+    """The seats of a replay, with the attention and settings that go with each."""
+
+    judges: dict[ReplaySeat, ReplayJudge]
+    viewers: dict[ReplaySeat, Viewer]
+    labels: dict[ReplaySeat, str]  # What the summary calls each seat's judge.
+    newcomers: dict[ReplaySeat, str]  # A note on each seat that has no lines in the log.
     is_pooled: bool
 
 
 def seat_agents(
-    log: Log, judges: Judges, names: Sequence[str] | None, *, regulars: bool
+    log: Log, judges: Judges, names: Sequence[str] | None, *, as_regulars: bool
 ) -> Seating:
-    if regulars:
-        seated = dict.fromkeys(seats.regulars(log), judges.agents[0])
+    """Seat the agents in the places of the named people, or of the log's regulars."""
+    if as_regulars:
+        seated = dict.fromkeys(regulars(log), judges.agents[0])
         if not seated:
-            least = seats.REGULAR_RESPONSES
+            least = REGULAR_RESPONSES
             raise NunchiError(f"nobody in this log has {least} linked replies in a room; use --as")
     else:
         names = names or [agent.id for agent in judges.agents]
@@ -45,14 +109,14 @@ def seat_agents(
         {seat: _viewer(agent) for seat, agent in seated.items()},
         {seat: _label(agent) for seat, agent in seated.items()},
         dict(_newcomers(log, seated)),
-        is_pooled=regulars,
+        is_pooled=as_regulars,
     )
 
 
 def choose_messages(
     log: Log, rooms: Sequence[str] | None, last: int | None
-) -> Callable[[Seat, str, Message], bool]:
-    """Which messages are judged. The others are still context."""
+) -> Callable[[ReplaySeat, str, Message], bool]:
+    """Return the test of whether a message is judged. The others are still context."""
     chosen = {room for name in rooms or () for room in _rooms_called(log, name)} or log.places
     if last is None:
         return lambda seat, room, message: room in chosen
@@ -69,19 +133,19 @@ def _rooms_called(log: Log, name: str) -> list[str]:
     raise typer.BadParameter(f"the log has no {name!r}, but {listed}", param_hint="--room")
 
 
-def _seat(log: Log, judges: Judges, name: str) -> tuple[Seat, AgentConfig]:
-    """A name that is a configured agent's brings its other names. Any other borrows the first."""
+def _seat(log: Log, judges: Judges, name: str) -> tuple[ReplaySeat, AgentConfig]:
+    """Seat a name with the configured agent that has it, or else with the first agent."""
     folded, agent, aliases = name.casefold(), judges.agents[0], list[str]()
     for other in judges.agents:
         if folded in map(str.casefold, (other.id, *other.names)):
             agent, aliases = other, [*other.names, other.id]
             break
-    seat = seats.seat_named(log, name, aliases, actor_id=agent.actor_id if aliases else None)
+    seat = seat_named(log, name, aliases, actor_id=agent.actor_id if aliases else None)
     return seat, agent
 
 
-def _newcomers(log: Log, seated: Iterable[Seat]) -> Iterator[tuple[Seat, str]]:
-    """An agent may be tried before it has joined, so a mistyped name can only be pointed out."""
+def _newcomers(log: Log, seated: Iterable[ReplaySeat]) -> Iterator[tuple[ReplaySeat, str]]:
+    """Note each seat with no lines. It may be a mistyped name, or an agent yet to join."""
     authors = {message.author_id for _, message in log.messages()}
     for seat in seated:
         if seat.identity.actor_id not in authors:

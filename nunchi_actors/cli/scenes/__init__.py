@@ -1,1 +1,1 @@
-"""`scenes`: its options (`command`), `playing` into a file, and `grading` from one."""
+"""The `scenes` command: its options, and playing and grading a run."""

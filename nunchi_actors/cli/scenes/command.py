@@ -61,8 +61,7 @@ def scenes(
     """
     from nunchi_actors.evaluation.files import check_writable
 
-    from .grading import print_grades
-    from .playing import play
+    from .running import play, print_grades
 
     if grade and save:
         raise typer.BadParameter("it cannot go with --grade", param_hint="--save")
@@ -88,7 +87,7 @@ def scenes(
 
 
 def _choose(path: Path | None, only: Sequence[str] | None) -> list["Scene"]:
-    from nunchi_actors.evaluation.scenes.loading import SHIPPED, load_scenes
+    from nunchi_actors.evaluation.scenes.script import SHIPPED, load_scenes
 
     scenes = load_scenes(path or SHIPPED)
     chosen = [scene for scene in scenes if not only or any(text in scene.id for text in only)]

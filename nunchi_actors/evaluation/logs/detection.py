@@ -8,12 +8,10 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from .discord import read_discord
+from .exports import is_slack_day, read_discord, read_slack, read_slack_day, read_telegram
 from .fields import inner, objects
-from .irc import is_irc, read_irc
-from .lines import is_line, read_lines
+from .lines import is_irc, is_line, read_irc, read_lines
 from .log import Log, LogError
-from .slack import is_day, read_slack, read_slack_day
 from .sources import (
     DAMAGE,
     MAX_BYTES,
@@ -25,7 +23,6 @@ from .sources import (
     parse_json,
     without_wrapping,
 )
-from .telegram import read_telegram
 
 FORMATS = (
     'replay reads JSON Lines with "author" and "text", DiscordChatExporter JSON, a Slack export'
@@ -36,7 +33,7 @@ _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 
 
 def read_log(path: Path, max_bytes: int = MAX_BYTES) -> Log:
-    """The log at a path, or on standard input for `-`. Raises `LogError`."""
+    """Read the log at a path, or on standard input for `-`. Raises `LogError`."""
     try:
         log = _from_path(path, Budget(max_bytes))
         if not any(log.messages()):
@@ -92,7 +89,7 @@ def _from_members(
         with open_(name) as stream:
             return decode(budget.read(stream))
 
-    if any(map(is_day, names)):
+    if any(map(is_slack_day, names)):
         return read_slack(names, lambda name: parse_json(text_of(name)))
     logs = [name for name in names if name.name == "result.json"] or names
     if len(logs) != 1:

@@ -27,7 +27,7 @@ def objects(fields: Fields, key: str) -> list[Fields]:
 
 
 def string(fields: Fields, *keys: str) -> str:
-    """The first of the keys that has a value. A number counts, since ids come both ways."""
+    """Return the first of the keys that has a value. A number counts, as ids come both ways."""
     for key in keys:
         value = fields.get(key)
         if isinstance(value, float) and value.is_integer():

@@ -1,23 +1,64 @@
-"""A chat log in the terms of the runtime, whatever it was exported from."""
+"""Holds a chat log as the runtime's events, with its labels and what could not be read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from attrs import Factory, define, evolve
 
-from nunchi_actors.contract import Actor, Event, Message, Place, RoomKind
+from nunchi_actors.contract import Actor, ContractError, Event, Message, Place, RoomKind
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.entries import UNKNOWN, Entry, make_entry
 from nunchi_actors.rules.packing import contradicting
+from nunchi_actors.rules.text import shorten
 from nunchi_actors.transports.lines import BadLine
 
-from .omissions import Omissions
+_LISTED = 10  # Problems, and kinds. The rest are only counted.
 
 MAX_EVENTS = 500_000  # Each takes about 1 KiB of memory, however short its text.
 
 Key = tuple[str, str]  # A room's id and an event's. Event ids repeat between rooms.
+
+
+class Omissions:
+    """Records what a reader did not take from a file, so that nothing is dropped unsaid."""
+
+    def __init__(self) -> None:
+        self.left_out: Counter[str] = Counter()
+        self._problems: list[str] = []
+        self._problem_count = 0
+
+    @contextmanager
+    def reading(self, where: str) -> Iterator[None]:
+        """Guard the reading of one item. If it cannot be used, note that and carry on."""
+        try:
+            yield
+        except (BadLine, ContractError) as error:
+            self.note(f"{where} skipped: {error}")
+
+    def note(self, problem: str) -> None:
+        self._problem_count += 1
+        if len(self._problems) < _LISTED:
+            self._problems.append(problem)
+
+    def leave_out(self, kind: str) -> None:
+        """Count a sound item that is not talk, or whose type the reader does not know."""
+        kind = shorten(kind, 40)
+        is_listed = kind in self.left_out or len(self.left_out) < _LISTED
+        self.left_out[kind if is_listed else "other kinds"] += 1
+
+    @property
+    def problems(self) -> list[str]:
+        unlisted = self._problem_count - len(self._problems)
+        return self._problems + ([f"and {unlisted:,} more problems"] if unlisted else [])
+
+    @property
+    def left_out_phrase(self) -> str:
+        """The counts of what was left out, or an empty string if nothing was."""
+        kinds = ", ".join(f"{kind} ({number:,})" for kind, number in self.left_out.most_common())
+        return kinds and f"left out: {kinds}"
 
 
 class LogError(NunchiError):
@@ -25,6 +66,8 @@ class LogError(NunchiError):
 
 
 class Record(NamedTuple):
+    """One new, edited or deleted event in a room of the log."""
+
     room: str
     entry: Entry
     change: Literal["add", "edit", "delete"] = "add"
@@ -53,6 +96,8 @@ class Labels:
 
 @define
 class Log:
+    """A chat log in the terms of the runtime, whatever it was exported from."""
+
     format: str
     platform: str
     records: list[Record] = Factory(list)
@@ -85,7 +130,7 @@ class Log:
             self.labels.responses.add((room, event.id))
 
     def edit(self, room: str, message: Message, actors: Mapping[str, Actor]) -> None:
-        """As in a live room, an edit is also a new event for those it newly mentions, once each."""
+        """Record an edit. As in a live room, it is also news, once, to those it newly mentions."""
         key = (room, message.id)
         before = self._entries.get(key)
         if key in self._deleted or not (before or message.mentioned_actor_ids):
@@ -126,13 +171,13 @@ class Log:
         self.names[actor_id].update(dict.fromkeys(name for name in names if name))
 
     def messages(self) -> Iterator[tuple[str, Message]]:
-        """As they were first posted."""
+        """Yield each message with its room, as it was first posted."""
         for record in self.records:
             if record.only_for is None and (message := record.new_message):
                 yield record.room, message
 
     def oldest_first(self) -> list[Key]:
-        """All that can be judged, by date, since an export lists one room after another."""
+        """List all that can be judged by date, since an export lists one room after another."""
         arrivals = {
             (record.room, message.id): record.entry.received_at
             for record in self.records

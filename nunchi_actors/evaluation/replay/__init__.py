@@ -1,5 +1,5 @@
-"""Trying attention on a log.
+"""Tries attention on a chat log.
 
-`seats` says whose place an agent takes, `moments` walks the log from there, and `judging` puts each
-moment to attention. `summary` and `timeline` present the verdicts.
+`moments` seats an agent and walks the log, `judging` puts each moment to attention, and `report`
+presents the verdicts.
 """

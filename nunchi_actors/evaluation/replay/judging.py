@@ -15,8 +15,7 @@ from nunchi_actors.ports import Attention, AttentionPolicy, Service, Usage
 from nunchi_actors.rules.routing import route
 from nunchi_actors.rules.text import shorten
 
-from .moments import Moment
-from .seats import Seat
+from .moments import Moment, ReplaySeat
 
 MAX_FAILURES_IN_A_ROW = 10
 _MAX_BACK_OFF_SECONDS = 60
@@ -24,14 +23,19 @@ _ASLEEP = ("SUPPRESS", "ERROR")
 
 
 @frozen
-class Judge:
+class ReplayJudge:
+    """An attention back end with the policy that routes its answers."""
+
     attention: Attention | None  # None is the V2 bypass.
     policy: AttentionPolicy = Factory(AttentionPolicy)
 
 
 @frozen(kw_only=True)
 class Verdict:
-    """`disposition` is the effective one. With no judgment it is the wake source, or ERROR."""
+    """What attention made of one moment.
+
+    `disposition` is the effective one. With no judgment it is the wake source, or ERROR.
+    """
 
     moment: Moment
     disposition: str
@@ -68,7 +72,7 @@ class Verdict:
 
 async def replay(
     moments: Iterable[Moment],
-    judges: Mapping[Seat, Judge],
+    judges: Mapping[ReplaySeat, ReplayJudge],
     on_verdict: Callable[[Verdict], None],
     *,
     jobs: int = 1,
@@ -99,7 +103,9 @@ async def _serving(backends: Iterable[Attention | None]) -> AsyncIterator[None]:
             nursery.cancel_scope.cancel()
 
 
-async def _judge_all(batch: list[Moment], judges: Mapping[Seat, Judge]) -> list[Verdict]:
+async def _judge_all(
+    batch: list[Moment], judges: Mapping[ReplaySeat, ReplayJudge]
+) -> list[Verdict]:
     if len(batch) == 1:  # A task would cost half as much again as the local gate.
         return [await _judge(batch[0], judges[batch[0].seat])]
     verdicts: dict[int, Verdict] = {}
@@ -113,7 +119,7 @@ async def _judge_all(batch: list[Moment], judges: Mapping[Seat, Judge]) -> list[
     return [verdicts[index] for index in range(len(batch))]
 
 
-async def _judge(moment: Moment, judge: Judge) -> Verdict:
+async def _judge(moment: Moment, judge: ReplayJudge) -> Verdict:
     if (attention := judge.attention) is None:
         await trio.lowlevel.checkpoint()
         return Verdict(moment=moment, disposition="PREATTENTION_BYPASS")

@@ -1,4 +1,4 @@
-"""Walking a log as a live room would see it, with the runtime's own window and snapshots."""
+"""Seats an agent in a log, and walks the log with the runtime's own window and snapshots."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -6,24 +6,79 @@ from itertools import islice
 
 from attrs import Factory, evolve, frozen
 
-from nunchi_actors.contract import AttentionRequest, Message
-from nunchi_actors.evaluation.logs import Log, Record
+from nunchi_actors.contract import AttentionRequest, Identity, Message
+from nunchi_actors.evaluation.logs import Log, LogError, Record
+from nunchi_actors.models.local.wording import fold
 from nunchi_actors.ports import EDITED_SUFFIX, Limits
 from nunchi_actors.rules.entries import make_entry
 from nunchi_actors.rules.facts import room_facts
 from nunchi_actors.rules.snapshot import shared_fields, take_view
 from nunchi_actors.rules.window import Slot, Window
 
-from .seats import Seat
+REGULAR_RESPONSES = 5
 
 RECENT_MESSAGES = 10
+
+
+@frozen(eq=False)
+class ReplaySeat:
+    """The person whose place a replayed agent takes."""
+
+    name: str
+    identity: Identity
+    room: str | None = None  # None is every room.
+    only_labelled: bool = False
+
+
+def seat_named(
+    log: Log, name: str, more_names: Sequence[str] = (), actor_id: str | None = None
+) -> ReplaySeat:
+    """The seat of the person with this id or name, or of a newcomer if the log has none."""
+    # A configured Discord agent is "discord:actor:1", and an export knows it as "1".
+    ids = (actor_id, actor_id.rpartition(":")[2]) if actor_id else ()
+    matches = (_actors_called(log, one) for one in (*ids, name, *more_names))
+    found = next(filter(None, matches), [name])
+    if len(found) > 1:
+        listed = ", ".join(found[:5])
+        raise LogError(f"{len(found)} people are called {name}; give one's id to --as: {listed}")
+    return ReplaySeat(name, _identity(log, name, found[0], more_names))
+
+
+def regulars(log: Log, responses: int = REGULAR_RESPONSES) -> list[ReplaySeat]:
+    """A seat for each person in each room where they answered others often enough to measure."""
+    answers = Counter(
+        (room, message.author_id)
+        for room, message in log.messages()
+        if (room, message.id) in log.labels.responses
+    )
+    return [
+        ReplaySeat(name, _identity(log, name, actor_id), room, only_labelled=True)
+        for (room, actor_id), count in answers.items()
+        if count >= responses
+        for name in [next(iter(log.names[actor_id]), actor_id)]
+    ]
+
+
+def _actors_called(log: Log, name: str) -> list[str]:
+    """An id goes before a name, and exact spelling before any case."""
+    if name in log.names:
+        return [name]
+    folded = fold(name).strip().removeprefix("@")
+    return [id for id, names in log.names.items() if name in names] or [
+        id for id, names in log.names.items() if folded in (fold(n).strip() for n in (id, *names))
+    ]
+
+
+def _identity(log: Log, name: str, actor_id: str, more_names: Sequence[str] = ()) -> Identity:
+    names = (*log.names.get(actor_id, ()), *more_names, name)
+    return Identity(participant_id=name, actor_id=actor_id, names=tuple(dict.fromkeys(names)))
 
 
 @frozen
 class Moment:
     """One message for one seat to judge. Only the request is for attention to see."""
 
-    seat: Seat
+    seat: ReplaySeat
     room: str
     message: Message
     request: AttentionRequest
@@ -35,7 +90,7 @@ class Moment:
 
 @frozen
 class Viewer:
-    """How an agent looks at a room."""
+    """The settings of an agent that shape its snapshots."""
 
     limits: Limits = Factory(Limits)
     instructions: str = ""
@@ -44,14 +99,14 @@ class Viewer:
 
 def moments(
     log: Log,
-    seats: Sequence[Seat],
-    viewer_of: Callable[[Seat], Viewer] = lambda _: Viewer(),
-    is_wanted: Callable[[Seat, str, Message], bool] = lambda *_: True,
+    seats: Sequence[ReplaySeat],
+    viewer_of: Callable[[ReplaySeat], Viewer] = lambda _: Viewer(),
+    is_wanted: Callable[[ReplaySeat, str, Message], bool] = lambda *_: True,
 ) -> Iterator[Moment]:
-    """Every message by somebody else, for every seat, in the order of the log."""
+    """Yield every message by somebody else, for every seat, in the order of the log."""
     by_room = _by_room(seats)
     records_left = Counter(record.room for record in log.records)
-    rooms: dict[str, list[tuple[Seat, Window]]] = {}
+    rooms: dict[str, list[tuple[ReplaySeat, Window]]] = {}
     for record in log.records:
         room = record.room
         if room not in rooms:
@@ -71,8 +126,9 @@ def moments(
 
 
 def count_moments(
-    log: Log, seats: Sequence[Seat], is_wanted: Callable[[Seat, str, Message], bool]
+    log: Log, seats: Sequence[ReplaySeat], is_wanted: Callable[[ReplaySeat, str, Message], bool]
 ) -> int:
+    """Count what `moments` would yield, without taking the snapshots."""
     by_room = _by_room(seats)
     return sum(
         is_wanted(seat, record.room, message)
@@ -82,21 +138,25 @@ def count_moments(
     )
 
 
-def was_answered(log: Log, seat: Seat, room: str, message: Message) -> bool | None:
+def was_answered(log: Log, seat: ReplaySeat, room: str, message: Message) -> bool | None:
+    """Whether the seat's real occupant answered the message, or None if the log does not say."""
     if not log.labels.covers(key := (room, message.id)):
         return None
     return seat.identity.actor_id in log.labels.answered_by.get(key, ())
 
 
-def _by_room(seats: Sequence[Seat]) -> dict[str | None, list[Seat]]:
-    by_room: dict[str | None, list[Seat]] = defaultdict(list)
+def _by_room(seats: Sequence[ReplaySeat]) -> dict[str | None, list[ReplaySeat]]:
+    by_room: dict[str | None, list[ReplaySeat]] = defaultdict(list)
     for seat in seats:
         by_room[seat.room].append(seat)
     return by_room
 
 
 def _apply(record: Record, window: Window) -> Slot | None:
-    """The slot of a new event. An edit or a delete also reaches the event that an edit derived."""
+    """Apply a record to the window, and return the slot if it is a new event.
+
+    An edit or a delete also reaches the event that an edit derived.
+    """
     if record.change == "add":
         is_seen = record.reaches(window.identity.actor_id)
         return window.add(record.entry, is_news=True) if is_seen else None
@@ -113,7 +173,7 @@ def _apply(record: Record, window: Window) -> Slot | None:
     return None
 
 
-def _to_judge(log: Log, seat: Seat, record: Record) -> Message | None:
+def _to_judge(log: Log, seat: ReplaySeat, record: Record) -> Message | None:
     message, me = record.new_message, seat.identity.actor_id
     if message is None or message.author_id == me or not record.reaches(me):
         return None
@@ -122,7 +182,13 @@ def _to_judge(log: Log, seat: Seat, record: Record) -> Message | None:
 
 
 def _moment(
-    log: Log, seat: Seat, room: str, message: Message, window: Window, slot: Slot, viewer: Viewer
+    log: Log,
+    seat: ReplaySeat,
+    room: str,
+    message: Message,
+    window: Window,
+    slot: Slot,
+    viewer: Viewer,
 ) -> Moment:
     view = take_view(window, slot, since=slot.position - 1)
     place, now = log.places[room], slot.entry.received_at

@@ -1,1 +1,1 @@
-"""Scripted conversations. `stage` plays a `script` and yields `takes`; `grading` reads those."""
+"""Scripted conversations: `playing` turns a `script` into `takes`, and `grading` reads those."""

@@ -43,7 +43,7 @@ class TurnTaken:
 
 @frozen
 class Beat:
-    """One step, as it went."""
+    """What was said, and which turns were taken, in one step."""
 
     said: list[Said]
     turns: list[TurnTaken]
@@ -51,6 +51,8 @@ class Beat:
 
 @frozen(kw_only=True)
 class Take:
+    """The record of one scene being played once."""
+
     scene: str
     digest: str
     round: int
@@ -68,7 +70,7 @@ class Take:
 
 @contextmanager
 def recording(path: Path) -> Iterator[Callable[[Take], None]]:
-    """Gives the function that stores a take for good. It never replaces an earlier run."""
+    """Open a new run file, and yield the function that durably appends a take to it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         file = path.open("x", encoding="ascii")
@@ -88,7 +90,7 @@ def recording(path: Path) -> Iterator[Callable[[Take], None]]:
 
 
 def read_takes(path: Path) -> tuple[list[Take], list[str]]:
-    """The takes, and what was wrong with any line that is none."""
+    """Return a run's takes, and what was wrong with any line that is not one."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise NunchiError(f"{path} is too large to be a saved run")

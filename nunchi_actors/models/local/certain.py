@@ -11,9 +11,8 @@ from nunchi_actors.contract import (
     seconds_of,
 )
 
-from .names import is_named
-from .talk import STRANGER, Line, Talk
-from .wording import has_question_mark
+from .talk import STRANGER, Talk, TalkLine
+from .wording import has_question_mark, is_named
 
 # A room is quiet if few people speak in it, or if little was said just now.
 _FEW_SPEAKERS = 3
@@ -22,25 +21,28 @@ _LULL_SECONDS = 180
 
 
 @frozen
-class Rule:
+class WakeRule:
+    """A reason to wake the agent that needs no estimate."""
+
     disposition: Disposition
     reason: str
 
 
-DIRECT = Rule("WAKE", "a direct message")
-MENTION = Rule("WAKE", "mentions the agent")
-REPLY = Rule("WAKE", "replies to the agent")
-EVERYONE = Rule("DEFER", "mentions the whole room")
-THREAD = Rule("DEFER", "in a thread that the agent is part of")
-UNSEEN_TARGET = Rule("DEFER", "replies to an older message, which may be the agent's")
-ONE_TO_ONE = Rule("DEFER", "part of a one-to-one conversation")
-OPEN_QUESTION = Rule("DEFER", "an open question in a quiet room")
-REACTION = Rule("DEFER", "a reaction to the agent's message")
-ASKED_AGAIN = Rule("DEFER", "the agent chose to wait, and the room stayed quiet")
-UNSEEN_NEWS = Rule("DEFER", "more happened than the snapshot holds")
+DIRECT = WakeRule("WAKE", "a direct message")
+MENTION = WakeRule("WAKE", "mentions the agent")
+REPLY = WakeRule("WAKE", "replies to the agent")
+EVERYONE = WakeRule("DEFER", "mentions the whole room")
+THREAD = WakeRule("DEFER", "in a thread that the agent is part of")
+UNSEEN_TARGET = WakeRule("DEFER", "replies to an older message, which may be the agent's")
+ONE_TO_ONE = WakeRule("DEFER", "part of a one-to-one conversation")
+OPEN_QUESTION = WakeRule("DEFER", "an open question in a quiet room")
+REACTION = WakeRule("DEFER", "a reaction to the agent's message")
+ASKED_AGAIN = WakeRule("DEFER", "the agent chose to wait, and the room stayed quiet")
+UNSEEN_NEWS = WakeRule("DEFER", "more happened than the snapshot holds")
 
 
-def rule_for_message(request: AttentionRequest, talk: Talk, index: int) -> Rule | None:
+def rule_for_message(request: AttentionRequest, talk: Talk, index: int) -> WakeRule | None:
+    """Return the first rule that forbids suppressing the message at `index`, if any."""
     line = talk.lines[index]
     message = line.message
     if request.room.kind == "direct":
@@ -63,8 +65,8 @@ def rule_for_message(request: AttentionRequest, talk: Talk, index: int) -> Rule 
     return None
 
 
-def rule_for_other(snapshot: Snapshot, talk: Talk, event: Event) -> Rule | None:
-    """A thumbs-up can be the answer to the agent's question. Joins and leaves ask nothing."""
+def rule_for_other(snapshot: Snapshot, talk: Talk, event: Event) -> WakeRule | None:
+    """Return the rule for a reaction, join or leave. A thumbs-up can answer the agent."""
     if snapshot.room.kind == "direct":
         return ONE_TO_ONE
     if isinstance(event, Reaction) and event.operation == "add":
@@ -72,7 +74,7 @@ def rule_for_other(snapshot: Snapshot, talk: Talk, event: Event) -> Rule | None:
     return None
 
 
-def _is_my_thread(talk: Talk, line: Line) -> bool:
+def _is_my_thread(talk: Talk, line: TalkLine) -> bool:
     """The agent began the thread, or has spoken in it and this is aimed at nobody else."""
     root = line.message.thread_root_event_id or ""
     if talk.authors.get(root) == talk.me:
@@ -105,7 +107,7 @@ def _is_exchange(talk: Talk, index: int) -> bool:
     return False
 
 
-def _is_open_question(talk: Talk, line: Line) -> bool:
+def _is_open_question(talk: Talk, line: TalkLine) -> bool:
     # "Question: ..." and "@all ..." look like strangers' names, so only a known one closes it.
     if talk.spoken_to(line) - {STRANGER}:
         return False

@@ -1,17 +1,18 @@
-"""The judgment: rules first, then the trees."""
+"""The local gate, which applies its rules and then the reply model, and its configuration keys."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import trio
+from attrs import field, frozen
 
 from nunchi_actors.contract import AttentionRequest, Classifier, Disposition, Message, author_of
-from nunchi_actors.ports import Judgment
+from nunchi_actors.ports import Attention, Finding, Judgment, Service, Setup
+from nunchi_actors.ports.validators import must_be
 
-from .certain import ASKED_AGAIN, UNSEEN_NEWS, Rule, rule_for_message, rule_for_other
-from .features import features
+from .certain import ASKED_AGAIN, UNSEEN_NEWS, WakeRule, rule_for_message, rule_for_other
+from .reply_model import features, shipped
 from .talk import Talk
-from .weights import shipped
 
 # The chance of an answer below which a message is suppressed. The named ones are in the weights.
 Threshold = Literal["default", "thrifty"] | float
@@ -22,6 +23,8 @@ LIKELY = 0.5
 SILENT_SHARE = 0.6
 _BOT_MULTIPLE = 2  # Set, not learned: a bot's line that names nobody is mostly a notice.
 _NO_MESSAGE_CONFIDENCE = 0.99  # Set, not learned: the logs hold no reactions or joins.
+
+_HIGHEST_THRESHOLD = 0.4  # Much above it, the default margin would widen the suppression anyway.
 
 
 class LocalGate:
@@ -73,7 +76,7 @@ class LocalGate:
         nothing_to_answer = math.prod(1 - chance for chance in chances.values())
         return self._say("SUPPRESS", nothing_to_answer, _odds(chances[likeliest]), likeliest)
 
-    def _by_rule(self, rule: Rule, event_id: str) -> Judgment:
+    def _by_rule(self, rule: WakeRule, event_id: str) -> Judgment:
         return self._say(rule.disposition, None, rule.reason, event_id)
 
     def _say(
@@ -95,3 +98,47 @@ def _may_have_missed_news(request: AttentionRequest, news: int) -> bool:
 
 def _odds(chance: float) -> str:
     return f"{chance:.1%} likely to be for the agent to answer"
+
+
+def _is_threshold(value: Any) -> bool:
+    if isinstance(value, str):
+        return value in ("default", "thrifty")
+    return type(value) in (int, float) and 0 <= value <= _HIGHEST_THRESHOLD
+
+
+_THRESHOLD = must_be(
+    f'"default", "thrifty" or a number from 0 to {_HIGHEST_THRESHOLD}', _is_threshold
+)
+
+
+@frozen(kw_only=True)
+class LocalSettings:
+    threshold: Threshold = field(default="default", validator=_THRESHOLD)
+
+    def build(self, setup: Setup, agent_id: str) -> LocalGate:
+        return LocalGate(self.threshold)
+
+    async def check(self, setup: Setup, agent_id: str) -> list[Finding]:
+        self.build(setup, agent_id)
+        return [Finding("ok", "attention local", f"threshold {self.threshold}; it needs no key")]
+
+    def before(self, model: Attention) -> Attention:
+        """Attention that asks the model only where the gate defers."""
+        gate = LocalGate(self.threshold)
+        return _GatedService(gate, model) if isinstance(model, Service) else _Gated(gate, model)
+
+
+@frozen(eq=False)
+class _Gated:
+    gate: LocalGate
+    model: Attention
+
+    async def __call__(self, request: AttentionRequest) -> Judgment:
+        judgment = await self.gate(request)
+        return await self.model(request) if judgment.disposition == "DEFER" else judgment
+
+
+class _GatedService(_Gated):
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
+        assert isinstance(self.model, Service)
+        await self.model.serve(task_status=task_status)

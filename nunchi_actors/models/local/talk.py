@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from nunchi_actors.contract import Message, Snapshot
 
-from .names import own_names, resembles, stem
-from .wording import Reader, Wording
+from .wording import TextReader, Wording, own_names, resembles, stem
 
 STRANGER = ""  # The addressee who is not in the snapshot. No actor id is empty.
 
 
-class Line(NamedTuple):
+class TalkLine(NamedTuple):
     message: Message
     author: str
     to: set[str]
@@ -24,7 +23,7 @@ class Line(NamedTuple):
 class Talk:
     """The messages of one snapshot as `lines`, oldest first."""
 
-    def __init__(self, snapshot: Snapshot, reader: Reader) -> None:
+    def __init__(self, snapshot: Snapshot, reader: TextReader) -> None:
         self.me = snapshot.self.actor_id
         self.names = own_names(snapshot)
         self.reader = reader
@@ -46,7 +45,7 @@ class Talk:
         ends = wording.unusual.intersection((wording.first, wording.last))
         return any(resembles(word, own) for word in ends for own in self._own_stems)
 
-    def spoken_to(self, line: Line) -> set[str]:
+    def spoken_to(self, line: TalkLine) -> set[str]:
         """Its addressees, without those who are only spoken of: "is Sam back?" asks the room."""
         if not line.to:
             return line.to
@@ -56,7 +55,7 @@ class Talk:
         called = {STRANGER, replied_to, *message.mentioned_actor_ids, *(at_an_end - self.bots)}
         return line.to & called.union(self._saluted(wording) if wording.salute else ())
 
-    def _line(self, message: Message) -> Line:
+    def _line(self, message: Message) -> TalkLine:
         wording = self.reader.read(message.text)
         to = set(message.mentioned_actor_ids)
         if target := message.reply_to_event_id:
@@ -66,7 +65,7 @@ class Talk:
         if wording.salute and not to:
             to.update(self._saluted(wording))
         to.discard(message.author_id)
-        return Line(message, message.author_id, to, wording)
+        return TalkLine(message, message.author_id, to, wording)
 
     def _saluted(self, wording: Wording) -> tuple[str, ...]:
         # Somebody whose name is an ordinary word, like "will", is meant only by "will: ...".

@@ -1,4 +1,4 @@
-"""Playing scenes to the configured agents, and saving each take as it ends."""
+"""Plays scenes to the configured agents into a file, and prints the grades of such a file."""
 
 import os
 import time
@@ -9,14 +9,23 @@ from pathlib import Path
 import typer
 from attrs import evolve
 
-from nunchi_actors.cli.output import complain
+from nunchi_actors.cli.output import complain, say, say_json
 from nunchi_actors.cli.progress import progress_bar
 from nunchi_actors.cli.signals import run_until_signalled
 from nunchi_actors.cli.stderr_log import logging_to_stderr
 from nunchi_actors.config import AgentConfig, Config, build_agent, setup_for
+from nunchi_actors.evaluation.files import write_whole
+from nunchi_actors.evaluation.scenes.grading import (
+    grade_row,
+    grade_run,
+    junit_xml,
+    pass_rate,
+    scene_lines,
+    summary_lines,
+)
 from nunchi_actors.evaluation.scenes.playing import Outage, run_scenes
 from nunchi_actors.evaluation.scenes.script import Scene
-from nunchi_actors.evaluation.scenes.takes import Take, recording
+from nunchi_actors.evaluation.scenes.takes import Take, read_takes, recording
 
 
 def play(
@@ -29,7 +38,7 @@ def play(
     retries: int,
     jobs: int,
 ) -> tuple[Path, Outage | None]:
-    """The file that holds the run, and what ended it early."""
+    """Play the scenes. Return the file that holds the run, and what ended it early."""
     setup = setup_for(config, os.environ)
     needed = max(len(scene.roles) for scene in scenes)
     agents = [build_agent(_fresh(agent), setup) for agent in _players(config, agent_ids)[:needed]]
@@ -65,8 +74,24 @@ def _players(config: Config, agent_ids: Sequence[str] | None) -> list[AgentConfi
 
 
 def _fresh(agent: AgentConfig) -> AgentConfig:
-    """A scene must leave no session among those of the agent's real rooms."""
+    """Turn sessions off, so that a scene leaves none among those of the agent's real rooms."""
     settings = agent.participant.settings
     if hasattr(settings, "session_mode"):
         settings = evolve(settings, session_mode="fresh")
     return evolve(agent, participant=evolve(agent.participant, settings=settings))
+
+
+def print_grades(scenes: Sequence[Scene], run: Path, junit: Path | None, *, as_json: bool) -> float:
+    """Grade a saved run, print the grades, and return the share that passed."""
+    takes, problems = read_takes(run)
+    for problem in problems[:10]:
+        complain(f"warning: {problem}")
+    grades = grade_run(scenes, takes)
+    if as_json:
+        say_json(map(grade_row, grades))
+        complain(*summary_lines(grades))
+    else:
+        say([*scene_lines(grades), "", *summary_lines(grades)])
+    if junit:
+        write_whole(junit, junit_xml(grades))
+    return pass_rate(grades)

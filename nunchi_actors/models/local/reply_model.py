@@ -1,13 +1,27 @@
-"""The numbers that the trees see for one message. Training and judging share this code.
+"""Estimates the chance that a participant in the agent's place would answer a message.
 
-`me` is the agent and `they` the message's author. A distance counts messages back. Timestamps
-are not used: they added nothing in cross-validation, and many rooms have none.
+`features` turns the message into numbers, and the trees in `Weights` turn those into the chance.
+Training and judging share this code. `me` is the agent and `they` the message's author. A distance
+counts messages back. Timestamps are not used: they added nothing in cross-validation, and many
+rooms have none.
 """
 
-from collections.abc import Sequence
+import functools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any
 
-from .talk import STRANGER, Line, Talk
-from .wording import Scores
+from attrs import frozen
+
+from .talk import STRANGER, Talk, TalkLine
+from .wording import Lexicon, Scores, TextReader
+
+FILE_NAME = "weights.json"
+
+# A leaf's log odds, or [feature, bound, the tree up to the bound, the tree above it].
+Tree = Any
 
 CONTEXT = 23  # With the message itself, a snapshot of the default size.
 NEVER = 99  # The distance to something that is not in the window.
@@ -15,10 +29,47 @@ _ABSENT = -9  # A trait of a message that does not exist.
 _NO_SCORES = Scores(*[_ABSENT] * len(Scores._fields))
 
 Features = dict[str, float]
-Posts = list[tuple[int, Line]]  # With their distances, nearest first.
+Posts = list[tuple[int, TalkLine]]  # With their distances, nearest first.
+
+
+@frozen
+class Weights:
+    """The learned part of the gate, as it ships in `weights.json`."""
+
+    version: str
+    reader: TextReader
+    features: Sequence[str]
+    trees: Sequence[Tree]
+    thresholds: Mapping[str, float]
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> "Weights":
+        return cls(
+            document["version"],
+            TextReader(Lexicon(document["rarities"], document["terms"])),
+            document["features"],
+            document["trees"],
+            document["thresholds"],
+        )
+
+    def chance(self, features: Mapping[str, float]) -> float:
+        values = [float(features[name]) for name in self.features]
+        odds = 0.0
+        for node in self.trees:
+            while type(node) is list:
+                node = node[2] if values[node[0]] <= node[1] else node[3]
+            odds += node
+        return 1 / (1 + math.exp(-odds))
+
+
+@functools.cache
+def shipped() -> Weights:
+    """Load the weights that ship with the package, once."""
+    return Weights.from_document(json.loads(files(__package__).joinpath(FILE_NAME).read_bytes()))
 
 
 def features(talk: Talk, index: int) -> Features:
+    """Describe the message at `index` by the numbers that the trees see."""
     line = talk.lines[index]
     past = talk.lines[max(0, index - CONTEXT) : index][::-1]
     mine: Posts = []
@@ -37,7 +88,7 @@ def features(talk: Talk, index: int) -> Features:
     }
 
 
-def _message(talk: Talk, line: Line) -> Features:
+def _message(talk: Talk, line: TalkLine) -> Features:
     wording = line.wording
     return {
         "to_me": talk.me in line.to,
@@ -88,7 +139,7 @@ def _speaker(whose: str, posts: Posts, *, partner: str) -> Features:
     }
 
 
-def _third_parties(me: str, line: Line, mine: Posts, others: Posts) -> Features:
+def _third_parties(me: str, line: TalkLine, mine: Posts, others: Posts) -> Features:
     to_me = [(back, post.author) for back, post in others if me in post.to]
     to_them = [(back, post.author) for back, post in others if line.author in post.to]
     my_circle = {actor for _, post in mine for actor in post.to} | {actor for _, actor in to_me}
@@ -109,8 +160,10 @@ def _third_parties(me: str, line: Line, mine: Posts, others: Posts) -> Features:
     }
 
 
-def _turn_taking(me: str, line: Line, past: Sequence[Line], mine: Posts, theirs: Posts) -> Features:
-    """Two people who talk without names still take turns."""
+def _turn_taking(
+    me: str, line: TalkLine, past: Sequence[TalkLine], mine: Posts, theirs: Posts
+) -> Features:
+    """Measure how the two alternate, since people who talk without names still take turns."""
     my_distance = mine[0][0] if mine else NEVER
     their_open = {back for back, post in theirs if not post.to or me in post.to}
     my_open = {back for back, post in mine if not post.to or line.author in post.to}
@@ -130,7 +183,7 @@ def _turn_taking(me: str, line: Line, past: Sequence[Line], mine: Posts, theirs:
     }
 
 
-def _topics(talk: Talk, line: Line, mine: Posts, theirs: Posts, others: Posts) -> Features:
+def _topics(talk: Talk, line: TalkLine, mine: Posts, theirs: Posts, others: Posts) -> Features:
     overlap, topic = talk.reader.overlap, line.wording.topic
     my_topic = _topic(mine)
     told_me = _topic([post for post in others if talk.me in post[1].to])

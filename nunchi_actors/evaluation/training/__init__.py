@@ -1,1 +1,0 @@
-"""Training the local gate. It needs the `train` extra; nothing else imports it."""

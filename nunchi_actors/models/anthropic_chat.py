@@ -15,6 +15,8 @@ _DEFAULT_MAX_TOKENS = 8192  # The API demands a cap, and thinking counts against
 
 
 class AnthropicChat(ChatModel):
+    """A model at Anthropic, or at any server with `/v1/messages`."""
+
     provider = "anthropic"
     default_url = "https://api.anthropic.com"
     path = "/v1/messages"
@@ -71,11 +73,13 @@ class AnthropicChat(ChatModel):
 
 
 def usage_of(usage: Mapping[str, Any]) -> Usage:
+    """Read Anthropic's token counts. Cached tokens count as input."""
     cached = count(usage, "cache_read_input_tokens", "cache_creation_input_tokens")
     return Usage(count(usage, "input_tokens") + cached, count(usage, "output_tokens"))
 
 
 def image_block(image: File) -> dict[str, Any]:
+    """Return the image as a content block of a message."""
     data = b64encode(image.data).decode()
     source = {"type": "base64", "media_type": image.content_type, "data": data}
     return {"type": "image", "source": source}

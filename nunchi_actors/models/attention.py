@@ -16,7 +16,7 @@ from .schemas import judgment_schema
 
 
 class ChatAttention:
-    """`name` and `provider` are how receipts name the judge."""
+    """Asks a chat model whether the agent should look. Receipts show `name` and `provider`."""
 
     def __init__(
         self, model: ChatModel, *, name: str | None = None, provider: str | None = None
@@ -45,6 +45,8 @@ class ChatAttention:
 
 
 class CommandAttention:
+    """Asks a program whether the agent should look."""
+
     def __init__(self, command: Command) -> None:
         self._command = command
         self.classifier = Classifier(name="command", model=command.name or None)

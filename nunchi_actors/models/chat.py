@@ -26,6 +26,8 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 @frozen(kw_only=True)
 class Question:
+    """All that one request puts to a model, in no provider's form."""
+
     system: str
     data: Mapping[str, Any]
     schema_name: str
@@ -67,7 +69,7 @@ class ChatModel(ABC):
         max_tokens: int | None = None,
         reasoning_effort: str | None = None,
     ) -> None:
-        """Sends only the key that it is given, and reads none from the environment."""
+        """Describe the model. It sends only `api_key`, and reads no key from the environment."""
         base_url = self.default_url if base_url is None else base_url
         if problem := url_problem(base_url):
             raise ConfigError(f"base_url {problem}")
@@ -117,7 +119,7 @@ class ChatModel(ABC):
     def read_answer(self, response: Mapping[str, Any]) -> str: ...
 
     def schema(self, question: Question) -> Schema:
-        """Models on this machine are small and invent ids, and a new schema costs them nothing."""
+        """Return the answer's schema. For a local model, which invents ids, it lists them."""
         if not self._endpoint.is_local:
             return question.schema_for()
         pages = [earlier.reply["page"] for earlier in question.rounds if "page" in earlier.reply]
@@ -125,7 +127,7 @@ class ChatModel(ABC):
         return question.schema_for(event_ids=[*question.event_ids, *paged_ids])
 
     def cut_off(self) -> BackendError:
-        """Even an answer that parses may be a draft, if the model had more to say."""
+        """Return the error for an answer that hit the cap. If it parses, it may be a draft."""
         remedy = "raise max_tokens or lower reasoning_effort"
         return BackendError("cut-off", f"{self} ran out of tokens before it finished; {remedy}")
 

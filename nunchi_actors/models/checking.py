@@ -26,10 +26,12 @@ _REMEDIES = {
 
 
 def sample_request(agent_id: str) -> contract.AttentionRequest:
+    """Return a request to judge one question that is put to the agent by name."""
     return contract.AttentionRequest(**_moment(agent_id), new_event_ids=("m1",))
 
 
 def sample_turn(agent_id: str) -> Turn:
+    """Return a turn on one question that is put to the agent by name."""
     attention = contract.WakeAttention(source="PREATTENTION_BYPASS")
     wake = contract.Wake(**_moment(agent_id), attention=attention)
     return Turn(wake=wake, instructions="", services=_NoHistory(wake), new_event_ids=("m1",))
@@ -38,6 +40,8 @@ def sample_turn(agent_id: str) -> Turn:
 async def check_attention(
     build: Callable[[], Attention], agent_id: str, subject: str, remedy: str = ""
 ) -> list[Finding]:
+    """Build an attention back end, and report how it judges a direct question."""
+
     async def attempt() -> Finding:
         judgment = await build()(sample_request(agent_id))
         if judgment.disposition == "SUPPRESS":
@@ -51,6 +55,8 @@ async def check_attention(
 async def check_participant(
     build: Callable[[], Participant], agent_id: str, subject: str, remedy: str = ""
 ) -> list[Finding]:
+    """Build a participant, and report how it answers a direct question."""
+
     async def attempt() -> Finding:
         action = await build()(sample_turn(agent_id))
         kind = action.kind if action else "silence"
@@ -60,7 +66,7 @@ async def check_participant(
 
 
 async def _finding(attempt: Callable[[], Awaitable[Finding]], subject: str, remedy: str) -> Finding:
-    """A `remedy` replaces the usual ones, which suit chat models and commands."""
+    """Run the attempt, and turn a failure into a finding. `remedy` replaces the usual one."""
     try:
         with trio.move_on_after(CHECK_SECONDS):
             return await attempt()

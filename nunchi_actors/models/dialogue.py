@@ -39,7 +39,7 @@ Spend = Callable[[Usage], None]
 async def judge(
     ask: Callable[[Sequence[Round], Spend], Awaitable[Answer]], classifier: Classifier
 ) -> Judgment:
-    """The judgment, or the `BackendError`, carries the tokens of every answer."""
+    """Ask for a judgment. It, or the `BackendError`, carries the tokens of every answer."""
     spent: list[Usage] = []
     try:
         judgment = await _ask_until_usable(
@@ -52,7 +52,7 @@ async def judge(
 
 
 async def take_turn(turn: Turn, ask: Ask) -> Action | None:
-    """The agent's action or silence. Raises `TurnError` for an expansion that is not allowed."""
+    """Ask until the agent acts or stays silent. Raises `TurnError` for one expansion too many."""
     rounds: list[Round] = []
     left = MAX_EXPANSIONS
     while isinstance(move := await _ask_until_usable(ask, rounds, parse_move), Expand):

@@ -20,7 +20,7 @@ _CLOSE_SECONDS = 5
 
 
 def url_problem(url: str) -> str | None:
-    """What a base URL must be and is not. It never quotes the URL, which may hold a password."""
+    """Say what is wrong with a base URL, without quoting it: it may hold a password."""
     if " " in url or not url.isprintable():
         return "must hold no space, line break or invisible character"
     try:
@@ -37,7 +37,10 @@ def is_local(url: str) -> bool:
 
 
 class Endpoint:
-    """Shares one connection pool while `serve` runs. At other times each request has its own."""
+    """Posts requests to one server, over one connection pool while `serve` runs.
+
+    At other times each request has a connection of its own.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class Endpoint:
                 self._pooled.remove(client)
 
     async def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any] | Refusal:
-        """The response as plain JSON, because compatible servers stray from the SDKs' types."""
+        """Post the body. The response is plain JSON, as compatible servers stray from the types."""
         if self._pooled:
             return await self._post(self._pooled[0], path, body)
         async with self._own_client() as client:
@@ -117,7 +120,9 @@ class Endpoint:
             base_url=self._base_url,
             max_retries=0,
             timeout=TIMEOUT,
-            http_client=http_client(self._credentials, use_proxies=not self.is_local),
+            http_client=http_client(
+                self._base_url, self._credentials, use_proxies=not self.is_local
+            ),
             **self._client_options,
         )
 

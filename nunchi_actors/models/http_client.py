@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import cache, partial
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
@@ -10,7 +11,6 @@ MAX_RESPONSE_BYTES = 8 * 1024 * 1024
 TIMEOUT = httpx2.Timeout(None, connect=10)
 
 _LIMITS = httpx2.Limits(max_connections=256, max_keepalive_connections=32)
-_BAD_PROXY = (ImportError, ValueError, httpx2.InvalidURL)
 _PLAIN_HEADERS = frozenset(
     ("accept", "anthropic-version", "content-length", "content-type", "host", "user-agent")
 )
@@ -20,11 +20,13 @@ _certificates = cache(httpx2.create_ssl_context)  # Loading them takes longer th
 
 
 class TooLarge(httpx2.TransportError):
-    pass
+    """A response is larger than `MAX_RESPONSE_BYTES`."""
 
 
-def http_client(credentials: Mapping[str, str], *, use_proxies: bool) -> httpx2.AsyncClient:
-    """A pool that sends these credentials alone, follows no redirect and bounds each response."""
+def http_client(
+    url: str, credentials: Mapping[str, str], *, use_proxies: bool
+) -> httpx2.AsyncClient:
+    """Return a pool that sends only these credentials, follows no redirect and bounds responses."""
 
     async def set_headers(request: httpx2.Request) -> None:
         # The SDKs add keys, account ids and custom headers that they find in the environment.
@@ -41,33 +43,40 @@ def http_client(credentials: Mapping[str, str], *, use_proxies: bool) -> httpx2.
             del response.headers["content-encoding"]
         response.encoding = "utf-8"  # A declared charset may be no text encoding at all.
 
-    client = partial(
-        httpx2.AsyncClient,
+    return httpx2.AsyncClient(
+        transport=_transport(_proxy_for(httpx2.URL(url)) if use_proxies else None),
+        trust_env=False,
         timeout=TIMEOUT,
-        limits=_LIMITS,
-        verify=_certificates(),
         event_hooks={"request": [set_headers], "response": [bound_body]},
     )
+
+
+def _proxy_for(url: httpx2.URL) -> tuple[str, str] | None:
+    """Return the proxy variable that applies to this URL, and its value.
+
+    Left to itself, httpx2 gives up over any unusable proxy, even one that no request would take.
+    """
+    proxies = getproxies()
+    scheme = next((name for name in (url.scheme, "all") if proxies.get(name)), None)
+    if scheme is None or proxy_bypass(f"{url.host}:{url.port}" if url.port else url.host):
+        return None
+    proxy = proxies[scheme]
+    return f"{scheme.upper()}_PROXY", proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _transport(proxy: tuple[str, str] | None) -> httpx2.AsyncBaseTransport:
+    pool = partial(httpx2.AsyncHTTPTransport, limits=_LIMITS, verify=_certificates())
+    if proxy is None:
+        return pool()
+    variable, address = proxy
     try:
-        return client(trust_env=use_proxies)
-    except _BAD_PROXY:
-        # httpx2 gives up over any one proxy variable, even if no request would go that way.
-        from httpx2._utils import get_environment_proxies
-
-        proxies = get_environment_proxies().items()
-        mounts = {pattern: _through(url, pattern) if url else None for pattern, url in proxies}
-        return client(trust_env=False, mounts=mounts)
-
-
-def _through(proxy: str, pattern: str) -> httpx2.AsyncBaseTransport:
-    try:
-        return httpx2.AsyncHTTPTransport(proxy=proxy, limits=_LIMITS, verify=_certificates())
-    except _BAD_PROXY:
-        return _UnusableProxy(f"{pattern.removesuffix('://').upper()}_PROXY")
+        return pool(proxy=address)
+    except (ImportError, ValueError, httpx2.InvalidURL):
+        return _UnusableProxy(variable)
 
 
 class _UnusableProxy(httpx2.AsyncBaseTransport):
-    """Names only the variable, whose value may hold a password."""
+    """Fails every request. It names only the variable, whose value may hold a password."""
 
     def __init__(self, variable: str) -> None:
         self._variable = variable
@@ -80,6 +89,8 @@ class _UnusableProxy(httpx2.AsyncBaseTransport):
 
 
 class _Bounded(httpx2.AsyncByteStream):
+    """A response body that raises `TooLarge` once it passes the limit."""
+
     def __init__(self, chunks: AsyncIterator[bytes], close: Callable[[], Awaitable[None]]) -> None:
         self._chunks = chunks
         self._close = close

@@ -13,6 +13,8 @@ from .payloads import count, member, objects, text_of
 
 
 class OpenAIChat(ChatModel):
+    """A model at OpenAI, or at any server with `/chat/completions`."""
+
     provider = "openai"
     default_url = "https://api.openai.com/v1"
     path = "/chat/completions"

@@ -6,11 +6,13 @@ from typing import Any
 
 
 def member(holder: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """Return the object under `key`, or an empty one."""
     value = holder.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def objects(value: object) -> list[dict[str, Any]]:
+    """Return the objects in a list. Any other value has none."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

@@ -27,6 +27,8 @@ _PARAMETER_STATUSES = (400, 404, 415, 422, 500, 501)
 
 @frozen
 class Refusal:
+    """An error response, as its status and the server's own words."""
+
     status: int
     message: str  # What the server said, without the key.
     labels: str = ""  # Its machine-readable type, code and parameter.
@@ -34,6 +36,7 @@ class Refusal:
 
     @classmethod
     def read(cls, status: int, text: str, headers: Mapping[str, str]) -> "Refusal":
+        """Read a response body in any of the shapes that servers give an error."""
         try:
             error = json.loads(text)
         except (ValueError, RecursionError):
@@ -56,6 +59,7 @@ class Refusal:
         return self.status in _PARAMETER_STATUSES and found is not None
 
     def error(self, server: str) -> BackendError:
+        """Return the error to raise, with a code for the kind of refusal."""
         said = shorten(visible(" ".join(strip_reasoning(self.message).split())), 400)
         detail = f"{server} answered HTTP {self.status}" + (f": {said}" if said else "")
         named_wait = _retry_after(self.headers)

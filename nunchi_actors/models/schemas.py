@@ -18,6 +18,7 @@ _TEXT: Schema = {"type": "string"}
 
 
 def judgment_schema(*, strict: bool = True, event_ids: Sequence[str] = ()) -> Schema:
+    """Return the schema of attention's answer."""
     evidence = {"type": "array", "items": _one_of(event_ids) if event_ids else _TEXT}
     advice = _closed({"note": _TEXT, "evidence_event_ids": evidence})
     properties = {
@@ -31,6 +32,7 @@ def judgment_schema(*, strict: bool = True, event_ids: Sequence[str] = ()) -> Sc
 
 
 def action_schema(*, strict: bool = True, event_ids: Sequence[str] = ()) -> Schema:
+    """Return the schema of a participant's answer."""
     event_id = _one_of(event_ids) if event_ids else _TEXT
     operation = 'For a reaction, "add" or "remove". For a privileged action, its object'
     optional = {

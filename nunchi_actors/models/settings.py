@@ -32,6 +32,8 @@ def _base_url(_settings: Any, _attribute: Any, url: str) -> None:
 
 @frozen(kw_only=True)
 class ChatKeys:
+    """The keys of a chat model, for attention and for a participant."""
+
     api: ClassVar[type[ChatModel]]
 
     model: str = field(validator=validators.name)
@@ -41,7 +43,7 @@ class ChatKeys:
     reasoning_effort: str | None = field(default=None, validator=_optional_name)
 
     def key_variable(self, environ: Mapping[str, str]) -> str | None:
-        """Where the key comes from. A provider's usual variable never goes to a third party."""
+        """Name the variable that holds the key. A provider's own never goes to a third party."""
         url, usual = self.base_url or self.api.default_url, f"{self.api.provider.upper()}_API_KEY"
         if self.api_key_env or urlsplit(url)[:2] == urlsplit(self.api.default_url)[:2]:
             return self.api_key_env or usual
@@ -67,6 +69,8 @@ class ChatKeys:
 
 @frozen(kw_only=True)
 class CommandKeys:
+    """The keys of a command, for attention and for a participant."""
+
     argv: tuple[str, ...] = field(
         validator=validators.must_be("a program and its arguments", lambda argv: argv and argv[0])
     )

@@ -17,6 +17,8 @@ from nunchi_actors.ports import Action, Finding, Setup, Turn
 
 
 class ChatParticipant:
+    """Takes each turn by asking a chat model."""
+
     def __init__(self, model: ChatModel) -> None:
         self._model = model
 

@@ -9,12 +9,14 @@ import sys
 import traceback
 
 import attrs
+import httpx2
 import pytest
 import trio
 
 from nunchi_actors import contract
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.models.checking import sample_request
+from nunchi_actors.models.http_client import _proxy_for
 from nunchi_actors.models.settings import AnthropicAttentionSettings, OpenAIAttentionSettings
 from nunchi_actors.ports import Usage
 from tests.support.model_server import CutOff, Hang, ModelServer, Raw, ToolCall, refusal
@@ -113,6 +115,18 @@ async def test_an_unusable_proxy_is_named_and_not_gone_around(attention, monkeyp
         error = await failure(backend)
     assert error.code == "unreachable" and "ALL_PROXY" in error.detail
     assert "pw123" not in "".join(traceback.format_exception(error))
+
+
+@pytest.mark.usefixtures("no_proxies")
+@pytest.mark.parametrize(
+    ("exempt", "proxied"),
+    [("", True), ("other.invalid", True), ("a.invalid, model.invalid", False), ("*", False)],
+)
+def test_no_proxy_exempts_a_server(monkeypatch, exempt, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
+    monkeypatch.setenv("NO_PROXY", exempt)
+    proxy = _proxy_for(httpx2.URL("https://api.model.invalid:8443/v1"))
+    assert proxy == (("HTTPS_PROXY", "http://127.0.0.1:3128") if proxied else None)
 
 
 async def test_which_servers_get_the_usual_key(kind, tmp_path):

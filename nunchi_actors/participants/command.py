@@ -1,4 +1,4 @@
-"""An agent that is any program."""
+"""`kind = "command"`: a participant that is any program, run once for each answer."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,6 +17,8 @@ from nunchi_actors.processes.sandbox import NetworkKeys, Sandbox, open_ledger
 
 
 class CommandParticipant:
+    """Gives each turn to a `Command` as JSON, and reads its answer as a move."""
+
     def __init__(self, command: Command) -> None:
         self._command = command
 
@@ -30,7 +32,7 @@ class CommandParticipant:
 
 
 class _ConfinedCommandParticipant(CommandParticipant):
-    """Under `network = "llm_only"`."""
+    """Runs the command in a sandbox, for `network = "llm_only"`."""
 
     def __init__(self, command: Command, sandbox: Sandbox) -> None:
         super().__init__(command)

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.participants.codex.events import read_events
-from nunchi_actors.participants.codex.threads import Thread
+from nunchi_actors.participants.codex.driver import Thread, read_events
 from nunchi_actors.ports import Usage
 from nunchi_actors.processes import Completed
 from tests.agents.bench import turn_for

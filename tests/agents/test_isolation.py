@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nunchi_actors.errors import BackendError
-from nunchi_actors.participants.agent_cli.questions import Question
+from nunchi_actors.participants.agent_cli.driver import Question
 from nunchi_actors.participants.claude_code import isolation as claude
 from nunchi_actors.participants.codex import isolation as codex
 from nunchi_actors.participants.codex.driver import Codex

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def make_private(directory: Path) -> None:
-    """Unlike `mkdir(parents=True)`, this gives the missing parents the same mode."""
+    """Create a directory and its missing parents, each open to its owner alone."""
     if not directory.is_dir():
         make_private(directory.parent)
         directory.mkdir(mode=0o700, exist_ok=True)
@@ -26,12 +26,12 @@ def entries(directory: Path) -> list[Path]:
 
 
 def own_entries(directory: Path) -> list[Path]:
-    """For a directory that the program can write. A link there could lead a cleanup anywhere."""
+    """List a directory unless it is a link, which a program could aim a cleanup anywhere with."""
     return [] if directory.is_symlink() else entries(directory)
 
 
 def read_regular(path: Path, limit: int = 1024 * 1024) -> bytes:
-    """For a file that the program can write, and so could make endless, or a pipe."""
+    """Read the start of a file without blocking: a program could make it endless, or a pipe."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         return file.read(limit) or b""
 

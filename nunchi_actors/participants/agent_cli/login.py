@@ -1,4 +1,4 @@
-"""Whether the program is logged in, asked under the environment in which it will run."""
+"""Asks a program whether it is logged in, under the environment in which it will run."""
 
 import logging
 
@@ -56,7 +56,7 @@ def login_finding(driver: Driver, login: Login) -> Finding:
 
 
 async def serve_program(driver: Driver, task_status: trio.TaskStatus[None]) -> None:
-    """A back end's `serve`. Without a login it warns and carries on, as one can come later."""
+    """Prepare the program, then wait. A missing login only warns: it can come later."""
     driver.program.clear_scratch()
     if sandbox := driver.program.sandbox:
         await sandbox.try_out()

@@ -24,10 +24,9 @@ from nunchi_actors.ports import Action, Session, Turn
 from nunchi_actors.processes.sandbox import Ledger, open_ledger
 from nunchi_actors.rules.text import visible
 
-from .driver import Driver, SessionLost
+from .driver import Driver, SessionLost, system_prompt, turn_question
 from .files import make_durable, total_bytes
 from .login import serve_program
-from .questions import system_prompt, turn_question
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +37,8 @@ _MAX_FAILED_RESUMES = 3
 
 @define(eq=False)
 class ProgramParticipant:
+    """Takes an agent's turns with Claude Code or Codex."""
+
     driver: Driver
     persistent: bool
     max_session_bytes: int
@@ -113,7 +114,7 @@ class ProgramParticipant:
         return None
 
     def _store(self, session_id: str) -> None:
-        """The pin must not reach the disk before the session that it names."""
+        """Flush the session, which must reach the disk before the pin that names it."""
         try:
             make_durable(self.driver.sessions.files(session_id))
         except OSError as error:

@@ -1,30 +1,33 @@
-"""One agent's program: the directories that it gets, and the one place where it is started."""
+"""Starts a coding agent's program, with its own directories and a scrubbed environment."""
 
 import hashlib
 import logging
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.ports import Setup
 from nunchi_actors.processes import (
+    PROXY_NAMES,
     Completed,
     Launcher,
+    allowed_environment,
+    holds_token,
     run_program,
+    secret_values,
     without_secrets,
 )
 from nunchi_actors.processes.sandbox import Address, Ledger, Sandbox
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten, visible
 
-from .environment import Environment
 from .files import empty_unless_in_use, in_use, make_private, remove
-from .product import Product
 
 Role = Literal["participant", "attention"]
 
@@ -33,7 +36,80 @@ _QUOTED_CHARACTERS = 300
 
 
 @frozen(kw_only=True)
+class Product:
+    """The names and variables in which Claude Code and Codex differ."""
+
+    kind: str
+    title: str
+    npm_package: str
+    home_variable: str
+    login_arguments: tuple[str, ...]
+    key_variables: tuple[str, ...]  # Each overrides a login. `api_key_env` fills the first.
+    base_url_variable: str
+    passed_variables: tuple[str, ...]  # Names or patterns, beyond the basics and the proxies.
+    # Under `llm_only`: its provider, from the environment and the login directory, and the files
+    # outside its installation that it reads, as absolute paths or as variables that hold one.
+    provider_urls: Callable[[Mapping[str, str], Path], Sequence[str]]
+    system_files: tuple[str, ...]
+
+
+@frozen
+class Environment:
+    """The variables that a program gets: its provider's, and nobody else's secrets."""
+
+    variables: Mapping[str, str] = field(repr=False)
+    withheld: tuple[str, ...]  # On the allowlist, but the key of another back end.
+    key_source: str | None  # The operator's variable, if a key takes the login's place.
+
+    @property
+    def secrets(self) -> list[str]:
+        headers = self.variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
+        values = [line.partition(":")[2].strip() for line in headers]
+        bare = [value.removeprefix("Bearer ") for value in values]
+        return [*secret_values(self.variables), *values, *bare]
+
+
+def environment_for(
+    product: Product,
+    setup: Setup,
+    *,
+    extra_names: Sequence[str],
+    api_key_env: str | None,
+    base_url: str | None,
+) -> Environment:
+    """Select the program's variables. Raises `ConfigError` if one holds a transport's secret."""
+    names = (*product.passed_variables, *PROXY_NAMES, *extra_names)
+    _refuse_transport_secrets(product, (*names, *filter(None, [api_key_env])), setup)
+    variables = allowed_environment(setup.environ, names, secrets=setup.transport_secrets)
+    others = setup.model_secrets - {api_key_env, *extra_names}
+    withheld = tuple(sorted(others & variables.keys()))
+    for name in withheld:
+        del variables[name]
+    if api_key_env and (key := setup.environ.get(api_key_env, "").strip()):
+        variables[product.key_variables[0]] = key
+    if base_url:
+        variables[product.base_url_variable] = base_url
+    keys = [name for name in product.key_variables if variables.get(name)]
+    return Environment(variables, withheld, (api_key_env or " and ".join(keys)) if keys else None)
+
+
+def _refuse_transport_secrets(product: Product, names: Sequence[str], setup: Setup) -> None:
+    """With the transport's secret, a program could post without passing the commit point."""
+    candidates = dict.fromkeys(setup.transport_secrets, "") | dict(setup.environ)
+    passing = allowed_environment(candidates, names)
+    for secret in sorted(setup.transport_secrets):
+        for name, value in passing.items():
+            if name == secret or holds_token(value, candidates[secret].strip()):
+                raise ConfigError(
+                    f"{name} holds the transport's secret and would reach {product.title}, which "
+                    "could then post on its own; keep the secret in a variable that is not passed"
+                )
+
+
+@frozen(kw_only=True)
 class AgentProgram:
+    """One agent's use of a program, as its participant or as its attention."""
+
     product: Product
     agent_id: str
     role: Role
@@ -45,12 +121,12 @@ class AgentProgram:
 
     @property
     def agent_key(self) -> str:
-        """Stands for the agent in file names, where its id may be illegal or clash by case."""
+        """The agent's name in paths, where its id may be illegal or clash by case."""
         return hashlib.sha256(self.agent_id.encode()).hexdigest()[:12]
 
     @property
     def login_directory(self) -> Path:
-        """Shared by all agents of this state directory, so that one login serves them."""
+        """Where the login is kept. All agents of a state directory share it."""
         return self.state_directory / f"{self.product.kind}-participant-config"
 
     @property
@@ -63,7 +139,7 @@ class AgentProgram:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A directory for one run of the program."""
+        """Make a directory for one run of the program, and remove it afterwards."""
         try:
             for directory in (self.login_directory, self.working_directory, self._runs):
                 make_private(directory)
@@ -128,7 +204,7 @@ class AgentProgram:
         )
 
     def quoted(self, text: str) -> str:
-        """The program's words, made fit for an error."""
+        """Return the program's words as one short line for an error, without secrets."""
         text = without_secrets(strip_reasoning(text), self.environment.secrets)
         return shorten(visible(" ".join(text.split())), _QUOTED_CHARACTERS)
 

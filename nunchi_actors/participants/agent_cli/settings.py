@@ -1,4 +1,4 @@
-"""The keys of a table whose `kind` is an agent's program."""
+"""The keys of a table whose `kind` is an agent's program, and what `doctor` checks of them."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,11 +14,9 @@ from nunchi_actors.processes import Launcher
 from nunchi_actors.processes.sandbox import NetworkKeys
 
 from .driver import Driver
-from .environment import environment_for
 from .login import ask_login, login_finding
 from .participant import ProgramParticipant
-from .product import Product
-from .program import AgentProgram, Role
+from .program import AgentProgram, Product, Role, environment_for
 
 is_executable = must_be("a program's name or path", lambda value: isinstance(value, str) and value)
 _url = must_be("an http or https URL", lambda v: str(v).startswith(("http://", "https://")))
@@ -26,6 +24,8 @@ _url = must_be("an http or https URL", lambda v: str(v).startswith(("http://", "
 
 @frozen(kw_only=True)
 class ProgramSettings:
+    """The keys that a participant and attention share."""
+
     executable: str = field(validator=is_executable)
     model: str | None = field(default=None, validator=optional(name))
     effort: str | None = field(default=None, validator=optional(name))
@@ -34,7 +34,7 @@ class ProgramSettings:
     env: tuple[str, ...] = ()
 
     def driver(self, setup: Setup, agent_id: str) -> Driver:
-        """Needs no secret. Raises `ConfigError` if a transport's secret would reach the program."""
+        """Make the driver, with no secret needed. Raises `ConfigError` if one would leak."""
         raise NotImplementedError
 
     def program(self, product: Product, setup: Setup, agent_id: str, role: Role) -> AgentProgram:
@@ -60,6 +60,7 @@ class ProgramSettings:
         )
 
     def ready_driver(self, setup: Setup, agent_id: str) -> Driver:
+        """Make the driver, and raise `ConfigError` if its key or its sandbox is missing."""
         driver = self.driver(setup, agent_id)
         if self.api_key_env:
             setup.secret(self.api_key_env)
@@ -85,6 +86,8 @@ class ProgramSettings:
 
 @frozen(kw_only=True)
 class ParticipantSettings(ProgramSettings, NetworkKeys):
+    """Adds the keys for sessions and for the sandbox."""
+
     session_mode: Literal["persistent", "fresh"] = field(
         default="persistent", validator=one_of("persistent", "fresh")
     )

@@ -1,37 +1,46 @@
-"""Running `claude -p` for one answer."""
+"""Runs `claude -p` for one answer, reads its result, and keeps its transcripts."""
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+import re
+import uuid
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
-from nunchi_actors.models.anthropic_chat import image_block
+from nunchi_actors.errors import BackendError
+from nunchi_actors.models.anthropic_chat import image_block, usage_of
 from nunchi_actors.models.dialogue import Spend
-from nunchi_actors.models.extraction import Answer
-from nunchi_actors.models.payloads import printed_objects
-from nunchi_actors.participants.agent_cli.driver import Credential
-from nunchi_actors.participants.agent_cli.files import entries, remove
+from nunchi_actors.models.extraction import Answer, Malformed
+from nunchi_actors.models.payloads import count, member, printed_objects
+from nunchi_actors.participants.agent_cli.driver import (
+    Credential,
+    Question,
+    SessionLost,
+    provider_error,
+)
+from nunchi_actors.participants.agent_cli.files import entries, own_entries, remove
 from nunchi_actors.participants.agent_cli.program import AgentProgram
-from nunchi_actors.participants.agent_cli.questions import Question
 from nunchi_actors.processes import Completed
 from nunchi_actors.processes.sandbox import Ledger
 from nunchi_actors.rules.text import storable
 
 from . import isolation
-from .results import read_result
-from .transcripts import Transcripts, remove_dead_registrations
 
 
 @frozen
 class ClaudeCode:
+    """The `Driver` for Claude Code."""
+
     program: AgentProgram
     model: str | None
     effort: str | None
 
     @property
-    def sessions(self) -> Transcripts:
+    def sessions(self) -> "Transcripts":
         return Transcripts(self.program)
 
     def model_choice(self) -> Mapping[str, str | None]:
@@ -50,7 +59,7 @@ class ClaudeCode:
         with self.program.scratch() as scratch:
             arguments = self._arguments(question, scratch)
             completed = await self._run(arguments, scratch, _input(question), question.ledger)
-        return read_result(completed, question, self.program, spend)
+        return _read_result(completed, question, self.program, spend)
 
     async def credential(self) -> Credential:
         home = self.program.login_directory
@@ -102,7 +111,7 @@ class ClaudeCode:
         try:
             return await self.program.run(arguments, scratch, env, stdin, ledger=ledger)
         finally:
-            remove_dead_registrations(home)
+            _remove_dead_registrations(home)
 
 
 def _input(question: Question) -> str:
@@ -110,3 +119,109 @@ def _input(question: Question) -> str:
         return question.prompt()
     content = [{"type": "text", "text": question.prompt()}, *map(image_block, question.images)]
     return json.dumps({"type": "user", "message": {"role": "user", "content": content}}) + "\n"
+
+
+_NO_STRUCTURED_OUTPUT = ("error_max_turns", "error_max_structured_output_retries")
+_LOST = {
+    "No conversation found": "the transcript of the old one is lost",
+    "--allow-account-switch": "the old one belongs to another account",
+    "Prompt is too long": "the old one no longer fits the model's context",
+}
+
+
+def _read_result(
+    completed: Completed, question: Question, program: AgentProgram, spend: Spend
+) -> Answer:
+    """Return the answer in the program's output, which calls many failures a "success"."""
+    results = [
+        each for each in printed_objects(completed.stdout) if each.get("type", "result") == "result"
+    ]
+    result = results[-1] if results else {}
+    spend(usage_of(member(result, "usage")))
+    if completed.returncode or result.get("is_error") is not False:
+        raise _failure(completed, result, question, program)
+    if question.session_id not in (None, result.get("session_id")):
+        detail = "Claude Code answered from a session other than the one that it was given"
+        raise BackendError("unattested-session", detail)
+    if not isinstance(answer := result.get("structured_output"), dict):
+        raise Malformed("it did not come as structured output")
+    return answer
+
+
+def _failure(
+    completed: Completed, result: Mapping[str, Any], question: Question, program: AgentProgram
+) -> Exception:
+    if result.get("subtype") in _NO_STRUCTURED_OUTPUT:
+        return Malformed("it did not come as structured output that fits the schema")
+    failed = result.get("is_error") is True
+    message = _message(result) if failed else ""
+    if question.parent_id is not None:
+        for sign, reason in _LOST.items():
+            if sign in message or sign in completed.stderr_tail:
+                return SessionLost(reason)
+    if not failed:
+        return completed.failure("Claude Code" if result else "Claude Code gave no result, and")
+    if result.get("stop_reason") == "refusal":
+        return BackendError("declined", "Claude Code declined to answer")
+    if result.get("api_error") == "no_credential" or message.startswith("Not logged in"):
+        return provider_error(program, 401, "it is not logged in")
+    return provider_error(program, count(result, "api_error_status"), message)
+
+
+def _message(result: Mapping[str, Any]) -> str:
+    errors = result.get("errors")
+    listed = "; ".join(map(str, errors)) if isinstance(errors, list) else ""
+    return str(result.get("result") or listed or result.get("subtype") or "an unnamed error")
+
+
+@frozen
+class Transcripts:
+    """One agent's sessions, in a configuration directory that it shares with others.
+
+    A transcript is `projects/<folder>/<session id>.jsonl`. The program derives the folder from the
+    working directory, but finds a session in any folder. So that an agent still knows its own after
+    the state directory has moved, each of its session ids starts with the agent's key.
+    """
+
+    _program: AgentProgram
+
+    def new_id(self) -> str:
+        key = self._program.agent_key
+        return str(uuid.UUID(key + uuid.uuid4().hex[len(key) :]))
+
+    def files(self, session_id: str) -> list[Path]:
+        paths = (folder / f"{session_id}.jsonl" for folder in self._folders())
+        return [path for path in paths if path.is_file()]
+
+    def discard(self, session_id: str) -> None:
+        if re.fullmatch(r"[\w-]+", session_id):
+            for folder in self._folders():
+                remove(folder / f"{session_id}.jsonl")
+                remove(folder / session_id)
+
+    def keep_only(self, session_ids: Collection[str]) -> None:
+        key, kept = self._program.agent_key, set(session_ids)
+        for folder in self._folders():
+            for path in own_entries(folder):
+                ours = path.name.replace("-", "").startswith(key) or f"-{key}-" in folder.name
+                if ours and path.name.partition(".")[0] not in kept:
+                    remove(path)
+
+    def _folders(self) -> list[Path]:
+        folders = own_entries(self._program.login_directory / "projects")
+        return [folder for folder in folders if not folder.is_symlink()]
+
+
+def _remove_dead_registrations(login_directory: Path) -> None:
+    """Remove the `sessions/<pid>.json` that the program leaves when it is killed."""
+    for path in own_entries(login_directory / "sessions"):
+        if (found := re.match(r"(\d{1,9})\.", path.name)) and not _is_running(int(found[1])):
+            remove(path)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except OSError:
+        return False
+    return True

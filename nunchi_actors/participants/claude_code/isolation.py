@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nunchi_actors.participants.agent_cli.driver import RETRIES
-from nunchi_actors.participants.agent_cli.product import Product
+from nunchi_actors.participants.agent_cli.program import Product
 
 FLAGS: Mapping[str, tuple[str, ...]] = {
     "--tools": ("",),

@@ -8,7 +8,7 @@ from typing import Any
 from nunchi_actors.errors import BackendError
 from nunchi_actors.models.payloads import count, printed_objects
 from nunchi_actors.participants.agent_cli.files import read_regular
-from nunchi_actors.participants.agent_cli.product import Product
+from nunchi_actors.participants.agent_cli.program import Product
 from nunchi_actors.processes import Completed
 
 KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")

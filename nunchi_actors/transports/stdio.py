@@ -1,28 +1,42 @@
-"""The `stdio` transport: the line protocol on standard input and output."""
+"""The `stdio` transport: the line protocol on standard input and output.
+
+Those descriptors belong to the user's shell as much as to us, so their blocking mode is never
+changed. Instead we wait for readiness, and then ask for no more than readiness promises.
+"""
 
 import logging
+import math
+import os
+import select
+import stat
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import trio
 from attrs import frozen
 
+from nunchi_actors.errors import TransportError
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, Setup, Venue
 
-from .descriptors import LineWriter, read_some
-from .lines import MAX_LINE_BYTES, BadLine, Hub, Incoming, Seat, post_line
+from .common.sending import Backlog
+from .lines import MAX_LINE_BYTES, BadLine, Hub, Incoming, LineSeat, post_line
 from .lines.splitting import Line, LineSplitter
 
 logger = logging.getLogger(__name__)
 
+READ_BYTES = 64 * 1024
+# How long a committed post waits on a reader that takes nothing. Shutdown waits as long.
+STALL_SECONDS = 10.0
+
 
 class StdioTransport(Outlet):
-    """Lines in, lines out. `parse` and `render` say what a line looks like."""
+    """Reads events from lines and writes posts as lines, by `parse` and `render`."""
 
     name = "stdio"
 
-    def __init__(self, seats: Sequence[Seat], *, source: int = 0, sink: int = 1) -> None:
+    def __init__(self, seats: Sequence[LineSeat], *, source: int = 0, sink: int = 1) -> None:
         self.agents = tuple(seat.agent for seat in seats)
         self._seats = seats
         self._source = source
@@ -84,6 +98,8 @@ class StdioTransport(Outlet):
 
 @frozen(kw_only=True)
 class StdioSettings:
+    """The `stdio` table of a configuration."""
+
     rooms: frozenset[str] | None = None
 
     def share_key(self) -> object:
@@ -91,4 +107,91 @@ class StdioSettings:
 
     @classmethod
     def build(cls, setup: Setup, seats: Sequence[tuple[Agent, Any]]) -> StdioTransport:
-        return StdioTransport([Seat(agent, settings.rooms) for agent, settings in seats])
+        return StdioTransport([LineSeat(agent, settings.rooms) for agent, settings in seats])
+
+
+async def _wait(descriptor: int, wait_for: Callable[[int], Awaitable[None]]) -> None:
+    # Files and devices such as /dev/null cannot be polled, and are always ready. Any real
+    # fault shows again in the read or write that follows.
+    with suppress(OSError):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return await wait_for(descriptor)
+    return await trio.lowlevel.checkpoint()
+
+
+async def read_some(descriptor: int) -> bytes:
+    """The next bytes, or none at the end of input."""
+    while True:
+        await _wait(descriptor, trio.lowlevel.wait_readable)
+        try:
+            return os.read(descriptor, READ_BYTES)
+        except BlockingIOError:
+            continue
+        except OSError as error:
+            raise TransportError(f"standard input cannot be read: {error.strerror}") from None
+
+
+class LineWriter:
+    """Writes whole lines, one at a time, and says truthfully how far each one got."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        # A pipe that is ready takes PIPE_BUF bytes without blocking. A terminal promises less.
+        self._piece_bytes = 128 if os.isatty(descriptor) else select.PIPE_BUF
+        self._turn = trio.StrictFIFOLock()
+        self._backlog = Backlog()
+        self._moved_at = -math.inf  # When the reader last took anything.
+        self._is_mid_line = False
+        self._broken = trio.Event()
+        self._fault = ""
+
+    async def ready(self) -> None:
+        """Wait until few lines are ahead of the next, and the descriptor is not full."""
+        await self._backlog.reserve(self._wait_for_space)
+
+    async def write(self, line: str, deadline: float) -> Delivery:
+        """Write a line, giving up at `deadline` or when the reader stalls."""
+        whole = f"{line}\n".encode(errors="replace")
+        rest = memoryview(whole)
+        arrived_at = trio.current_time()
+        with self._backlog.sending(), trio.move_on_at(deadline) as patience:
+            cause = "the deadline passed behind other posts"
+            async with self._turn:
+                cause = "nothing is reading standard output"
+                # Time spent behind lines that were being written is no stall.
+                patience.deadline = min(deadline, max(arrived_at, self._moved_at) + STALL_SECONDS)
+                try:
+                    while self._is_mid_line:  # An earlier line was cut short: end it.
+                        self._is_mid_line = not await self._write_some(memoryview(b"\n"))
+                    while rest:
+                        rest = rest[await self._write_some(rest) :]
+                        self._is_mid_line = 0 < len(rest) < len(whole)
+                        self._moved_at = trio.current_time()
+                        patience.deadline = min(deadline, self._moved_at + STALL_SECONDS)
+                except OSError as error:
+                    cause = self._fault = f"standard output cannot be written: {error.strerror}"
+                    self._broken.set()
+        if not rest:
+            return Delivery(status="sent")
+        if len(rest) == len(whole):
+            return Delivery(status="failed", detail=cause)
+        written = f"{len(whole) - len(rest)} of {len(whole)} bytes were written"
+        return Delivery(status="unknown", detail=f"{cause}; {written}")
+
+    async def wait_broken(self) -> None:
+        await self._broken.wait()
+
+    def raise_if_broken(self) -> None:
+        if self._broken.is_set():
+            raise TransportError(self._fault)
+
+    async def _wait_for_space(self) -> None:
+        async with self._turn:
+            await _wait(self._descriptor, trio.lowlevel.wait_writable)
+
+    async def _write_some(self, data: memoryview) -> int:
+        await _wait(self._descriptor, trio.lowlevel.wait_writable)
+        try:
+            return os.write(self._descriptor, data[: self._piece_bytes])
+        except BlockingIOError:
+            return 0

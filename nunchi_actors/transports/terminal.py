@@ -15,7 +15,7 @@ from nunchi_actors.ports import Agent, Effect, React, Setup
 from nunchi_actors.ports.validators import name
 from nunchi_actors.rules.text import storable, visible
 
-from .lines import DEFAULT_ROOM, BadLine, Incoming, Observe, Seat, Stop
+from .lines import DEFAULT_ROOM, BadLine, Incoming, LineSeat, Observe, Stop
 from .lines.hub import display_name
 from .stdio import StdioTransport
 
@@ -28,6 +28,8 @@ _SPEAKER = re.compile(r"([^\W\d][\w.-]{0,31}):\s+(.+)", re.DOTALL)
 
 
 class TerminalTransport(StdioTransport):
+    """Lets one person chat with the agents, and speak for others too."""
+
     name = "terminal"
 
     def __init__(
@@ -40,7 +42,7 @@ class TerminalTransport(StdioTransport):
         source: int = 0,
         sink: int = 1,
     ) -> None:
-        seats = [Seat(agent) for agent in agents]
+        seats = [LineSeat(agent) for agent in agents]
         super().__init__(seats, source=source, sink=sink)
         self._names = {agent.id: display_name(agent) for agent in agents}
         self._taken = {
@@ -89,6 +91,8 @@ class TerminalTransport(StdioTransport):
 
 @frozen(kw_only=True)
 class TerminalSettings:
+    """The `terminal` table of a configuration."""
+
     user: str | None = field(default=None, validator=optional(name))
     room: str = field(default=DEFAULT_ROOM, validator=name)
 

@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
-from nunchi_actors.transports.discord import attempts
+from nunchi_actors.transports.discord import client as module
+from nunchi_actors.transports.discord.api import MESSAGES
 from nunchi_actors.transports.discord.client import open_client
-from nunchi_actors.transports.discord.paths import MESSAGES
 
 
 @asynccontextmanager
@@ -64,7 +64,7 @@ async def test_a_call_that_spends_its_time_behind_the_rate_limiter_is_never_made
 
 
 async def test_a_doubtful_post_is_not_repeated_once_discord_may_have_forgotten_it(monkeypatch):
-    monkeypatch.setattr(attempts, "NONCE_SECONDS", 0.5)  # discord.py retries after one second.
+    monkeypatch.setattr(module, "NONCE_SECONDS", 0.5)  # discord.py retries after one second.
     async with poster() as (discord, post):
         discord.inject(Fault(502, stored=True))
         assert (await post("once")).doubtful

@@ -14,8 +14,8 @@ from nunchi_actors.contract import Resource
 from nunchi_actors.journal import open_reader
 from nunchi_actors.ports import Authorization, Capability
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
+from nunchi_actors.transports.common.approvals import inert_json
 from nunchi_actors.transports.discord import DiscordTransport, Seat
-from nunchi_actors.transports.discord.cards import inert_json
 from tests.discord.harness import Script, agent_with, seated
 
 

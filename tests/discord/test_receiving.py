@@ -9,11 +9,12 @@ import nunchi_actors as nunchi
 from nunchi_actors.journal import open_reader
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
 from nunchi_actors.testing.discord.model import FORUM
+from nunchi_actors.transports.common.inbox import Inbox
+from nunchi_actors.transports.common.receiving import STALL_SECONDS
 from nunchi_actors.transports.discord import Account, Seat, client
-from nunchi_actors.transports.discord.history import History
-from nunchi_actors.transports.discord.inbox import DISCONNECTED, Inbox
-from nunchi_actors.transports.discord.intake import STALL_SECONDS, Intake
-from nunchi_actors.transports.discord.link import Link
+from nunchi_actors.transports.discord.api import DISCONNECTED
+from nunchi_actors.transports.discord.directory import Link
+from nunchi_actors.transports.discord.intake import Intake
 from nunchi_actors.transports.discord.routes import Routes
 from tests.discord.harness import Script, agent_with, scene_in, seated
 
@@ -276,7 +277,7 @@ async def test_an_overflow_never_hides_the_end_of_an_outage(autojump_clock):
         await trio.sleep_forever()
 
     for _ in range(9):
-        inbox.put("2", "MESSAGE_DELETE", {})
+        inbox.put("2", "MESSAGE_DELETE", {}, is_delete=True)
     for event in (DISCONNECTED, "RESUMED"):
         inbox.announce(event, {})
     with trio.move_on_after(1):
@@ -305,7 +306,7 @@ async def test_a_room_that_takes_nothing_is_waited_for_only_once(autojump_clock)
     link.directory.learn_self({"id": "1"})
     venue = SimpleNamespace(room=lambda *_, **__: room)
     routes = Routes(link, [Seat(agent_with(Script()), "2")], venue)
-    intake = Intake(link, routes, History(link, routes, Inbox(1)), venue)
+    intake = Intake(link, routes, Inbox(1), venue)
     for number in range(100):
         data = {"id": number, "channel_id": "2", "author": {"id": "3"}, "content": "hi"}
         await intake.take("2", "MESSAGE_CREATE", data)

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from nunchi_actors.testing.discord import Fault, Hold, open_discord
+from nunchi_actors.transports.common.inbox import OVERFLOWED, Inbox
 from nunchi_actors.transports.discord import client
-from nunchi_actors.transports.discord.inbox import OVERFLOWED, Inbox
 from tests.discord.harness import scene_in, seated
 
 
@@ -91,12 +91,12 @@ async def test_only_a_new_session_waits_for_every_line_and_holds_them_all_up(aut
     inbox.put("slow", "b", {"seconds": 1})
     inbox.announce("RESUMED", {"seconds": 0})
     inbox.put("quick", "c", {"seconds": 1})
-    inbox.announce("READY", {"seconds": 2})
+    inbox.announce("READY", {"seconds": 2}, begins_session=True)
     inbox.put("quick", "d", {"seconds": 0})
     with trio.move_on_after(60):
         await inbox.serve(take, take)
     assert handled == [("RESUMED", 0), ("c", 1), ("a", 5), ("b", 6), ("READY", 8), ("d", 8)]
-    assert inbox.busy_channel_ids == []
+    assert inbox.busy_room_ids == []
 
 
 async def test_many_channels_together_are_bounded_and_each_loss_is_noted(autojump_clock):

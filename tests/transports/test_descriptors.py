@@ -8,7 +8,7 @@ import trio
 import trio.testing
 
 from nunchi_actors.errors import TransportError
-from nunchi_actors.transports.descriptors import LineWriter, read_some
+from nunchi_actors.transports.stdio import LineWriter, read_some
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from nunchi_actors.transports.lines import (
     parse_line,
     post_line,
 )
-from nunchi_actors.transports.lines.fields import MAX_DEPTH
+from nunchi_actors.transports.lines.protocol import MAX_DEPTH
 
 HELLO = {"author": "zoe", "text": "hi"}
 

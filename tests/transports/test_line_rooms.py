@@ -10,9 +10,8 @@ import attrs
 import nunchi_actors as nunchi
 from nunchi_actors.journal import open_reader
 from nunchi_actors.ports import NO_MANNERS, React, Say
-from nunchi_actors.transports.descriptors import read_some
 from nunchi_actors.transports.lines import Seat
-from nunchi_actors.transports.stdio import StdioTransport
+from nunchi_actors.transports.stdio import StdioTransport, read_some
 from nunchi_actors.transports.terminal import TerminalTransport
 from tests.support.command import encode
 

@@ -7,7 +7,7 @@ import trio
 
 from nunchi_actors.errors import TransportError
 from nunchi_actors.transports.websocket import server as module
-from nunchi_actors.transports.websocket.access import Address, Refused, Request, role_of
+from nunchi_actors.transports.websocket.access import Address, HttpRequest, Refused, role_of
 from nunchi_actors.transports.websocket.exchange import Response
 from nunchi_actors.transports.websocket.server import Server
 from tests.web.clients import UPGRADE, exchange, get, request_bytes
@@ -39,7 +39,9 @@ PUBLIC = Address("0.0.0.0")
     ],
 )
 def test_host_and_origin(address, host, origin, is_admitted):
-    request = Request("GET", "/", {"host": host} | ({} if origin is None else {"origin": origin}))
+    request = HttpRequest(
+        "GET", "/", {"host": host} | ({} if origin is None else {"origin": origin})
+    )
     if is_admitted:
         assert address.admit(request) is None
     else:
@@ -61,7 +63,7 @@ def test_host_and_origin(address, host, origin, is_admitted):
 )
 def test_nothing_but_the_token_opens_it(target, headers):
     with pytest.raises(Refused) as refusal:
-        role_of(Request("GET", target, headers), {"unset": None, "chat": "secret"})
+        role_of(HttpRequest("GET", target, headers), {"unset": None, "chat": "secret"})
     assert refusal.value.status == 401
 
 

@@ -8,8 +8,7 @@
 For the command, pass `discord.environment()` and run `run --discord <discord.channel.id>`.
 """
 
-from .faults import Fault, Hold
-from .running import discord_in_thread, open_discord
-from .standin import StandIn
+from .server import Fault, Hold
+from .standin import StandIn, discord_in_thread, open_discord
 
 __all__ = ["Fault", "Hold", "StandIn", "discord_in_thread", "open_discord"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from nunchi_actors.rules.text import visible
 
-from .running import discord_in_thread
+from .standin import discord_in_thread
 
 
 def main() -> None:

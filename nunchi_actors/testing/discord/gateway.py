@@ -8,14 +8,15 @@ from contextlib import suppress
 import trio
 from trio_websocket import ConnectionClosed, WebSocketConnection, WebSocketRequest
 
-from .model import Json
-from .sessions import CONTENT_INTENT, MEMBERS_INTENT, Session
+from .model import CONTENT_INTENT, MEMBERS_INTENT, Json, Session
 from .world import World
 
 HEARTBEAT, IDENTIFY, RESUME, RECONNECT, INVALID_SESSION, HELLO, ACK = 1, 2, 6, 7, 9, 10, 11
 
 
 class Gateway:
+    """Accepts websocket connections, and records what they asked for."""
+
     def __init__(self, world: World, heartbeat_seconds: float) -> None:
         self.world = world
         self.heartbeat_seconds = heartbeat_seconds
@@ -24,7 +25,7 @@ class Gateway:
         self.attempts = 0
         self.identifies: list[Json] = []
         self.resumes: list[Json] = []
-        self.connections: set[Connection] = set()
+        self.connections: set[GatewayConnection] = set()
 
     async def handle(self, request: WebSocketRequest) -> None:
         self.attempts += 1
@@ -34,7 +35,7 @@ class Gateway:
                 await request.reject(503, extra_headers=[(b"connection", b"close")], body=b"down")
                 return
             compressed = "compress=zlib-stream" in request.path
-            connection = Connection(self, await request.accept(), compressed)
+            connection = GatewayConnection(self, await request.accept(), compressed)
             self.connections.add(connection)
             try:
                 await connection.run()
@@ -42,7 +43,9 @@ class Gateway:
                 self.connections.remove(connection)
 
 
-class Connection:
+class GatewayConnection:
+    """One bot's websocket."""
+
     def __init__(self, gateway: Gateway, socket: WebSocketConnection, compressed: bool) -> None:
         self.session: Session | None = None
         self.is_frozen = False  # The socket stays open, and nothing more comes out of it.

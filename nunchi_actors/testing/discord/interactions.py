@@ -18,6 +18,8 @@ _EPHEMERAL = 1 << 6
 
 @define(eq=False)
 class Interaction:
+    """One press or command, with the bot's answers."""
+
     id: str
     token: str = field(repr=False)
     message: Message | None
@@ -28,6 +30,8 @@ class Interaction:
 
 
 class Interactions:
+    """Starts interactions, and checks the bot's answers as Discord does."""
+
     def __init__(self, world: World) -> None:
         self.patience_seconds = 3.0  # Discord's limit for the first answer.
         self._world = world

@@ -15,15 +15,17 @@ from .model import (
     Guild,
     Json,
     Message,
+    Session,
     User,
     time_of,
 )
-from .sessions import Session
 
 _EVERY_PING = {"parse": ["users", "roles", "everyone"], "replied_user": True}
 
 
 class World:
+    """Holds the users, servers, channels and sessions, and dispatches each change."""
+
     def __init__(self) -> None:
         self.origin = ""  # Of the REST server, which also serves attachments.
         self.users: dict[str, User] = {}

@@ -1,4 +1,7 @@
-"""Checks the account and its channels against Discord, for `doctor` and for each new session."""
+"""Checks the account and its channels, and words each mistake with its remedy.
+
+`doctor` runs the checks, and so does each new session.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,32 +9,36 @@ from typing import TYPE_CHECKING
 from nunchi_actors.ports import Finding
 from nunchi_actors.rules.text import visible
 
-from . import paths, permissions, remedies
+from . import api, permissions
 from .account import Account
-from .answers import MISSING_ACCESS, UNKNOWN_CHANNEL
+from .api import MALFORMED, MISSING_ACCESS, UNKNOWN_CHANNEL, actor_id
 from .directory import CATEGORY, Channel, Directory
-from .ids import MALFORMED, actor_id
+from .permissions import NEEDED, invite_url
 
 if TYPE_CHECKING:
     from .client import Client
 
+PORTAL = "the Developer Portal (https://discord.com/developers/applications)"
+MESSAGE_CONTENT = "Message Content Intent"
+SERVER_MEMBERS = "Server Members Intent"
+_ESSENTIAL = {"View Channel", "Send Messages"}
 # An application has each intent under one of two flags: verified, or in under 100 servers.
-_INTENT_FLAGS = {remedies.MESSAGE_CONTENT: 0b11 << 18, remedies.SERVER_MEMBERS: 0b11 << 14}
+_INTENT_FLAGS = {MESSAGE_CONTENT: 0b11 << 18, SERVER_MEMBERS: 0b11 << 14}
 
 
 def privileged_intents(*, members: bool) -> list[str]:
-    return [remedies.MESSAGE_CONTENT, *([remedies.SERVER_MEMBERS] if members else [])]
+    return [MESSAGE_CONTENT, *([SERVER_MEMBERS] if members else [])]
 
 
 async def check_account(account: Account, rooms: Sequence[str], *, members: bool) -> list[Finding]:
-    """Uses REST alone, so it starts no session and cannot disturb a running bot."""
+    """Check the token, intents and channels by REST alone, which disturbs no running bot."""
     from .client import open_client
 
     directory = Directory()
     async with open_client(account) as client:
         answer = await client.log_in()
         if answer.status == 401:
-            return [remedies.wrong_token(account)]
+            return [wrong_token(account)]
         try:
             directory.learn_self(answer.body if answer.ok else {})
         except MALFORMED:
@@ -52,11 +59,11 @@ async def find_channel(client: "Client", directory: Directory, key: str) -> Chan
     """The channel, or why not: `failed` only on Discord's own word that it is out of reach."""
     if channel := directory.channels.get(key):
         return channel
-    answer = await client.request("GET", paths.CHANNEL, channel_id=key)
+    answer = await client.request("GET", api.CHANNEL, channel_id=key)
     if answer.code == UNKNOWN_CHANNEL:
-        return remedies.unknown_channel(key)
+        return unknown_channel(key)
     if answer.code == MISSING_ACCESS:
-        return remedies.hidden_channel(key, directory.self_id)
+        return hidden_channel(key, directory.self_id)
     try:
         return directory.learn_channel(answer.body if answer.ok else {})
     except MALFORMED:
@@ -66,9 +73,10 @@ async def find_channel(client: "Client", directory: Directory, key: str) -> Chan
 
 
 def check_channel(directory: Directory, channel: Channel) -> Finding:
+    """Say whether the bot can read, post and react in a channel."""
     subject = f"Discord channel {channel.id}"
     if channel.type == CATEGORY:
-        return remedies.not_a_room(channel)
+        return not_a_room(channel)
     guild = directory.guilds.get(channel.guild_id)
     ruling = directory.channels.get(channel.parent_id) if channel.is_thread else channel
     if guild is None or guild.own_role_ids is None or ruling is None:
@@ -76,20 +84,20 @@ def check_channel(directory: Directory, channel: Channel) -> Finding:
     if lacking := permissions.missing(
         guild, ruling, directory.self_id, in_thread=channel.is_thread
     ):
-        return remedies.missing_permissions(channel, lacking)
+        return missing_permissions(channel, lacking)
     return Finding("ok", subject, f"the bot can read, post and react in {channel.label}")
 
 
 async def _check_intents(client: "Client", members: bool) -> Finding:
     needed = privileged_intents(members=members)
-    answer = await client.request("GET", paths.APPLICATION)
+    answer = await client.request("GET", api.APPLICATION)
     try:
         lacking = [name for name in needed if not answer.body["flags"] & _INTENT_FLAGS[name]]
     except MALFORMED:
-        remedy = remedies.missing_intents(needed).remedy
+        remedy = missing_intents(needed).remedy
         return Finding("warning", "Discord intents", f"not known: {answer.problem}", remedy)
     if lacking:
-        return remedies.missing_intents(lacking)
+        return missing_intents(lacking)
     return Finding("ok", "Discord intents", f"granted: {', '.join(needed)}")
 
 
@@ -99,11 +107,108 @@ async def _learn_roles(client: "Client", directory: Directory, channel: Channel)
         await find_channel(client, directory, channel.parent_id)
     if channel.guild_id is None or directory.guilds.get(channel.guild_id):
         return
-    guild = await client.request("GET", paths.GUILD, guild_id=channel.guild_id)
+    guild = await client.request("GET", api.GUILD, guild_id=channel.guild_id)
     member = await client.request(
-        "GET", paths.MEMBER, guild_id=channel.guild_id, user_id=directory.self_id
+        "GET", api.MEMBER, guild_id=channel.guild_id, user_id=directory.self_id
     )
     try:
         directory.learn_guild({**guild.body, "members": [member.body]})
     except MALFORMED:
         return
+
+
+def sentence(finding: Finding) -> str:
+    """Return a finding and its remedy as one line."""
+    return f"{finding.detail}; {finding.remedy}" if finding.remedy else finding.detail
+
+
+def wrong_token(account: Account) -> Finding:
+    where = f" in {account.token_env}" if account.token_env else ""
+    return Finding(
+        "failed",
+        "Discord token",
+        f"Discord rejected the bot token{where}",
+        f"in {PORTAL}, open Bot, choose Reset Token, and use the new one",
+    )
+
+
+def missing_intents(names: Sequence[str]) -> Finding:
+    return Finding(
+        "failed",
+        "Discord intents",
+        "the bot has not been granted a privileged intent that it needs",
+        f"in {PORTAL}, open Bot and turn on {' and '.join(names)}",
+    )
+
+
+def unknown_channel(channel_id: str) -> Finding:
+    return Finding(
+        "failed",
+        f"Discord channel {channel_id}",
+        f"unknown channel: Discord has none with the id {channel_id}",
+        "turn on Developer Mode, right-click the channel and choose Copy Channel ID"
+        " (a server's id will not do)",
+    )
+
+
+def hidden_channel(channel_id: str, application_id: str) -> Finding:
+    return Finding(
+        "failed",
+        f"Discord channel {channel_id}",
+        f"the bot has no access to channel {channel_id}",
+        f"invite it to that server with {invite_url(application_id)} and,"
+        " if the channel is private, give it the View Channel permission there",
+    )
+
+
+def lost_channel(channel: Channel) -> Finding:
+    return Finding(
+        "failed",
+        f"Discord channel {channel.id}",
+        f"{channel.label} is gone: it was deleted, or the bot was removed from its server",
+        "invite the bot again, or take the channel out of rooms",
+    )
+
+
+def not_a_room(channel: Channel) -> Finding:
+    return Finding(
+        "failed",
+        f"Discord channel {channel.id}",
+        f"{channel.label} is a category, which holds no messages",
+        "list the channels inside it instead",
+    )
+
+
+def missing_permissions(channel: Channel, names: Sequence[str]) -> Finding:
+    return Finding(
+        "failed" if _ESSENTIAL.intersection(names) else "warning",
+        f"Discord permissions in {channel.id}",
+        f"in {channel.label} the bot lacks a permission: {', '.join(names)}",
+        "grant it to the bot's role under Edit Channel, Permissions",
+    )
+
+
+def refused_post(channel: Channel) -> str:
+    if channel.guild_id is None and channel.type:
+        return "the person must share a server with the bot and accept its direct messages"
+    needed = ", ".join(NEEDED)
+    return f"under Edit Channel, Permissions of {channel.label}, give the bot's role {needed}"
+
+
+def wrong_account(agent_id: str, pinned: str, actual: str) -> str:
+    return (
+        f"agent {agent_id} is pinned to {pinned}, but this Discord token belongs to {actual};"
+        " use that agent's own token, or correct actor_id in its profile"
+    )
+
+
+def fatal_close(code: int | None, account: Account, intents: Sequence[str]) -> str | None:
+    """Why the gateway closed, if connecting again could only end the same way."""
+    return {
+        4004: sentence(wrong_token(account)),
+        4010: "Discord rejected the shard; check shard_id and shard_count",
+        4011: "the bot is in too many servers for one connection; set shard_id and shard_count",
+        4012: "Discord no longer serves this version of its gateway; upgrade nunchi-trio",
+        4013: "Discord does not know the intents that were asked for; upgrade nunchi-trio",
+        4014: sentence(missing_intents(intents)),
+    }.get(code or 0)

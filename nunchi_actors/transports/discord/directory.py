@@ -1,20 +1,34 @@
-"""What the gateway has said about servers, channels and roles."""
+"""What is known of one account: its servers, channels, roles and connection."""
 
+from typing import TYPE_CHECKING
+
+import trio
 from attrs import define, field, frozen
 
 from nunchi_actors.rules.text import visible
+from nunchi_actors.transports.common.connection import ConnectionState
+from nunchi_actors.transports.common.inbox import Inbox
+from nunchi_actors.transports.common.recent import Recent, Toggles
+from nunchi_actors.transports.common.sending import Backlog
 
-from .ids import Payload, snowflake
-from .recent import Recent
+from .account import Account
+from .api import Payload, snowflake
+
+if TYPE_CHECKING:
+    from .client import Client
 
 DIRECT = 1
 CATEGORY = 4
 _THREADS = (10, 11, 12)
 _FORUMS = (15, 16)
 
+PARALLEL_LOOK_UPS = 8
+
 
 @frozen
 class Overwrite:
+    """The permissions that a channel grants and denies to one role or member."""
+
     id: str
     allow: int
     deny: int
@@ -22,6 +36,8 @@ class Overwrite:
 
 @frozen
 class Channel:
+    """A channel, thread, category or direct conversation."""
+
     id: str
     type: int = 0
     name: str | None = None
@@ -44,6 +60,8 @@ class Channel:
 
 @frozen
 class Role:
+    """A role in a server."""
+
     name: str
     permissions: int
     bot_id: str | None  # Set on the role that Discord manages for a bot.
@@ -51,6 +69,8 @@ class Role:
 
 @define
 class Guild:
+    """A server, with its roles and those that the bot holds."""
+
     id: str
     owner_id: str | None = None
     roles: dict[str, Role] = field(factory=dict)
@@ -64,6 +84,8 @@ class Guild:
 
 
 class Directory:
+    """Remembers what Discord has said about the bot, its servers and their channels."""
+
     def __init__(self) -> None:
         self.self_id = ""
         self.self_name = ""
@@ -71,6 +93,7 @@ class Directory:
         self.guilds: Recent[Guild] = Recent(2_500)  # The most that Discord gives one shard.
 
     def learn(self, event: str, data: Payload) -> None:
+        """Take note of a gateway event. Raises one of `MALFORMED`."""
         match event:
             case "READY":
                 self.learn_self(data["user"])
@@ -124,7 +147,7 @@ class Directory:
         return channel
 
     def thread_from(self, channel_id: str, message: object) -> Channel | None:
-        """The thread that grew from a message: it has the message's id, and a copy of it."""
+        """Return the thread that grew from a message. It has that id, and a copy of it."""
         thread = self.channels.get(str(message))
         return thread if thread and thread.parent_id == channel_id else None
 
@@ -137,3 +160,18 @@ class Directory:
 
 def _optional_id(value: object) -> str | None:
     return None if value is None else snowflake(value)
+
+
+class Link(ConnectionState):
+    """Holds the state of one account, which outlives each connection and each crash."""
+
+    def __init__(self, account: Account) -> None:
+        super().__init__()
+        self.account = account
+        self.directory = Directory()
+        self.toggles = Toggles()
+        self.client: Client | None = None
+        self.inbox: Inbox | None = None
+        # For what a room waits for. A flood of new threads must not become one of requests.
+        self.look_ups = trio.CapacityLimiter(PARALLEL_LOOK_UPS)
+        self.backlog = Backlog()

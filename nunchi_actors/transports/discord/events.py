@@ -1,13 +1,16 @@
-"""Discord's payloads as V2 events. A payload that cannot be one raises one of `MALFORMED`."""
+"""Turns Discord's payloads into V2 events, with names in place of mentions and words for the rest.
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+A payload that cannot be an event raises one of `MALFORMED`.
+"""
 
-from attrs import evolve, field, frozen
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from attrs import evolve
 
 from nunchi_actors.contract import (
     Actor,
-    Event,
     Membership,
     MembershipScope,
     Message,
@@ -15,13 +18,13 @@ from nunchi_actors.contract import (
     seconds_of,
 )
 from nunchi_actors.ports import Attachment
-from nunchi_actors.rules.text import storable
+from nunchi_actors.rules.text import shorten, storable
+from nunchi_actors.transports.common.receiving import Heard
+from nunchi_actors.transports.common.recent import Toggles
 
-from .cards import is_card
+from .api import Payload, actor_id, message_id, snowflake
+from .approvals import is_card
 from .directory import Channel, Directory
-from .ids import Payload, actor_id, message_id, snowflake
-from .recent import Toggles
-from .rendering import name_of, render
 
 THREAD_STARTER = 21
 _SPOKEN = (0, 19, 20, 23)  # Plain, a reply, and the two kinds of answer to a command.
@@ -29,29 +32,13 @@ _FORWARD = 1
 _CROSSPOST = 1 << 1
 _EPHEMERAL = 1 << 6
 
-
-@frozen
-class Heard:
-    """An event, and what `Room.observe` takes beside it."""
-
-    event: Event
-    actors: Mapping[str, Actor] = field(factory=dict)
-    attachments: tuple[Attachment, ...] = ()
-    attested: bool = True
-    context_only: bool = False
-
-    @property
-    def beside(self) -> dict[str, Any]:
-        return {
-            "actors": self.actors,
-            "attachments": self.attachments,
-            "attested": self.attested,
-            "context_only": self.context_only,
-        }
+_MENTION = re.compile(r"<(@!?|@&|#)([0-9]{1,20})>")
+_CUSTOM_EMOJI = re.compile(r"<a?(:\w+:)[0-9]{1,20}>")
+_DESCRIPTION_LIMIT = 1000
 
 
 def message(data: Payload, channel: Channel, directory: Directory) -> Heard | None:
-    """None for what is no part of the conversation: a pin's notice, a card for an approver."""
+    """Return a message's event, or None for a notice or an approver's card."""
     kind = data.get("type") or 0
     if kind == THREAD_STARTER and data.get("referenced_message"):
         starter = message(data["referenced_message"], channel, directory)
@@ -89,6 +76,7 @@ def message(data: Payload, channel: Channel, directory: Directory) -> Heard | No
 
 
 def reaction(data: Payload, operation: Literal["add", "remove"], toggles: Toggles) -> Heard:
+    """Return the event for a reaction that was added or removed."""
     emoji = data["emoji"]
     key = emoji.get("id") or emoji["name"].replace("\ufe0f", "")
     shown = f"<:{emoji.get('name') or 'emoji'}:{key}>" if emoji.get("id") else emoji["name"]
@@ -120,7 +108,7 @@ def memberships(event: str, data: Payload, channel: Channel, toggles: Toggles) -
 
 
 def edited_at(data: Payload) -> float:
-    """In Unix seconds. Zero if it never was."""
+    """Return when a message was last edited, in Unix seconds, or zero if it never was."""
     return seconds_of(data.get("edited_timestamp")) or 0
 
 
@@ -169,3 +157,74 @@ def _attachments(data: Payload) -> tuple[Attachment, ...]:
         for file in holder.get("attachments") or ()
         if file.get("id") and file.get("url")
     )
+
+
+def name_of(user: Payload, member: Payload | None = None) -> str:
+    """The name that people in the server see."""
+    nick = (member or user.get("member") or {}).get("nick")
+    return storable(str(nick or user.get("global_name") or user.get("username") or user["id"]))
+
+
+def render(message: Payload, guild_id: str | None, directory: Directory) -> str:
+    """Return a message as text for a model."""
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        raise TypeError("a message's content must be text")
+    lines = [_with_names(content, message, guild_id, directory), *_extras(message)]
+    for snapshot in message.get("message_snapshots") or ():
+        forwarded = {**snapshot["message"], "message_snapshots": None}
+        lines.append(f"[forwarded] {render(forwarded, guild_id, directory)}")
+    return storable("\n".join(filter(None, lines)))
+
+
+def _with_names(text: str, message: Payload, guild_id: str | None, directory: Directory) -> str:
+    if "<" not in text:
+        return text
+    users = {directory.self_id: directory.self_name}
+    users |= {str(user["id"]): name_of(user) for user in message.get("mentions") or ()}
+    guild = directory.guilds.get(guild_id)
+
+    def named(mention: re.Match[str]) -> str:
+        kind, key = mention.groups()
+        if kind == "#":
+            # A channel's name is not for the people of other servers.
+            channel = directory.channels.get(key)
+            name = channel.name if channel and channel.guild_id == guild_id else None
+        elif kind == "@&":
+            name = guild.roles[key].name if guild and key in guild.roles else None
+        else:
+            name = users.get(key)
+        return kind[0] + name.removeprefix("@") if name else mention[0]
+
+    return _MENTION.sub(named, _CUSTOM_EMOJI.sub(r"\1", text))
+
+
+def _extras(message: Payload) -> Iterator[str]:
+    for file in message.get("attachments") or ():
+        size = file.get("size") and f"{file['size']} bytes"
+        facts = (file.get("filename"), file.get("content_type"), size, file.get("description"))
+        yield _described("attachment", facts, ", ")
+    for embed in message.get("embeds") or ():
+        fields = (f"{each.get('name')}: {each.get('value')}" for each in embed.get("fields") or ())
+        author, footer = embed.get("author") or {}, embed.get("footer") or {}
+        words = (author.get("name"), embed.get("title"), embed.get("description"), *fields)
+        yield _described("embed", (*words, footer.get("text"), embed.get("url")), " | ")
+    for sticker in message.get("sticker_items") or message.get("stickers") or ():
+        yield _described("sticker", [sticker.get("name")], "")
+    if poll := message.get("poll"):
+        answers = (answer["poll_media"].get("text") for answer in poll.get("answers") or ())
+        yield _described("poll", (poll["question"].get("text"), *answers), " | ")
+    yield from _component_texts(message.get("components") or ())
+
+
+def _component_texts(components: Iterable[Payload]) -> Iterator[str]:
+    """Some bots put all that they say into layout components, and leave the content empty."""
+    for component in components:
+        if component.get("content"):
+            yield str(component["content"])
+        yield from _component_texts(component.get("components") or ())
+
+
+def _described(kind: str, facts: Iterable[object], separator: str) -> str:
+    words = " ".join(separator.join(str(fact) for fact in facts if fact).split())
+    return f"[{kind}: {shorten(words, _DESCRIPTION_LIMIT)}]" if words else f"[{kind}]"

@@ -18,12 +18,11 @@ from attrs import frozen
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 
 from nunchi_actors.errors import TransportError, describe
+from nunchi_actors.transports.common.connection import Pacing
 
-from . import paths, remedies
+from . import api, checks
+from .api import DISCONNECTED, MALFORMED, Payload
 from .client import CLOSE_SECONDS, Client
-from .ids import MALFORMED, Payload
-from .inbox import DISCONNECTED
-from .pacing import Pacing
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +51,8 @@ class _EveryEvent(dict[str, Callable[[Any], None]]):
 
 
 class Gateway:
+    """Connects, resumes and reconnects, and gives each event to `receive`."""
+
     def __init__(
         self,
         client: Client,
@@ -73,7 +74,7 @@ class Gateway:
         state._update_references = self._on_socket
 
     async def run(self) -> None:
-        """Ends only by cancellation or `TransportError`."""
+        """Stay connected until cancelled. Raises `TransportError` if no retry can help."""
         while True:
             began = trio.current_time()
             why = await self._prepare_session() if self._session is None else None
@@ -88,7 +89,7 @@ class Gateway:
         """Wait until a new session is due. Returns a reason if none may start."""
         self._established = False
         await trio.sleep_until(self._pacing.next_session_at(trio.current_time()))
-        answer = await self._client.request("GET", paths.GATEWAY)
+        answer = await self._client.request("GET", api.GATEWAY)
         try:
             if self._client.account.api_url is not None:
                 self._url = self._url or str(answer.body["url"])
@@ -161,7 +162,7 @@ class Gateway:
         code = self._socket.socket.close_code if self._socket else None
         if isinstance(error, discord.ConnectionClosed):
             code = error.code
-        if remedy := remedies.fatal_close(code, self._client.account, self._intents):
+        if remedy := checks.fatal_close(code, self._client.account, self._intents):
             raise TransportError(remedy) from None
         if isinstance(error, ReconnectWebSocket | discord.ConnectionClosed):
             if code in _SESSION_ENDED or not getattr(error, "resume", True):

@@ -4,24 +4,21 @@ import logging
 import time
 from contextlib import suppress
 
-import trio
-
 from nunchi_actors.errors import RoomUnavailable, describe
 from nunchi_actors.ports import Venue
 from nunchi_actors.rules.text import shorten, visible
+from nunchi_actors.transports.common.inbox import OVERFLOWED, Inbox
+from nunchi_actors.transports.common.receiving import CatchUp, Feeder, Heard, apply_edit
+from nunchi_actors.transports.common.recent import Recent
 
 from . import events
-from .edits import apply_edit
-from .history import History
-from .ids import MALFORMED, Payload, message_id
-from .inbox import DELETES, OVERFLOWED
-from .link import Link
-from .recent import Recent
+from .api import DELETES, MALFORMED, Payload, message_id
+from .directory import Link
+from .history import ChannelHistory
 from .routes import LookUpFailed, Route, Routes
 
 logger = logging.getLogger(__name__)
 
-STALL_SECONDS = 2.0
 FRESH_EDIT_SECONDS = 900.0  # Every later update repeats the time of a message's last edit.
 _IN_CHANNELS = frozenset(
     {
@@ -37,16 +34,28 @@ _OF_MEMBERS = frozenset({"GUILD_MEMBER_ADD", "GUILD_MEMBER_REMOVE", "THREAD_MEMB
 
 
 class Intake:
-    def __init__(self, link: Link, routes: Routes, history: History, venue: Venue) -> None:
+    """Delivers one account's events to its rooms, and audits those that it cannot."""
+
+    def __init__(self, link: Link, routes: Routes, inbox: Inbox, venue: Venue) -> None:
         self._link = link
         self._routes = routes
-        self._history = history
+        self._inbox = inbox
         self._venue = venue
         self._heard_live: Recent[bool] = Recent(10_000)
-        self._stalled: Recent[bool] = Recent(1024)
+        self._feeder = Feeder()
+        self._catch_up = CatchUp()
+
+    def begin_session(self, gap_reason: str) -> None:
+        """Count every room as behind."""
+        self._catch_up.begin_session(gap_reason)
+
+    async def catch_up(self, route: Route) -> None:
+        """Give a room what it missed, unless it has had that in this session."""
+        history = ChannelHistory(self._link, self._routes, self._inbox, route)
+        await self._catch_up.ensure(route.channel.id, route.room, history)
 
     def channels_of(self, event: str, data: Payload) -> list[str]:
-        """In whose lines an event belongs. `take` is given it once for each."""
+        """Return the channels in whose lines an event belongs."""
         if event == "THREAD_MEMBERS_UPDATE":
             return [str(data.get("id"))]
         if event in _OF_MEMBERS:
@@ -61,6 +70,7 @@ class Intake:
         return [channel_id, *(thread.id for thread in threads if thread)]
 
     async def take(self, channel_id: str, event: str, data: Payload) -> None:
+        """Handle an event for one of its channels. A bad one costs only itself."""
         try:
             if event == OVERFLOWED:
                 self._overflowed(channel_id)
@@ -69,7 +79,7 @@ class Intake:
             elif channel_id != str(data.get("channel_id")):
                 await self._change_copy(channel_id, event, data)
             elif route := await self._routes.find(data):
-                await self._history.catch_up(route)
+                await self.catch_up(route)
                 await self._in_channel(route, event, data)
             elif event in ("MESSAGE_CREATE", "MESSAGE_REACTION_ADD", "MESSAGE_REACTION_REMOVE"):
                 self._refuse(data, "off-route: not a listed channel, thread or person")
@@ -93,7 +103,7 @@ class Intake:
                     self._refuse(data, "a notice, and no part of the conversation")
             case "MESSAGE_UPDATE":
                 if self._is_edit(data):
-                    await apply_edit(route, data, self._link.directory)
+                    await self._edit(route, data)
             case "MESSAGE_DELETE" | "MESSAGE_DELETE_BULK":
                 for deleted in _changed_ids(data):
                     await route.room.delete(message_id(deleted))
@@ -102,17 +112,18 @@ class Intake:
             case "MESSAGE_REACTION_REMOVE":
                 await self._offer(route, events.reaction(data, "remove", self._link.toggles))
 
-    async def _offer(self, route: Route, heard: events.Heard) -> None:
-        """A full room gets a moment to make space. Then it drops events, until it has some."""
-        if not self._stalled.get(route.channel.id):
-            with trio.move_on_after(STALL_SECONDS):
-                await route.room.observe(heard.event, **heard.beside)
-                return
-        accepted = route.room.observe_nowait(heard.event, **heard.beside)
-        self._stalled.put(route.channel.id, not accepted)
+    async def _offer(self, route: Route, heard: Heard) -> None:
+        await self._feeder.offer(route.channel.id, route.room, heard)
+
+    async def _edit(self, route: Route, data: Payload) -> None:
+        """Apply an edit in the message's own channel, or in the thread that holds a copy of it."""
+        directory = self._link.directory
+        home = directory.channels.get(str(data.get("channel_id"))) or route.channel
+        heard = events.message(data, home, directory)
+        await apply_edit(route.room, heard, is_copy=home.id != route.channel.id)
 
     def _is_edit(self, data: Payload) -> bool:
-        """A pin or a link's preview is an update too, and must not bring an old mention to life."""
+        """Tell an edit from a pin or a link's preview, which must not revive an old mention."""
         if "content" not in data or "author" not in data:
             return False
         is_fresh = time.time() - events.edited_at(data) < FRESH_EDIT_SECONDS
@@ -124,13 +135,13 @@ class Intake:
             if event in DELETES:
                 await thread.room.delete(message_id(thread_id))
             elif self._is_edit(data):
-                await apply_edit(thread, data, self._link.directory)
+                await self._edit(thread, data)
 
     async def _members(self, channel_id: str, event: str, data: Payload) -> None:
         route = self._routes.known(channel_id)
         if route and route.seat.members:
             for heard in events.memberships(event, data, route.channel, self._link.toggles):
-                await self._history.catch_up(route)
+                await self.catch_up(route)
                 await self._offer(route, heard)
 
     def _overflowed(self, channel_id: str) -> None:

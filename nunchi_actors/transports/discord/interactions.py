@@ -13,11 +13,11 @@ import trio
 from nunchi_actors.errors import NunchiError, describe
 from nunchi_actors.ports import Venue
 from nunchi_actors.rules.text import shorten, visible
+from nunchi_actors.transports.common.inbox import Inbox
 
-from . import cards, paths
-from .account import Seat
-from .ids import MALFORMED, Payload, actor_id, snowflake
-from .inbox import Inbox
+from . import api, approvals
+from .account import DiscordSeat
+from .api import MALFORMED, Payload, actor_id, snowflake
 from .routes import Routes
 
 if TYPE_CHECKING:
@@ -49,8 +49,15 @@ COMMAND = {
 
 
 class Interactions:
+    """Answers button presses and `/nunchi`."""
+
     def __init__(
-        self, client: "Client", seats: Sequence[Seat], routes: Routes, venue: Venue, inbox: Inbox
+        self,
+        client: "Client",
+        seats: Sequence[DiscordSeat],
+        routes: Routes,
+        venue: Venue,
+        inbox: Inbox,
     ) -> None:
         self._client = client
         self._seats = seats
@@ -62,16 +69,17 @@ class Interactions:
         """Adds or updates our one command, and leaves the application's others alone."""
         if any(seat.operators for seat in self._seats) and self._client.account.serves(None):
             answer = await self._client.request(
-                "POST", paths.COMMANDS, application_id=application_id, options={"json": COMMAND}
+                "POST", api.COMMANDS, application_id=application_id, options={"json": COMMAND}
             )
             if not answer.ok:
                 logger.warning("could not register the /nunchi command: %s", answer.problem)
 
     async def take(self, data: Payload) -> None:
+        """Handle one interaction. Another program's is left alone."""
         try:
             user_id = snowflake((data.get("member") or data)["user"]["id"])
             asked = data["data"]
-            if data["type"] == _COMPONENT and (press := cards.pressed(asked["custom_id"])):
+            if data["type"] == _COMPONENT and (press := approvals.pressed(asked["custom_id"])):
                 await self._answer(data, partial(self._rule, user_id, *press))
             elif data["type"] == _COMMAND and asked["name"] == COMMAND["name"]:
                 await self._answer(data, partial(self._control, user_id, data))
@@ -111,14 +119,14 @@ class Interactions:
         else:
             # Once now, and once more behind whatever was said before and is still in line.
             self._venue.cancel(room_id)
-            channel_ids = [room_id] if room_id else self._inbox.busy_channel_ids
+            channel_ids = [room_id] if room_id else self._inbox.busy_room_ids
             await self._inbox.in_turn(channel_ids, self._venue.cancel)
         return done.format("in this room" if route else "in all rooms")
 
     async def _answer(self, data: Payload, work: Callable[[], Awaitable[str]]) -> None:
         """Answer privately with the result of `work`, asking Discord for time if it is slow."""
         token, done = str(data["token"]), trio.Event()
-        call_back = partial(self._send, "POST", paths.CALLBACK, snowflake(data["id"]), token)
+        call_back = partial(self._send, "POST", api.CALLBACK, snowflake(data["id"]), token)
         deferred = False
 
         async def defer() -> None:
@@ -139,7 +147,7 @@ class Interactions:
         message = {"content": text, "allowed_mentions": {"parse": []}}
         if deferred:
             application_id = snowflake(data["application_id"])
-            await self._send("PATCH", paths.FIRST_ANSWER, application_id, token, message)
+            await self._send("PATCH", api.FIRST_ANSWER, application_id, token, message)
         else:
             await call_back({"type": _ANSWER, "data": {**message, "flags": _EPHEMERAL}})
 

@@ -1,4 +1,4 @@
-"""Posts and reactions, and the truth about what became of each."""
+"""Sends posts and reactions to Discord, and reports truly what became of each."""
 
 import logging
 import re
@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from nunchi_actors.contract import DeliveryStatus, Event
+from nunchi_actors.contract import Event
 from nunchi_actors.ports import Approval, Delivery, Effect, Outlet, Post, React, Reply, Say
+from nunchi_actors.transports.common.sending import idempotency_key, send_parts, sent, unconfirmed
+from nunchi_actors.transports.common.splitting import contents
 
-from . import approvals, events, paths, remedies
-from .account import Seat
-from .answers import Answer
-from .directory import Channel
-from .ids import MALFORMED, message_behind, nonce_for
-from .link import Link
-from .splitting import contents
+from . import api, approvals, checks, events
+from .account import DiscordSeat
+from .api import MALFORMED, MESSAGE_LIMIT, Answer, message_behind
+from .directory import Channel, Link
 
 if TYPE_CHECKING:
     from .client import Client
@@ -28,19 +27,22 @@ _CUSTOM_EMOJI = re.compile(r"(?:<a?:|:)?(\w+):([0-9]+)>?")
 
 
 class DiscordOutlet(Outlet):
-    def __init__(self, link: Link, seat: Seat, channel: Channel) -> None:
+    """Sends to one channel, for one agent."""
+
+    def __init__(self, link: Link, seat: DiscordSeat, channel: Channel) -> None:
         self._link = link
         self._seat = seat
         self._channel = channel
         self.media_hosts = link.account.media_hosts
 
     async def ready(self) -> None:
-        """Waits out an outage and a known rate limit here, where a stop still prevents the post."""
+        """Wait out an outage, a known rate limit or a burst, while a stop can still act."""
         link = self._link
         while True:
             await link.wait_up()
             if link.client is not None:
                 await trio.sleep_until(link.client.limited_until(self._channel.id))
+            await link.backlog.reserve()
             if link.inbox is not None:
                 # A delete or a stop may have arrived, and be in line.
                 await link.inbox.in_turn([self._channel.id])
@@ -50,9 +52,16 @@ class DiscordOutlet(Outlet):
     def parts(self, action: Post) -> int:
         if isinstance(action, React):
             return 1
-        return max(1, min(len(contents(action.text)), MAX_PARTS))
+        return max(1, min(len(contents(action.text, MESSAGE_LIMIT)), MAX_PARTS))
 
     async def send(self, effect: Effect) -> Delivery:
+        with self._link.backlog.sending():
+            return await self._send(effect)
+
+    async def ask_approvers(self, approval: Approval) -> None:
+        await approvals.ask_approvers(self._link, approval, self._channel.guild_id)
+
+    async def _send(self, effect: Effect) -> Delivery:
         action, client = effect.action, self._link.client
         if client is None:
             return Delivery(status="unavailable", detail="not connected to Discord")
@@ -66,35 +75,27 @@ class DiscordOutlet(Outlet):
             return await self._post(client, effect, action.text, target if here else None)
         return await self._react(client, effect, action, target)
 
-    async def ask_approvers(self, approval: Approval) -> None:
-        await approvals.ask_approvers(self._link, approval, self._channel.guild_id)
-
     async def _post(
         self, client: "Client", effect: Effect, text: str, target: str | None
     ) -> Delivery:
-        parts = contents(text)
+        parts = contents(text, MESSAGE_LIMIT)
         if not 0 < len(parts) <= MAX_PARTS:
             detail = f"the text makes {len(parts)} posts, and one action may make 1 to {MAX_PARTS}"
             return Delivery(status="failed", detail=detail)
-        posted: list[Event] = []
-        for index, content in enumerate(parts):
+
+        async def send_part(index: int, content: str) -> Delivery:
             reply_to = target if index == 0 else None
             answer = await client.perform(
                 "POST",
-                paths.MESSAGES,
+                api.MESSAGES,
                 channel_id=self._channel.id,
                 deadline=effect.deadline,
-                options={"json": self._body(content, nonce_for(effect.id, index), reply_to)},
+                options={"json": self._body(content, idempotency_key(effect.id, index), reply_to)},
             )
             stored = self._acknowledged(answer, content, reply_to)
-            if stored is None:
-                status, detail = self._verdict(answer)
-                if len(parts) > 1:
-                    detail = f"{index} of {len(parts)} parts posted; part {index + 1}: {detail}"
-                status = "unknown" if posted else status
-                return Delivery(status=status, detail=detail, events=tuple(posted))
-            posted.append(stored)
-        return self._sent(posted)
+            return self._sent(stored) if stored else self._verdict(answer)
+
+        return await send_parts(parts, send_part)
 
     def _body(self, content: str, nonce: str, reply_to: str | None) -> dict[str, Any]:
         pings = self._seat.pings
@@ -138,49 +139,49 @@ class DiscordOutlet(Outlet):
             return Delivery(status="failed", detail="the reaction is not an emoji")
         answer = await client.perform(
             "PUT" if react.operation == "add" else "DELETE",
-            paths.OWN_REACTION,
+            api.OWN_REACTION,
             channel_id=self._home_of(target),
             message_id=target,
             emoji=":".join(emoji.values()),
             deadline=effect.deadline,
         )
         if not answer.ok:
-            status, detail = self._verdict(answer)
-            return Delivery(status=status, detail=detail)
+            return self._verdict(answer)
         echo = {"message_id": target, "user_id": self._link.directory.self_id, "emoji": emoji}
-        return self._sent([events.reaction(echo, react.operation, self._link.toggles).event])
+        return self._sent(events.reaction(echo, react.operation, self._link.toggles).event)
 
     def _home_of(self, message_id: str) -> str:
-        """A thread shares its id with its first message, which lives in the parent channel."""
+        """Return a message's channel. The one that a thread grew from is in the parent."""
         channel = self._channel
         if channel.is_thread and message_id == channel.id and channel.parent_id:
             parent = self._link.directory.channels.get(channel.parent_id)
             return channel.id if parent and parent.is_forum else channel.parent_id
         return channel.id
 
-    def _sent(self, stored: list[Event]) -> Delivery:
+    def _sent(self, stored: Event) -> Delivery:
         self._link.is_news(f"post {self._channel.id}", "")
-        return Delivery(status="sent", detail=" ".join(e.id for e in stored), events=tuple(stored))
+        return sent(stored)
 
-    def _verdict(self, answer: Answer) -> tuple[DeliveryStatus, str]:
+    def _verdict(self, answer: Answer) -> Delivery:
         if answer.ok:
-            return "unknown", "Discord's answer does not show the message that was sent"
+            detail = "Discord's answer does not show the message that was sent"
+            return Delivery(status="unknown", detail=detail)
         detail = answer.problem
         if answer.status == 403:
-            detail = f"{detail}; {remedies.refused_post(self._channel)}"
+            detail = f"{detail}; {checks.refused_post(self._channel)}"
             if self._link.is_news(f"post {self._channel.id}", detail):
                 logger.error("%s lacks a permission to post: %s", self._seat.agent.id, detail)
-        if answer.doubtful:
-            return "unknown", f"{detail}; an attempt may have been stored"
-        return "failed" if answer.refused else "unavailable", detail
+        return unconfirmed(detail, doubtful=answer.doubtful, refused=answer.refused)
 
 
 class TypingOutlet(DiscordOutlet):
+    """An outlet that also shows "is typing"."""
+
     async def typing(self) -> None:
-        """Discord has no call to stop typing: it ends with a post, or when nothing renews it."""
+        """Keep renewing the sign. It ends with a post, or when nothing renews it."""
         while True:
             if client := self._link.client:
-                answer = await client.request("POST", paths.TYPING, channel_id=self._channel.id)
+                answer = await client.request("POST", api.TYPING, channel_id=self._channel.id)
                 if answer.refused:
                     return
             await trio.sleep(TYPING_SECONDS)

@@ -3,8 +3,8 @@
 import base64
 from collections.abc import Iterable
 
+from .api import snowflake
 from .directory import Channel, Guild
-from .ids import snowflake
 
 ADMINISTRATOR = 1 << 3
 VIEW_CHANNEL = 1 << 10

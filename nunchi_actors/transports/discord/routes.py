@@ -8,12 +8,10 @@ from nunchi_actors.contract import Place
 from nunchi_actors.errors import ConfigError, NunchiError
 from nunchi_actors.ports import Room, Venue
 
-from .account import Seat
-from .directory import DIRECT, Channel
-from .ids import MALFORMED, Payload, actor_id, scope_id, snowflake
-from .link import Link
+from .account import DiscordSeat
+from .api import CHANNEL, MALFORMED, Payload, actor_id, scope_id, snowflake
+from .directory import DIRECT, Channel, Link
 from .outlet import DiscordOutlet, TypingOutlet
-from .paths import CHANNEL
 
 
 class LookUpFailed(NunchiError):
@@ -22,14 +20,17 @@ class LookUpFailed(NunchiError):
 
 @frozen
 class Route:
-    seat: Seat
+    """A channel, with the seat and the room of the agent that sits in it."""
+
+    seat: DiscordSeat
     channel: Channel
     room: Room
 
 
-def check_seats(seats: Sequence[Seat]) -> None:
+def check_seats(seats: Sequence[DiscordSeat]) -> None:
+    """Raise `ConfigError` if a seat has no room, or two seats share one."""
     problems = [] if seats else ["a Discord transport needs at least one seat"]
-    taken: dict[tuple[str, str], Seat] = {}
+    taken: dict[tuple[str, str], DiscordSeat] = {}
     for seat in seats:
         places = [("channel", key) for key in seat.rooms]
         places += [("direct messages with", key) for key in seat.direct_messages]
@@ -46,7 +47,9 @@ def check_seats(seats: Sequence[Seat]) -> None:
 
 
 class Routes:
-    def __init__(self, link: Link, seats: Sequence[Seat], venue: Venue) -> None:
+    """Finds the route for a channel or an event."""
+
+    def __init__(self, link: Link, seats: Sequence[DiscordSeat], venue: Venue) -> None:
         self._link = link
         self._venue = venue
         self.seats = seats

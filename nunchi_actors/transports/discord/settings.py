@@ -10,11 +10,20 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Agent, Finding, Setup
 from nunchi_actors.ports.validators import at_least, name
 
-from . import validators
-from .account import Account, Seat
+from .account import (
+    Account,
+    DiscordSeat,
+    are_pings,
+    as_ids,
+    as_words,
+    check_shard,
+    ids_of,
+    is_api_url,
+    is_backfill,
+    is_gateway_url,
+)
 from .checks import check_account
 from .transport import DiscordTransport
-from .validators import as_ids, as_words, ids_of
 
 API_URL_ENV = "NUNCHI_DISCORD_API_URL"
 GATEWAY_URL_ENV = "NUNCHI_DISCORD_GATEWAY_URL"
@@ -22,21 +31,23 @@ GATEWAY_URL_ENV = "NUNCHI_DISCORD_GATEWAY_URL"
 
 @frozen(kw_only=True)
 class DiscordSettings:
+    """Holds the table, and builds or checks the transport that it describes."""
+
     token_env: str = field(default="NUNCHI_DISCORD_TOKEN", validator=name)
     rooms: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("channel"))
     direct_messages: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("user"))
     operators: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("user"))
     typing: bool = False
     members: bool = False
-    pings: tuple[str, ...] = field(default=(), converter=as_words, validator=validators.are_pings)
-    backfill_messages: int = field(default=50, validator=validators.is_backfill)
+    pings: tuple[str, ...] = field(default=(), converter=as_words, validator=are_pings)
+    backfill_messages: int = field(default=50, validator=is_backfill)
     shard_id: int | None = field(default=None, validator=optional(at_least(0)))
     shard_count: int | None = field(default=None, validator=optional(at_least(1)))
-    api_url: str | None = field(default=None, validator=validators.is_api_url)
-    gateway_url: str | None = field(default=None, validator=validators.is_gateway_url)
+    api_url: str | None = field(default=None, validator=is_api_url)
+    gateway_url: str | None = field(default=None, validator=is_gateway_url)
 
     def __attrs_post_init__(self) -> None:
-        validators.check_shard(self.shard_id, self.shard_count)
+        check_shard(self.shard_id, self.shard_count)
         if not self.rooms and not self.direct_messages:
             raise ValueError('rooms must list a channel\'s id, as in rooms = ["1234567890"]')
 
@@ -72,8 +83,8 @@ class DiscordSettings:
             source = sources.get(str(error).split()[0], self.token_env)
             raise ConfigError(f"{source}: {error}") from None
 
-    def seat(self, agent: Agent) -> Seat:
-        return Seat(
+    def seat(self, agent: Agent) -> DiscordSeat:
+        return DiscordSeat(
             agent,
             self.rooms,
             direct_messages=self.direct_messages,

@@ -2,31 +2,43 @@
 
 import importlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import trio
 
 from nunchi_actors.errors import TransportError, sole
-from nunchi_actors.ports import Agent, Venue
-from nunchi_actors.rules.text import visible
+from nunchi_actors.ports import Agent, Finding, Venue
+from nunchi_actors.transports.common.connection import OutageReporter, Pacing
+from nunchi_actors.transports.common.inbox import Inbox
 
-from . import remedies
-from .account import Account, Seat
-from .inbox import Inbox
-from .link import Link
-from .pacing import Pacing
-from .routes import check_seats
+from . import api, checks
+from .account import Account, DiscordSeat
+from .api import DELETES, DISCONNECTED, MALFORMED, Payload, actor_id, snowflake
+from .directory import CATEGORY, PARALLEL_LOOK_UPS, Channel, Link
+from .intake import Intake
+from .interactions import MAX_AT_ONCE, Interactions
+from .routes import Routes, check_seats
+
+if TYPE_CHECKING:
+    from .client import Client
 
 logger = logging.getLogger(__name__)
 
+GUILD_SECONDS = 2.0  # How long after READY the gateway gets to describe the listed channels.
+
 
 class DiscordTransport:
-    """For `Runtime.attach`, which returns once the rooms are caught up, or at the first outage."""
+    """Seats agents on Discord through one bot account.
+
+    `Runtime.attach` returns once the rooms are caught up, or at the first outage.
+    """
 
     def __init__(
         self,
         account: Account | str,
-        *seats: Seat,
+        *seats: DiscordSeat,
         pacing: Pacing | None = None,
         buffer_events: int = 10_000,
     ) -> None:
@@ -50,20 +62,19 @@ class DiscordTransport:
     ) -> None:
         # The import takes about a second, which the rest of the process need not wait for.
         await trio.to_thread.run_sync(importlib.import_module, "discord")
-        report = _Reporter(self._link, venue, task_status.started)
+        report = OutageReporter("Discord", self._link, venue, task_status.started)
         try:
             while True:
-                report(await self._log_in_and_serve(venue, report))
+                report.disconnected(await self._log_in_and_serve(venue, report))
                 await trio.sleep(self._pacing.retry_delay(0))
         except BaseExceptionGroup as group:
             if fatal := group.subgroup(TransportError):
                 raise sole(fatal) from None
             raise
 
-    async def _log_in_and_serve(self, venue: Venue, report: "_Reporter") -> str:
-        """Returns only if the login fails for a passing reason, with that reason."""
+    async def _log_in_and_serve(self, venue: Venue, report: OutageReporter) -> str:
+        """Serve until cancelled. If the login fails for a passing reason, return that reason."""
         from .client import open_client
-        from .connection import Connection
 
         link = self._link
         members = any(seat.members for seat in self._seats)
@@ -73,13 +84,13 @@ class DiscordTransport:
                 inbox = Inbox(self._buffer_events)
                 link.client, link.inbox = client, inbox
                 try:
-                    connection = Connection(link, client, self._seats, venue, inbox, report)
+                    connection = _Connection(link, client, self._seats, venue, inbox, report)
                     await connection.run(self._pacing)
                 finally:
                     link.client = link.inbox = None
                     link.set_up(False)
         if answer.status == 401:
-            raise TransportError(remedies.sentence(remedies.wrong_token(link.account)))
+            raise TransportError(checks.sentence(checks.wrong_token(link.account)))
         if answer.refused and link.account.api_url:
             raise TransportError(
                 f"cannot log in: {answer.problem}; api_url should be the whole base of the API,"
@@ -88,23 +99,143 @@ class DiscordTransport:
         return f"cannot log in: {answer.problem}"
 
 
-class _Reporter:
-    """Tells the runtime of each outage and its end, and the log of each new reason."""
+class _Connection:
+    """Runs one logged-in client: the gateway fills the inbox, and the intake empties it."""
 
-    def __init__(self, link: Link, venue: Venue, started: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        client: "Client",
+        seats: Sequence[DiscordSeat],
+        venue: Venue,
+        inbox: Inbox,
+        report: OutageReporter,
+    ) -> None:
         self._link = link
+        self._client = client
+        self._seats = seats
+        self._inbox = inbox
+        self._report = report
         self._venue = venue
-        self._started: Callable[[], None] | None = started
+        self._routes = Routes(link, seats, venue)
+        self._intake = Intake(link, self._routes, inbox, venue)
+        self._interactions = Interactions(client, seats, self._routes, venue, inbox)
+        self._interacting: trio.Nursery | None = None
+        self._described = trio.Event()
+        self._sessions = 0
 
-    def __call__(self, outage: str | None) -> None:
-        self._link.set_up(outage is None)
-        if self._started is not None:
-            self._started()
-            self._started = None
-        is_news = self._link.is_news("outage", outage or "")
-        if outage is None:
-            logger.info("connected to Discord as %s", visible(self._link.directory.self_name))
-            self._venue.connected(True)
-        elif is_news:
-            logger.warning("disconnected from Discord: %s; reconnecting", visible(outage))
-            self._venue.connected(False, visible(outage))
+    async def run(self, pacing: Pacing) -> None:
+        from .gateway import Gateway
+
+        intents = checks.privileged_intents(members=any(seat.members for seat in self._seats))
+        async with trio.open_nursery() as self._interacting, trio.open_nursery() as nursery:
+            nursery.start_soon(Gateway(self._client, pacing, intents, self._receive).run)
+            await self._inbox.serve(self._take_news, self._intake.take)
+
+    async def _take_news(self, event: str, data: Payload) -> None:
+        if event == "READY":
+            await self._begin_session(data)
+        if event == DISCONNECTED:
+            self._report.disconnected(data["why"])
+        else:
+            self._report.connected(self._link.directory.self_name)
+
+    def _receive(self, event: str, data: Payload) -> None:
+        """Called by the gateway. The directory learns at once, so no overflow can blind it."""
+        data = data if isinstance(data, dict) else {}
+        directory = self._link.directory
+        try:
+            directory.learn(event, data)
+        except MALFORMED as error:
+            logger.warning("skipped an unreadable %s: %r", event, error)
+        if event == "GUILD_CREATE" and all(map(directory.channels.get, self._routes.configured)):
+            self._described.set()
+        if event in ("CHANNEL_DELETE", "GUILD_DELETE") and not data.get("unavailable"):
+            self._tell_of_loss(str(data.get("id")))
+        if event == DISCONNECTED:
+            self._link.set_up(False)
+        for channel_id in self._intake.channels_of(event, data):
+            self._inbox.put(channel_id, event, data, is_delete=event in DELETES)
+        if event in ("READY", "RESUMED", DISCONNECTED):
+            self._inbox.announce(event, data, begins_session=event == "READY")
+        elif event == "INTERACTION_CREATE" and self._interacting is not None:
+            # These cannot wait in line: Discord wants an answer within three seconds.
+            if len(self._interacting.child_tasks) < MAX_AT_ONCE:
+                self._interacting.start_soon(self._interactions.take, data)
+            else:
+                logger.warning("dropped an interaction: too many are under way")
+
+    async def _begin_session(self, ready: Payload) -> None:
+        own_id = actor_id(ready["user"]["id"])
+        for agent in (seat.agent for seat in self._seats):
+            if agent.actor_id not in (None, own_id):
+                raise TransportError(checks.wrong_account(agent.id, str(agent.actor_id), own_id))
+        self._sessions += 1
+        first = self._sessions == 1
+        self._venue.cancel()
+        self._intake.begin_session("restarted" if first else "the Discord session was lost")
+        if self._routes.configured:
+            with trio.move_on_after(GUILD_SECONDS):
+                await self._described.wait()
+        unreachable: list[Finding] = []
+        limiter = trio.CapacityLimiter(PARALLEL_LOOK_UPS)
+        async with trio.open_nursery() as nursery:
+            if first:
+                application = ready.get("application") or ready["user"]
+                nursery.start_soon(self._interactions.register, snowflake(application["id"]))
+            for channel_id in self._routes.configured:
+                nursery.start_soon(self._open_room, channel_id, unreachable, limiter)
+            for person_id in self._routes.by_person if self._link.account.serves(None) else ():
+                nursery.start_soon(self._open_direct, person_id, limiter)
+        if first and len(unreachable) == len(self._routes.configured) + len(self._routes.by_person):
+            raise TransportError("\n".join(map(checks.sentence, unreachable)))
+        for finding in unreachable:
+            self._tell(finding)
+
+    async def _open_room(
+        self, channel_id: str, unreachable: list[Finding], limiter: trio.CapacityLimiter
+    ) -> None:
+        directory = self._link.directory
+        async with limiter:
+            found = await checks.find_channel(self._client, directory, channel_id)
+            if isinstance(found, Channel):
+                if not self._link.account.serves(found.guild_id):
+                    logger.info("%s belongs to another shard", found.label)
+                    return
+                finding = checks.check_channel(directory, found)
+                if found.type == CATEGORY:
+                    unreachable.append(finding)
+                    return
+                self._tell(finding)
+            elif found.status == "failed":
+                unreachable.append(found)
+                return
+            else:
+                self._tell(found)
+            if route := self._routes.known(channel_id):
+                await self._intake.catch_up(route)
+
+    async def _open_direct(self, person_id: str, limiter: trio.CapacityLimiter) -> None:
+        """Open the room for a person's direct messages. Failing that, their next one does."""
+        async with limiter:
+            options = {"json": {"recipient_id": person_id}}
+            answer = await self._client.request("POST", api.DIRECT_CHANNELS, options=options)
+            with suppress(*MALFORMED):
+                channel_id = snowflake(answer.body["id"])
+                self._routes.add_direct(channel_id, person_id)
+                if route := self._routes.known(channel_id):
+                    await self._intake.catch_up(route)
+
+    def _tell_of_loss(self, channel_or_guild_id: str) -> None:
+        for channel in filter(
+            None, map(self._link.directory.channels.get, self._routes.configured)
+        ):
+            if channel_or_guild_id in (channel.id, channel.guild_id):
+                self._tell(checks.lost_channel(channel))
+
+    def _tell(self, finding: Finding) -> None:
+        problem = "" if finding.status == "ok" else checks.sentence(finding)
+        if self._link.is_news(finding.subject, problem):
+            logger.log(
+                logging.ERROR if finding.status == "failed" else logging.WARNING, "%s", problem
+            )

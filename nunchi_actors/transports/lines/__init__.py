@@ -1,10 +1,20 @@
 """The line protocol, apart from whatever carries it: parsing, ids, and fan-out to the agents."""
 
-from .hub import Hub, Seat
-from .incoming import DEFAULT_ROOM, BadLine, Delete, Edit, Incoming, Observe, Stop
-from .outgoing import post_line
-from .parsing import parse_line
+from .hub import Hub, LineSeat
+from .protocol import (
+    DEFAULT_ROOM,
+    BadLine,
+    Delete,
+    Edit,
+    Incoming,
+    Observe,
+    Stop,
+    parse_line,
+    post_line,
+)
 from .splitting import MAX_LINE_BYTES
+
+Seat = LineSeat
 
 __all__ = [
     "DEFAULT_ROOM",
@@ -14,6 +24,7 @@ __all__ = [
     "Edit",
     "Hub",
     "Incoming",
+    "LineSeat",
     "Observe",
     "Seat",
     "Stop",

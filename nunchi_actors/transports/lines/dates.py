@@ -19,7 +19,7 @@ _MAX_LENGTH = 80
 
 
 class UnclearDate(ValueError):
-    """Its message completes the sentence "The timestamp ..."."""
+    """A time that cannot be read. Its message completes "The timestamp ..."."""
 
 
 def read_timestamp(text: str) -> str:

@@ -14,9 +14,7 @@ from nunchi_actors.contract import Actor, Event, Message, Place, Reaction
 from nunchi_actors.errors import ContractError, RoomUnavailable
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, React, Reply, Room, Venue
 
-from .incoming import BadLine, Delete, Edit, Incoming, Observe, Stop
-from .outgoing import post_id
-from .parsing import parse_line
+from .protocol import BadLine, Delete, Edit, Incoming, Observe, Stop, parse_line, post_id
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +24,9 @@ QUIET_DRAIN_SECONDS = 3.0
 
 
 @frozen
-class Seat:
+class LineSeat:
+    """Where one agent sits on a line transport."""
+
     agent: Agent
     rooms: frozenset[str] | None = None  # None is every room.
 
@@ -41,7 +41,9 @@ class Seat:
 class Hub:
     """Routes what comes in, and shares what goes out. `where` names a line in messages."""
 
-    def __init__(self, platform: str, seats: Sequence[Seat], venue: Venue, outlet: Outlet) -> None:
+    def __init__(
+        self, platform: str, seats: Sequence[LineSeat], venue: Venue, outlet: Outlet
+    ) -> None:
         self._platform = platform
         self._seats = {seat.agent.id: seat for seat in seats}
         self._venue = venue
@@ -108,7 +110,7 @@ class Hub:
         logger.info("the input has ended; waiting for the last turns (Ctrl-C cancels them)")
         return await self._venue.wait_idle()
 
-    def _room(self, seat: Seat, room_id: str) -> Room:
+    def _room(self, seat: LineSeat, room_id: str) -> Room:
         scope = f"{self._platform}:room:{room_id}"
         place = Place(platform=self._platform, id=room_id, continuity_scope_id=scope)
         return self._venue.room(seat.agent, place, self._outlet, actor_id=seat.actor_id)

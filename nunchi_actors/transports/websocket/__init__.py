@@ -1,7 +1,6 @@
 """The `websocket` transport, and the small server that it shares with the web console."""
 
 from .access import LOOPBACK, Address
-from .settings import WebSocketSettings, read_token
-from .transport import WebSocketTransport
+from .transport import WebSocketSettings, WebSocketTransport, read_token
 
 __all__ = ["LOOPBACK", "Address", "WebSocketSettings", "WebSocketTransport", "read_token"]

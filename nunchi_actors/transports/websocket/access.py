@@ -35,12 +35,16 @@ class Refused(Exception):
 
 
 class Foreign(Refused):
+    """Refuses a request whose Host or Origin is not ours."""
+
     def __init__(self, header: str) -> None:
         super().__init__(403, f"this {header} is not allowed")
 
 
 @frozen
-class Request:
+class HttpRequest:
+    """The head of an HTTP request."""
+
     method: str
     target: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)  # Lower-case names; repeats joined by commas.
@@ -103,8 +107,8 @@ class Address:
         host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.host, self.host)
         return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
 
-    def admit(self, request: Request) -> None:
-        """Keeps out pages of other sites, also those whose name has been pointed at this host."""
+    def admit(self, request: HttpRequest) -> None:
+        """Refuse pages of other sites, also those whose name has been pointed at this host."""
         authority = request.headers.get("host", "").lower()
         if not self._is_own(_host_name(authority)):
             raise Foreign("Host")
@@ -122,7 +126,8 @@ class Address:
         return ip is not None and (ip.is_loopback or not self.is_loopback)
 
 
-def role_of(request: Request, tokens: Mapping[Role, str | None]) -> Role:
+def role_of(request: HttpRequest, tokens: Mapping[Role, str | None]) -> Role:
+    """Return the role whose token a request holds. Raises `Refused`."""
     offered = request.token
     for role, token in tokens.items():
         if token and hmac.compare_digest(offered, token.encode()):
@@ -131,6 +136,7 @@ def role_of(request: Request, tokens: Mapping[Role, str | None]) -> Role:
 
 
 def check_tokens(*tokens: str | None) -> None:
+    """Raise `ValueError` unless the tokens are well-formed and differ."""
     given = [token for token in tokens if token is not None]
     if not all(map(_TOKEN.fullmatch, given)):
         raise ValueError("a token is 1 to 512 ASCII characters, with no spaces")

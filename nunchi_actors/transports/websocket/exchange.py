@@ -9,13 +9,15 @@ import trio
 from attrs import frozen
 from trio_websocket import WebSocketConnection, wrap_server_stream
 
-from .access import SUBPROTOCOL, Refused, Request
+from .access import SUBPROTOCOL, HttpRequest, Refused
 
 TALK_SECONDS = 10.0  # For a client to send its request, and again to take the answer.
 
 
 @frozen
 class Response:
+    """A plain HTTP response."""
+
     status: int
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
@@ -24,7 +26,7 @@ class Response:
 class Exchange:
     """A request that has passed the Host and Origin checks."""
 
-    def __init__(self, request: Request, stream: trio.abc.Stream, received: bytes) -> None:
+    def __init__(self, request: HttpRequest, stream: trio.abc.Stream, received: bytes) -> None:
         self.request = request
         self._stream = stream
         self._received = received
@@ -60,7 +62,10 @@ def encode_response(
     return http.send(head) + (response.body if has_body else b"")
 
 
-async def receive_request(http: h11.Connection, stream: trio.abc.Stream) -> tuple[Request, bytes]:
+async def receive_request(
+    http: h11.Connection, stream: trio.abc.Stream
+) -> tuple[HttpRequest, bytes]:
+    """Read the head of a request. Returns it, with all the bytes that were read."""
     received = b""
     try:
         while (event := http.next_event()) is h11.NEED_DATA:
@@ -75,7 +80,7 @@ async def receive_request(http: h11.Connection, stream: trio.abc.Stream) -> tupl
     for raw_name, raw_value in event.headers:
         name, value = raw_name.decode(), raw_value.decode("latin-1")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    return Request(event.method.decode(), event.target.decode("latin-1"), headers), received
+    return HttpRequest(event.method.decode(), event.target.decode("latin-1"), headers), received
 
 
 class _Rewound(trio.abc.Stream):

@@ -22,6 +22,8 @@ BACKLOG_FACTOR = 5  # So is one that falls this many times as far behind.
 HEARTBEAT_SECONDS = 25.0  # Keeps proxies from hanging up, and lets TCP find a vanished client.
 FAREWELL_SECONDS = 0.25
 
+Take = Callable[[str | bytes], Awaitable[None]]
+
 _CLOSED = (ConnectionClosed, LocalProtocolError)
 
 
@@ -38,6 +40,8 @@ class Parcel:
 
 
 class Peer:
+    """Reads from one client and writes its queue, and drops it if it is too slow."""
+
     def __init__(
         self, name: str, connection: WebSocketConnection, slow_seconds: float = SLOW_SECONDS
     ) -> None:
@@ -48,6 +52,8 @@ class Peer:
         self._queued_characters = 0
         self._writer_waiting = trio.lowlevel.ParkingLot()
         self._is_writable = True
+        self._is_taking = False
+        self._unconfirmed: Parcel | None = None
         self._welcome = trio.CancelScope()  # Cancelled to drop the client.
 
     def offer(self, text: str, *, confirm: bool = False) -> Parcel:
@@ -63,7 +69,7 @@ class Peer:
             parcel.settled.set()
         return parcel
 
-    async def run(self, take: Callable[[str | bytes], Awaitable[None]]) -> None:
+    async def run(self, take: Take) -> None:
         """Pass each frame to `take`, until the client leaves or is dropped."""
         farewell = (1001, "the server is stopping")
         try:
@@ -72,7 +78,7 @@ class Peer:
                     nursery.start_soon(self._write)
                     with suppress(ConnectionClosed):
                         while True:
-                            await take(await self._connection.get_message())
+                            await self._take(take, await self._connection.get_message())
                     nursery.cancel_scope.cancel()
             if self._welcome.cancel_called:
                 farewell = (1008, "too slow")
@@ -83,6 +89,19 @@ class Peer:
             self._give_up()
             with trio.move_on_after(FAREWELL_SECONDS, shield=True), suppress(*_CLOSED):
                 await self._connection.aclose(*farewell)
+
+    async def _take(self, take: Take, frame: str | bytes) -> None:
+        self._is_taking = True
+        self._time_pong()
+        await take(frame)
+        self._is_taking = False
+        self._time_pong()
+
+    def _time_pong(self) -> None:
+        """Restart the wait for a pong. While we read the frames before it, the delay is ours."""
+        if self._unconfirmed is not None:
+            patience = math.inf if self._is_taking else trio.current_time() + self._slow_seconds
+            self._welcome.deadline = min(self._unconfirmed.deadline, patience)
 
     async def _write(self) -> None:
         # A failure here leaves the reading alone: what a client sent before it left still counts.
@@ -101,7 +120,10 @@ class Peer:
         parcel.was_begun = not self._connection.closed
         await self._connection.send_message(parcel.text)
         if parcel.confirm:
+            self._unconfirmed = parcel
+            self._time_pong()
             await self._connection.ping()
+            self._unconfirmed = None
         self._welcome.deadline = math.inf
         parcel.was_taken = True
         self._queue.popleft().settled.set()
@@ -113,6 +135,7 @@ class Peer:
 
     def _give_up(self) -> None:
         self._is_writable = False
+        self._unconfirmed = None
         self._welcome.deadline = math.inf
         self._queued_characters = 0
         while self._queue:
@@ -134,7 +157,7 @@ async def first_taken(parcels: Collection[Parcel]) -> bool:
 
 
 class Admissions:
-    """Counts each role apart, so that chat clients cannot crowd out an operator."""
+    """Limits the clients of each role, so that chat cannot crowd out an operator."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

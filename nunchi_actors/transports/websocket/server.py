@@ -17,7 +17,7 @@ from wsproto.utilities import ProtocolError
 
 from nunchi_actors.errors import TransportError
 
-from .access import Address, Foreign, Refused, Request
+from .access import Address, Foreign, HttpRequest, Refused
 from .exchange import TALK_SECONDS, Exchange, Response, encode_response, receive_request
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,9 @@ Handler = Callable[[Exchange], Awaitable[Response | None]]
 
 
 class Server:
-    """`remedy` says how to choose another port, and `allow_with` how to admit another name.
+    """Listens on one address, and gives each admitted request to a handler.
+
+    `remedy` says how to choose another port, and `allow_with` how to admit another name.
 
     `headers` go with every plain response.
     """
@@ -130,7 +132,7 @@ class Server:
             finally:
                 self._strangers.pop(scope, None)
 
-    def _complain(self, refusal: Refused, request: Request | None) -> None:
+    def _complain(self, refusal: Refused, request: HttpRequest | None) -> None:
         now = trio.current_time()
         if request and refusal.status != 404 and now >= self._complained_at + COMPLAINT_SECONDS:
             self._complained_at = now

@@ -1,15 +1,20 @@
-"""The line protocol over WebSocket. Any client may feed any room, and all hear every post."""
+"""The `websocket` transport and its settings. Any client may feed any room; all hear each post."""
 
 import itertools
 import json
 import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import trio
-from attrs import evolve
+from attrs import evolve, field, frozen
+from attrs.validators import optional
 
-from nunchi_actors.ports import Delivery, Effect, Outlet, Venue
+from nunchi_actors.errors import ConfigError, TransportError
+from nunchi_actors.ports import Agent, Delivery, Effect, Finding, Outlet, Setup, Venue
+from nunchi_actors.ports.validators import at_least, name
+from nunchi_actors.transports.common.sending import Backlog
 from nunchi_actors.transports.encodings import decode_leniently
 from nunchi_actors.transports.lines import (
     MAX_LINE_BYTES,
@@ -17,13 +22,13 @@ from nunchi_actors.transports.lines import (
     Delete,
     Hub,
     Incoming,
+    LineSeat,
     Observe,
-    Seat,
     Stop,
     post_line,
 )
 
-from .access import Address, Refused, check_tokens, role_of
+from .access import LOOPBACK, Address, Refused, as_hosts, as_origins, check_tokens, is_port, role_of
 from .exchange import Exchange
 from .names import ReservedNames
 from .peers import SLOW_SECONDS, Admissions, Peer, first_taken
@@ -39,13 +44,18 @@ CONSOLE_ROOM = "web-console"
 
 _OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t\r]*$", re.MULTILINE)
 
+MIN_PUBLIC_TOKEN_LENGTH = 16
+_MAKE_ONE = "`openssl rand -hex 24` makes a good one"
+
 
 class WebSocketTransport(Outlet):
+    """Serves the line protocol over WebSocket."""
+
     name = "websocket"
 
     def __init__(
         self,
-        seats: Sequence[Seat],
+        seats: Sequence[LineSeat],
         *,
         token: str,
         operator_token: str | None = None,
@@ -69,6 +79,7 @@ class WebSocketTransport(Outlet):
         self._admissions = Admissions(max_clients)
         self._confirm_reads = confirm_reads
         self._slow_seconds = slow_seconds
+        self._backlog = Backlog()
         self._peers: set[Peer] = set()
         self._waiting_for_a_peer = trio.lowlevel.ParkingLot()
         self._client_numbers = itertools.count(1)
@@ -87,18 +98,27 @@ class WebSocketTransport(Outlet):
             await self._server.serve(listeners, self._attend)
 
     async def ready(self) -> None:
-        if not self._peers:
-            with trio.move_on_after(RECONNECT_SECONDS):
-                await self._waiting_for_a_peer.park()
+        while await self._has_peer():
+            await self._backlog.reserve()
+            if self._peers:
+                return
 
     async def send(self, effect: Effect) -> Delivery:
         line = post_line(effect)
         parcels = [peer.offer(line, confirm=self._confirm_reads) for peer in self._peers]
-        if await first_taken(parcels):
+        with self._backlog.sending():
+            was_taken = await first_taken(parcels)
+        if was_taken:
             return await self._hub.posted(effect)
         if any(parcel.was_begun for parcel in parcels):
             return Delivery(status="unknown", detail="the client was lost during the post")
         return Delivery(status="unavailable", detail="no client is connected")
+
+    async def _has_peer(self) -> bool:
+        if not self._peers:
+            with trio.move_on_after(RECONNECT_SECONDS):
+                await self._waiting_for_a_peer.park()
+        return bool(self._peers)
 
     async def _attend(self, exchange: Exchange) -> None:
         request = exchange.request
@@ -171,3 +191,94 @@ def _is_json(text: str) -> bool:
 def _error_line(error: BadLine, frame: int) -> str:
     fields = {"kind": "error", "frame": frame, "room": error.room, "id": error.event_id}
     return json.dumps(fields | {"error": str(error)})
+
+
+def read_token(setup: Setup, variable: str, address: Address) -> str:
+    """Return the token in a variable. Raises `ConfigError` if it is missing or too weak."""
+    try:
+        token = setup.secret(variable)
+        check_tokens(token)
+    except ConfigError as error:
+        raise ConfigError(f"{error}; {_MAKE_ONE}") from None
+    except ValueError as error:
+        raise ConfigError(f"{variable}: {error}; {_MAKE_ONE}") from None
+    if len(token) < MIN_PUBLIC_TOKEN_LENGTH and not address.is_loopback:
+        raise ConfigError(
+            f"{variable}: a token that guards {address.host} needs {MIN_PUBLIC_TOKEN_LENGTH}"
+            f" characters or more; {_MAKE_ONE}"
+        )
+    return token
+
+
+@frozen(kw_only=True)
+class WebSocketSettings:
+    """The `websocket` table of a configuration."""
+
+    host: str = field(default=LOOPBACK, validator=name)
+    port: int = field(default=DEFAULT_PORT, validator=is_port)
+    token_env: str = field(default="NUNCHI_WEBSOCKET_TOKEN", validator=name)
+    operator_token_env: str | None = field(default=None, validator=optional(name))
+    rooms: frozenset[str] | None = None
+    operators: frozenset[str] = frozenset()
+    allowed_origins: tuple[str, ...] = field(default=(), converter=as_origins)
+    allowed_hosts: tuple[str, ...] = field(default=(), converter=as_hosts)
+    max_clients: int = field(default=MAX_CLIENTS, validator=at_least(1))
+    confirm_reads: bool = False
+
+    @property
+    def address(self) -> Address:
+        origins, hosts = self.allowed_origins, self.allowed_hosts
+        return Address(self.host, self.port, allowed_origins=origins, allowed_hosts=hosts)
+
+    def share_key(self) -> object:
+        return ("websocket", self.host, self.port)
+
+    @classmethod
+    def build(
+        cls, setup: Setup, seats: Sequence[tuple[Agent, "WebSocketSettings"]]
+    ) -> WebSocketTransport:
+        first = seats[0][1]
+        if any(evolve(settings, rooms=first.rooms) != first for _, settings in seats):
+            agents = " and ".join(agent.id for agent, _ in seats)
+            raise ConfigError(
+                f"{agents} share port {first.port}, so their tables may differ only in `rooms`"
+            )
+        token, operator_token = first._tokens(setup)
+        return WebSocketTransport(
+            [LineSeat(agent, settings.rooms) for agent, settings in seats],
+            token=token,
+            operator_token=operator_token,
+            address=first.address,
+            operators=first.operators,
+            max_clients=first.max_clients,
+            confirm_reads=first.confirm_reads,
+        )
+
+    async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
+        return {"listens_on": f"ws://{self.address.authority}"}
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        try:
+            self._tokens(setup)
+            token = Finding("ok", "websocket token", f"{self.token_env} is set")
+        except ConfigError as error:
+            problem, _, remedy = str(error).partition("; ")
+            token = Finding("failed", "websocket token", problem, remedy)
+        try:
+            async with Server("it", self.address, "").listening():
+                port = Finding("ok", "websocket port", f"{self.address.authority} is free")
+        except TransportError as error:
+            remedy = "unless this agent is running already, change host or port"
+            port = Finding("warning", "websocket port", str(error).removesuffix("; "), remedy)
+        return [token, port]
+
+    def _tokens(self, setup: Setup) -> tuple[str, str | None]:
+        token = read_token(setup, self.token_env, self.address)
+        if self.operator_token_env is None:
+            return token, None
+        operator_token = read_token(setup, self.operator_token_env, self.address)
+        if operator_token == token:
+            raise ConfigError(
+                f"{self.operator_token_env} holds the same token as {self.token_env}; {_MAKE_ONE}"
+            )
+        return token, operator_token

@@ -31,7 +31,7 @@ class Recent(Generic[Value]):
 
 
 class Toggles:
-    """Ids for reactions and membership changes, which Discord gives none.
+    """Makes ids for reactions and membership changes, where a platform gives none.
 
     The same change again gets the same id, and so is a duplicate. A change back gets a new one.
     No id is used twice, because the journal remembers ids that this table has forgotten.

@@ -1,24 +1,28 @@
 """Cuts long text into posts that fit, keeping every code block closed within its post.
 
-Discord opens or closes a block at each three backticks, wherever they stand, so a place in the
+Chat clients open or close a block at each three backticks, wherever they stand, so a place in the
 text is inside a block when an odd number of fences precede it.
 """
 
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Callable
+from itertools import accumulate
 
 from attrs import frozen
 
-MESSAGE_LIMIT = 2000  # In code points.
+# How a platform measures text: in code points, bytes or UTF-16 units, added up by character.
+Length = Callable[[str], int]
+
 FENCE = "```"
-_LANGUAGE = re.compile(r"([\w+#.-]{0,20})\r?\n")
+_LANGUAGE = re.compile(r"([\w+#.-]{0,20})\r?\n", re.ASCII)
 _JOINER = "\u200d"
 
 
 @frozen
 class Part:
-    """`body` is a slice of the original; the fences around it are ours."""
+    """One post: a slice of the original text, and the fences that were added around it."""
 
     opening: str
     body: str
@@ -29,28 +33,32 @@ class Part:
         return self.opening + self.body + self.closing
 
 
-def split(text: str, limit: int = MESSAGE_LIMIT) -> list[Part]:
-    """Parts of at most `limit` (64 or more) code points, whose bodies add up to `text`."""
-    if len(text) <= limit:
+def split(text: str, limit: int, length: Length = len) -> list[Part]:
+    """Cut `text` into parts no longer than `limit` (64 or more), whose bodies add up to it."""
+    if length(text) <= limit:
         return [Part("", text, "")]
-    layout = _Layout(text)
+    layout = _Layout(text, length)
     parts, start = [], 0
     while start < len(text):
         opening = layout.opening_at(start)
-        end = layout.best_cut(start, limit - len(opening))
+        end = layout.best_cut(start, limit - length(opening))
         parts.append(Part(opening, text[start:end], layout.closing_at(end)))
         start = end
     return parts
 
 
-def contents(text: str) -> list[str]:
-    """What to post for `text`. Discord refuses a post that holds only white space."""
-    return [part.content for part in split(text) if part.body.strip()]
+def contents(text: str, limit: int, length: Length = len) -> list[str]:
+    """Return the posts for `text`, without blank ones, which platforms refuse."""
+    return [part.content for part in split(text, limit, length) if part.body.strip()]
 
 
 class _Layout:
-    def __init__(self, text: str) -> None:
+    """Knows where the code blocks of a text are, and where it is best cut."""
+
+    def __init__(self, text: str, length: Length) -> None:
         self._text = text
+        self._length = length
+        self._length_before = [0, *accumulate(map(length, text))]
         self._fence_ends = [fence.end() for fence in re.finditer(FENCE, text)]
         self._within_fences = {end - back for end in self._fence_ends for back in (1, 2)}
 
@@ -68,12 +76,13 @@ class _Layout:
 
     def best_cut(self, start: int, room: int) -> int:
         """The most natural place to cut that fills at least half of the room; the last of them."""
-        last = min(start + room, len(self._text))
+        full = self._length_before[start] + room
+        last = bisect_right(self._length_before, full) - 1
         places = [
             place
             for place in range(last, start + (last - start) // 2, -1)
             if place not in self._within_fences
-            and place - start + len(self.closing_at(place)) <= room
+            and self._length_before[place] + self._length(self.closing_at(place)) <= full
         ]
         return max(places, key=self._merit)
 

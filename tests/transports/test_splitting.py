@@ -1,10 +1,15 @@
 import re
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nunchi_actors.transports.discord.splitting import contents, split
+from nunchi_actors.transports.common import splitting
+from nunchi_actors.transports.common.splitting import split
+
+contents = partial(splitting.contents, limit=2000)
+LENGTHS = [len, lambda text: len(text.encode()), lambda text: len(text.encode("utf-16-le")) // 2]
 
 PIECES = [
     "`",
@@ -26,12 +31,12 @@ dense = st.lists(st.sampled_from(["`", "```", "x"]), min_size=150, max_size=400)
 
 
 @settings(max_examples=300, deadline=None)
-@given(texts | dense, st.integers(64, 200))
-def test_no_text_is_lost_and_every_part_fits_with_its_fences_balanced(text, limit):
-    parts = split(text, limit)
+@given(texts | dense, st.integers(64, 200), st.sampled_from(LENGTHS))
+def test_no_text_is_lost_and_every_part_fits_with_its_fences_balanced(text, limit, length):
+    parts = split(text, limit, length)
     assert "".join(part.body for part in parts) == text
     for part in parts:
-        assert len(part.content) <= limit
+        assert length(part.content) <= limit
         assert re.fullmatch(r"(```[\w+#.-]*\n)?", part.opening)
         assert part.closing in ("", "```", "\n```")
         assert len(parts) == 1 or part.content.count("```") % 2 == 0

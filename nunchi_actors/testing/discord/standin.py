@@ -35,7 +35,6 @@ class People:
     """Sets the scene and plays the people in it.
 
     It begins with one `guild`, one `channel` (#general), one `bot` and one `user` (zoe).
-
     Wherever an author, a channel or a bot is left out, these are meant.
     """
 

@@ -22,8 +22,6 @@ BACKLOG_FACTOR = 5  # So is one that falls this many times as far behind.
 HEARTBEAT_SECONDS = 25.0  # Keeps proxies from hanging up, and lets TCP find a vanished client.
 FAREWELL_SECONDS = 0.25
 
-Take = Callable[[str | bytes], Awaitable[None]]
-
 _CLOSED = (ConnectionClosed, LocalProtocolError)
 
 
@@ -51,15 +49,17 @@ class Peer:
         self._queue: deque[Parcel] = deque()
         self._queued_characters = 0
         self._writer_waiting = trio.lowlevel.ParkingLot()
+        self._unconfirmed: deque[Parcel] = deque()  # Written, and waiting for a pong.
+        self._confirmer_waiting = trio.lowlevel.ParkingLot()
+        self._read_at = -math.inf  # When we last finished with a frame; infinite during one.
         self._is_writable = True
-        self._is_taking = False
-        self._unconfirmed: Parcel | None = None
         self._welcome = trio.CancelScope()  # Cancelled to drop the client.
 
     def offer(self, text: str, *, confirm: bool = False) -> Parcel:
-        """Queue a frame. The parcel is settled by its deadline, one way or the other."""
+        """Queue a frame. By its deadline it has been written, or the client has been dropped."""
         parcel = Parcel(text, trio.current_time() + BACKLOG_FACTOR * self._slow_seconds, confirm)
-        if len(self._queue) >= MAX_QUEUED_FRAMES or self._queued_characters > MAX_QUEUED_CHARACTERS:
+        frames = len(self._queue) + len(self._unconfirmed)
+        if frames >= MAX_QUEUED_FRAMES or self._queued_characters > MAX_QUEUED_CHARACTERS:
             self._welcome.cancel()
         if self._is_writable and not self._welcome.cancel_called:
             self._queue.append(parcel)
@@ -69,16 +69,20 @@ class Peer:
             parcel.settled.set()
         return parcel
 
-    async def run(self, take: Take) -> None:
+    async def run(self, take: Callable[[str | bytes], Awaitable[None]]) -> None:
         """Pass each frame to `take`, until the client leaves or is dropped."""
         farewell = (1001, "the server is stopping")
         try:
             with self._welcome:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write)
+                    nursery.start_soon(self._confirm)
                     with suppress(ConnectionClosed):
                         while True:
-                            await self._take(take, await self._connection.get_message())
+                            frame = await self._connection.get_message()
+                            self._read_at = math.inf
+                            await take(frame)
+                            self._read_at = trio.current_time()
                     nursery.cancel_scope.cancel()
             if self._welcome.cancel_called:
                 farewell = (1008, "too slow")
@@ -89,19 +93,6 @@ class Peer:
             self._give_up()
             with trio.move_on_after(FAREWELL_SECONDS, shield=True), suppress(*_CLOSED):
                 await self._connection.aclose(*farewell)
-
-    async def _take(self, take: Take, frame: str | bytes) -> None:
-        self._is_taking = True
-        self._time_pong()
-        await take(frame)
-        self._is_taking = False
-        self._time_pong()
-
-    def _time_pong(self) -> None:
-        """Restart the wait for a pong. While we read the frames before it, the delay is ours."""
-        if self._unconfirmed is not None:
-            patience = math.inf if self._is_taking else trio.current_time() + self._slow_seconds
-            self._welcome.deadline = min(self._unconfirmed.deadline, patience)
 
     async def _write(self) -> None:
         # A failure here leaves the reading alone: what a client sent before it left still counts.
@@ -119,14 +110,42 @@ class Peer:
         self._welcome.deadline = min(parcel.deadline, trio.current_time() + self._slow_seconds)
         parcel.was_begun = not self._connection.closed
         await self._connection.send_message(parcel.text)
-        if parcel.confirm:
-            self._unconfirmed = parcel
-            self._time_pong()
-            await self._connection.ping()
-            self._unconfirmed = None
         self._welcome.deadline = math.inf
-        parcel.was_taken = True
-        self._queue.popleft().settled.set()
+        if not self._is_writable:
+            return
+        self._queue.popleft()
+        if parcel.confirm:
+            self._unconfirmed.append(parcel)
+            self._confirmer_waiting.unpark()
+        else:
+            parcel.was_taken = True
+            parcel.settled.set()
+
+    async def _confirm(self) -> None:
+        """Ping after what has been written. One pong confirms it all, and writing goes on."""
+        while True:
+            while not self._unconfirmed:
+                await self._confirmer_waiting.park()
+            count = len(self._unconfirmed)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._drop_when_silent)
+                try:
+                    await self._connection.ping()
+                except _CLOSED:
+                    return self._give_up()
+                finally:
+                    nursery.cancel_scope.cancel()
+            for _ in range(min(count, len(self._unconfirmed))):
+                parcel = self._unconfirmed.popleft()
+                parcel.was_taken = True
+                parcel.settled.set()
+
+    async def _drop_when_silent(self) -> None:
+        """Time a pong. While we are still reading the frames before it, the delay is ours."""
+        await trio.sleep(self._slow_seconds)
+        while (left := self._read_at + self._slow_seconds - trio.current_time()) > 0:  # noqa: ASYNC110
+            await trio.sleep(min(left, self._slow_seconds))
+        self._welcome.cancel()
 
     async def _beat(self) -> None:
         self._welcome.deadline = trio.current_time() + self._slow_seconds
@@ -135,11 +154,11 @@ class Peer:
 
     def _give_up(self) -> None:
         self._is_writable = False
-        self._unconfirmed = None
         self._welcome.deadline = math.inf
         self._queued_characters = 0
-        while self._queue:
-            self._queue.popleft().settled.set()
+        for parcels in (self._queue, self._unconfirmed):
+            while parcels:
+                parcels.popleft().settled.set()
 
 
 async def first_taken(parcels: Collection[Parcel]) -> bool:

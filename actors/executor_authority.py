@@ -37,15 +37,17 @@ from nunchi_actors.journal import GrantRow, RoomLog
 from nunchi_actors.kernel import attempt, commit, commit_point, perform
 from nunchi_actors.kernel.outside import lend_stack
 from nunchi_actors.ports import PART_SECONDS, Approval, Authorization, Grant, Staged, Staging
-from nunchi_actors.rules.authorization import approved_records, challenge_for, direct_records
-from nunchi_actors.rules.guard import (
+from nunchi_actors.rules.authorization import (
     NO_POLICY,
     TOO_MANY,
     BoundProposal,
     Check,
     Consumed,
+    approved_records,
     bind,
+    challenge_for,
     decide,
+    direct_records,
 )
 from nunchi_actors.rules.policy import Policy
 

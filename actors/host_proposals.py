@@ -30,8 +30,8 @@ from nunchi_actors.journal import UNANSWERED, RoomLog, TurnRecord
 from nunchi_actors.kernel import ActorDown, Address, attempt, commit_point
 from nunchi_actors.kernel.work import Ticket, Work
 from nunchi_actors.ports import Approval, Ruling
+from nunchi_actors.rules.authorization import GRANT_SECONDS, TOO_MANY
 from nunchi_actors.rules.entries import Entry, with_event
-from nunchi_actors.rules.guard import GRANT_SECONDS, TOO_MANY
 
 logger = logging.getLogger(__name__)
 

@@ -17,6 +17,7 @@ from nunchi_actors.config import Assembly, Config, assemble
 from nunchi_actors.config.parsed import Rooms, check_room, rooms_of
 from nunchi_actors.errors import ConfigError, NunchiError
 from nunchi_actors.journal import TurnRecord
+from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.operator.control import ControlSocket
 
 from .options import command_for
@@ -111,8 +112,10 @@ async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_log
                 logger.warning("still paused: %s; `%s` ends that", paused, resume)
         if web:
             await _start_console(web, runtime, assembly, json_logs=json_logs)
-        for transport in assembly.transports:
-            await runtime.attach(transport)
+        with plain_exceptions():
+            async with trio.open_nursery() as nursery:  # One that cannot start holds up no other.
+                for transport in assembly.transports:
+                    nursery.start_soon(partial(runtime.attach, transport, keep_trying=True))
         if down := [link.name for link in runtime.statistics().transports if not link.connected]:
             logger.info("started; waiting for %s", ", ".join(down))
             await runtime.wait_connected()

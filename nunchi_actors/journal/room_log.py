@@ -9,8 +9,8 @@ from attrs import asdict, frozen
 
 from nunchi_actors.contract import Actor, Event, dump, structure, to_json
 from nunchi_actors.ports import Attachment, Session
+from nunchi_actors.rules.authorization import Consumed
 from nunchi_actors.rules.entries import UNKNOWN, Entry, Member, make_entry
-from nunchi_actors.rules.guard import Consumed
 from nunchi_actors.rules.text import shorten, storable
 from nunchi_actors.rules.window import GapKind
 

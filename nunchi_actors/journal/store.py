@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from nunchi_actors.errors import JournalError
-from nunchi_actors.rules.guard import Consumed
+from nunchi_actors.rules.authorization import Consumed
 from nunchi_actors.rules.window import GapKind
 
 from .records import Audit, Outcome, StoredEvent, TurnRecord

@@ -29,13 +29,12 @@ class Health:
     def transports(self, statistics: Statistics) -> list[TransportStatistics]:
         """List the transports, with those that have never connected and the runtime lacks."""
         missing = self._expected - Counter(transport.name for transport in statistics.transports)
-        return [
-            *statistics.transports,
-            *(
-                TransportStatistics(name=name, connected=False, detail="starting")
-                for name in missing.elements()
-            ),
-        ]
+        starting = (
+            TransportStatistics(name=name, connected=False, detail="starting")
+            for name in missing.elements()
+        )
+        order = [*self._expected, *(transport.name for transport in statistics.transports)]
+        return sorted([*statistics.transports, *starting], key=lambda each: order.index(each.name))
 
     def problems(self, statistics: Statistics) -> list[str]:
         """Describe each thing that is wrong. A healthy process has none."""
@@ -44,6 +43,8 @@ class Health:
             for transport in self.transports(statistics)
             if not transport.connected
         ]
+        for name, error in statistics.services_down:
+            problems.append(f"the {name} service is being restarted after {error}")
         if statistics.journal_failure:
             problems.append(statistics.journal_failure)
         for agent, room, reason in statistics.quarantined[:20]:

@@ -1,6 +1,12 @@
-"""A guard's checks, written as V2 authorization records."""
+"""Decides whether one exact effect may happen, and writes that as V2 authorization records."""
 
-from typing import Any
+import copy
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from attrs import frozen
 
 from nunchi_actors.contract import (
     AuthorizationDecision,
@@ -8,11 +14,181 @@ from nunchi_actors.contract import (
     Binding,
     Challenge,
     Completion,
+    Digest,
+    Place,
+    PolicyProvenance,
+    Reason,
     Recheck,
+    Requester,
+    Scope,
+    Verdict,
+    author_of,
+    dump,
+    seconds_of,
     timestamp_of,
 )
+from nunchi_actors.contract.authorization import Revocation
+from nunchi_actors.errors import ConfigError, describe
+from nunchi_actors.ports import EDITED_SUFFIX, Capability, Propose
 
-from .guard import Check
+from .entries import Entry
+from .policy import Policy, Rule
+
+GRANT_SECONDS = 120
+TOO_MANY = "too many proposals are waiting for approval"
+NO_POLICY = Policy(policy_id="none", revision="none", approver_ids=(), rules=())
+_UNREADABLE = PolicyProvenance(policy_id="unreadable", revision="unknown")
+
+
+class Consumed(NamedTuple):
+    """An earlier grant for the same operation."""
+
+    origin_event_id: str
+    status: str
+    idempotency_key: str
+
+
+@frozen(kw_only=True)
+class BoundProposal:
+    """One proposal, bound to all that a grant for it would be bound to."""
+
+    proposal: Propose
+    binding: Binding
+    origin: Entry
+    capability: Capability | None
+
+    @property
+    def operation_key(self) -> str:
+        """The same for every try at this operation, whoever asks for it."""
+        binding = self.binding
+        scope, digest = dump(binding.scope), binding.action_digest.value
+        return digest_of({"capability": binding.capability, "scope": scope, "digest": digest})
+
+
+@frozen(kw_only=True)
+class Check:
+    outcome: Verdict
+    reason: Reason
+    detail: str
+    at: float
+    expires_at: float
+    provenance: PolicyProvenance
+    revocation: Revocation
+    approver_ids: tuple[str, ...] = ()
+    doubtful_key: str | None = None  # The idempotency key of a try whose result is unknown.
+
+
+def digest_of(operation: Mapping[str, Any]) -> str:
+    """`nunchi.operation-json.v1`."""
+    canonical = json.dumps(
+        operation, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+    )
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def bind(proposal: Propose, origin: Entry, place: Place, agent_id: str, action_id: str) -> Binding:
+    return Binding(
+        action_id=action_id,
+        participant_id=agent_id,
+        origin_event_id=origin.event.id,
+        capability=proposal.capability,
+        scope=Scope(
+            platform=place.platform,
+            room_id=place.id,
+            continuity_scope_id=place.continuity_scope_id,
+            participant_id=agent_id,
+            resource=proposal.resource,
+        ),
+        action_digest=Digest(value=digest_of(proposal.operation)),
+        derived_requester=Requester(
+            actor_id=author_of(origin.event), origin_event_id=origin.event.id
+        ),
+    )
+
+
+def decide(
+    bound: BoundProposal, policy: Policy | ConfigError, earlier: Sequence[Consumed], now: float
+) -> Check:
+    now = int(now * 1000) / 1000  # As the records will state it.
+    if isinstance(policy, ConfigError):
+        return Check(
+            outcome="DENY",
+            reason="policy-deny",
+            detail=str(policy),
+            at=now,
+            expires_at=now + GRANT_SECONDS,
+            provenance=_UNREADABLE,
+            revocation="unknown",
+        )
+    rule = policy.rule_for(bound.binding) if bound.origin.attested else None
+    last_try = next((use for use in earlier if use.status in ("sent", "unknown")), None)
+    doubtful = last_try.idempotency_key if last_try and last_try.status == "unknown" else None
+    rule_expiry = seconds_of(rule.expires_at) if rule else None
+    expires_at = (
+        now + GRANT_SECONDS if rule_expiry is None else min(now + GRANT_SECONDS, rule_expiry)
+    )
+    outcome: Verdict = "DENY"
+    if refusal := _refusal(bound, policy, rule, earlier, has_expired=expires_at - now < 0.002):
+        reason, detail = refusal
+    elif rule and rule.needs_no_approval and (rule.target_idempotency or not doubtful):
+        outcome, reason, detail = "ALLOW", "policy-allow", "a rule allows it"
+    elif policy.approver_ids:
+        outcome, reason, detail = "APPROVAL_REQUIRED", "approval-required", "it needs approval"
+    else:
+        reason, detail = "policy-deny", "it needs approval, and the policy lists no approver"
+    return Check(
+        outcome=outcome,
+        reason=reason,
+        detail=detail,
+        at=now,
+        expires_at=now + GRANT_SECONDS if outcome == "DENY" else expires_at,
+        provenance=policy.provenance,
+        revocation="revoked" if rule and rule.revoked else "clear",
+        approver_ids=policy.approver_ids,
+        doubtful_key=doubtful,
+    )
+
+
+def _refusal(
+    bound: BoundProposal,
+    policy: Policy,
+    rule: Rule | None,
+    earlier: Sequence[Consumed],
+    *,
+    has_expired: bool,
+) -> tuple[Reason, str] | None:
+    binding = bound.binding
+    message_id = binding.origin_event_id.removesuffix(EDITED_SUFFIX)  # An edit renews nothing.
+    if any(use.origin_event_id.removesuffix(EDITED_SUFFIX) == message_id for use in earlier):
+        return "replay", "this message has already been granted this exact operation"
+    if policy is NO_POLICY:
+        return "unauthorized", "the agent has no authorization policy"
+    if not bound.origin.attested:
+        return "unauthorized", "the origin is forwarded or from a webhook, so it has no authority"
+    if rule is None:
+        scope = binding.scope
+        return "unauthorized", (
+            f"no rule lets {binding.derived_requester.actor_id} have {binding.capability} used on "
+            f"{scope.resource.kind} {scope.resource.id} in {scope.platform} room {scope.room_id}"
+        )
+    if rule.revoked:
+        return "revoked", "the rule is revoked"
+    if has_expired:
+        return "expired", f"the rule expired at {rule.expires_at}"
+    if bound.capability is None:
+        return "policy-deny", f"the agent has no capability {binding.capability}"
+    try:
+        touched = (
+            bound.capability.resource_kind,
+            bound.capability.resource_id(copy.deepcopy(bound.proposal.operation)),
+        )
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return "binding-mismatch", f"the operation is malformed: {describe(error)}"
+    if touched != (binding.scope.resource.kind, binding.scope.resource.id):
+        return "binding-mismatch", "the operation really touches {} {}".format(*touched)
+    return None
 
 
 def direct_records(

@@ -3,18 +3,20 @@
 It needs no test framework. The Discord stand-in is in `nunchi_actors.testing.discord`.
 """
 
-from .authority import ScriptedCapability, permit
-from .conformance import TRANSPORT_CHECKS, check_transport
-from .deliveries import transport_scenario
+from .conformance import TRANSPORT_CHECKS, Platform, check_transport, transport_scenario
 from .faults import FAULTS, Fault
-from .gates import Gate
 from .opening import open_world
-from .platforms import Platform
-from .runs import Report, Run, Violation
-from .scripted import ScriptedAttention, ScriptedParticipant, message, scripted_agent
-from .setting import Scenario
-from .sweeps import replay, sweep
-from .transport import ScriptedTransport
+from .scripted import (
+    ScriptedAttention,
+    ScriptedCapability,
+    ScriptedParticipant,
+    ScriptedTransport,
+    message,
+    permit,
+    scripted_agent,
+)
+from .sweeps import Report, Run, Scenario, Violation, replay, sweep
+from .witness import Gate
 from .world import World
 
 __all__ = [

@@ -8,7 +8,7 @@ from nunchi_actors.ports import Room
 
 from .history import Key
 from .scheduling import all_tasks
-from .watched_room import WatchedRoom
+from .watched import WatchedRoom
 from .world import World
 
 # The events that ask a room for its next turn.

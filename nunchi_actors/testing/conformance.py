@@ -1,23 +1,48 @@
-"""What the runtime relies on from any transport, as checks to run against your own."""
+"""The checks that a transport must pass, and the shortest sweep of one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import TypeVar
 
 from nunchi_actors.contract import Message
-from nunchi_actors.ports import PART_SECONDS, Reply, Turn
+from nunchi_actors.ports import PART_SECONDS, Agent, Limits, Reply, Say, Transport, Turn
 
-from .deliveries import (
-    PATIENCE_SECONDS,
-    numbered_answer,
-    patient_agent,
-    require,
-    require_true_results,
-)
-from .platforms import Platform, Unsupported
-from .scripted import ScriptedParticipant
-from .setting import Scenario
-from .sweeps import replay, sweep
+from .scripted import ScriptedParticipant, scripted_agent
+from .sweeps import Scenario, replay, sweep
 from .world import World
+
+
+class Platform:
+    """Your chat service with one room, as the checks drive it. Override the first three."""
+
+    def transport(self, agent: Agent) -> Transport:
+        """The transport under test, with `agent` seated in the room."""
+        raise NotImplementedError
+
+    async def say(self, text: str) -> None:
+        """A person writes a new message."""
+        raise NotImplementedError
+
+    def posts(self) -> Sequence[str]:
+        """The text of every post by the agent that the service has stored."""
+        raise NotImplementedError
+
+    def replied_to(self) -> str | None:
+        """Optional. The text of the message to which the agent's latest post is a reply, if any."""
+        raise Unsupported
+
+    def refuse_next_post(self) -> None:
+        """Optional. The service turns the next post down for good, and says so."""
+        raise Unsupported
+
+    def lose_next_acknowledgement(self) -> None:
+        """Optional. The service stores the next post, and its answer never arrives."""
+        raise Unsupported
+
+
+class Unsupported(NotImplementedError):
+    """An optional method is missing, so its check is skipped."""
+
 
 _SKIPPED = "the rest is skipped: the platform lacks an optional method"
 _TEXTS = ("first", "눈치 👀 naïve", 'two\nlines, "quoted" \\ {braces}')
@@ -48,6 +73,10 @@ def check_transport(
             trace = replay(check, around=open_platform, real_time=real_time).trace
             skipped += [name for line in trace if line.text == _SKIPPED]
     return skipped
+
+
+async def numbered_answer(turn: Turn) -> Say:
+    return Say(f"answer {turn.wake.request_id}")
 
 
 async def _seat(world: World, answer: object = numbered_answer) -> ScriptedParticipant:
@@ -175,3 +204,46 @@ TRANSPORT_CHECKS: dict[str, Scenario] = {
         survives_every_fault,
     )
 }
+
+
+T = TypeVar("T", bound=Transport)
+
+PATIENCE_SECONDS = 120
+
+
+def transport_scenario(
+    build: Callable[[Agent], T], *, posts: Callable[[T], Sequence[str]]
+) -> Scenario:
+    """For `sweep`: an agent answers what the transport delivers by itself, once it is attached.
+
+    `posts` gives the texts that the service has stored, to which each turn's result must be true.
+    """
+
+    async def scenario(world: World) -> None:
+        transport = build(patient_agent(ScriptedParticipant(default=numbered_answer)))
+        require_true_results(world, lambda: posts(transport))
+        await world.runtime.attach(transport)
+        began = await world.until(lambda: world.fault or world.turns(), PATIENCE_SECONDS)
+        require(began, "the transport delivered nothing that started a turn")
+
+    scenario.__name__ = f"transport_scenario({getattr(build, '__name__', '...')}, posts=...)"
+    return scenario
+
+
+def patient_agent(participant: ScriptedParticipant) -> Agent:
+    return scripted_agent(participant, limits=Limits(turn_seconds=PATIENCE_SECONDS))
+
+
+def require_true_results(world: World, posts: Callable[[], Sequence[str]]) -> None:
+    @world.invariant
+    def deliveries_are_true() -> None:
+        stored = list(posts())
+        for turn in world.turns():
+            count = stored.count(f"answer {turn.request_id}")
+            allowed = {"sent": (1,), "unknown": (0, 1)}.get(turn.outcome, (0,))
+            require(count in allowed, f"{turn.request_id} is {turn.outcome}, with {count} posts")
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise AssertionError(complaint)

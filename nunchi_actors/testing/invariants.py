@@ -1,16 +1,19 @@
 """What must hold after every run, whatever struck it. Each yields the ways in which it does not."""
 
 import inspect
-from collections import Counter
+import json
+from collections import Counter, defaultdict
+from contextlib import closing
 
 from nunchi_actors.actors.messages import EDITED
+from nunchi_actors.contract import seconds_of
 from nunchi_actors.errors import describe
-from nunchi_actors.journal.sqlite import all_rows
-from nunchi_actors.journal.store import AuditRow
+from nunchi_actors.journal import Reader
+from nunchi_actors.journal.sqlite import SqliteArchive, all_rows
+from nunchi_actors.journal.store import AuditRow, EffectRow, EventRow, GrantRow, TurnRow
 
-from . import durability
-from .history import ROUNDING_SECONDS, History, Problems, SeenTurn, Stop
-from .memory import Database, opened
+from .history import EPOCH, ROUNDING_SECONDS, History, Problems, SeenEffect, SeenTurn, Stop
+from .memory import Database, MemoryStore, opened
 from .world import Invariant, World
 
 
@@ -22,19 +25,19 @@ def check_invariants(world: World) -> None:
     problems = [
         *cancels_hold(history),
         *cancels_have_causes(history),
-        *durability.intents_come_first(history),
+        *intents_come_first(history),
         *effects_happen_once(history),
         *sessions_follow_commits(history),
         *nothing_leaks(history),
     ]
     with opened(world.store.image) as database:
-        problems += durability.results_are_true(history, database)
-        problems += durability.grants_follow_effects(database)
-        problems += durability.events_are_kept(history, database)
+        problems += results_are_true(history, database)
+        problems += grants_follow_effects(database)
+        problems += events_are_kept(history, database)
         problems += news_was_judged(history, database)
-        problems += durability.journal_verifies(database)
+        problems += journal_verifies(database)
     for moment, image in world.power_cuts:
-        found = durability.recovery_works(history, moment, image)
+        found = recovery_works(history, moment, image)
         problems += (f"after a power cut: {problem}" for problem in found)
     for invariant in world.invariants:
         name = getattr(invariant, "__name__", "invariant")
@@ -154,3 +157,98 @@ def _needs_no_effect(turn: SeenTurn) -> bool:
         # A proposal that is to wait commits by pinning, and can be cancelled the moment after.
         return first.action_kind == "privileged" and not turn.has_intent
     return first is not None and first.outcome in ("silent", "denied", "awaiting-approval")
+
+
+def intents_come_first(history: History) -> Problems:
+    """As an effect begins, its intent, its trigger and any authority for it are durable."""
+    for effect in history.effects:
+        with opened(effect.image) as database:
+            yield from _not_durable(effect, database)
+
+
+def _not_durable(effect: SeenEffect, database: Database) -> Problems:
+    name, archive = effect.request_id, SqliteArchive(database)
+    turn, row = (archive.turn(name), archive.effect(name)) if name else (None, None)
+    if turn is None or row is None or row.status is not None:
+        yield f"effect before intent: {name} had no durable, open intent"
+        return
+    intent = json.loads(row.action)
+    if any(intent.get(key) != value for key, value in effect.action.items()):
+        yield f"wrong effect: {name} intended {intent}"
+    if not list(archive.events(turn.agent, turn.room, turn.trigger_event_id)):
+        yield f"effect before event: the trigger of {name} was not durable"
+    if "capability" in effect.action:
+        records = Reader(archive, is_running=True).authorization(name)
+        expiries = [seconds_of(r["expires_at"]) for r in records if r.get("outcome") == "ALLOW"]
+        if not any(at and EPOCH + effect.seconds < at + ROUNDING_SECONDS for at in expiries):
+            yield f"effect without authority: {name} had no durable ALLOW that was in force"
+        grants = {
+            (g.agent, g.room, g.origin_event_id, g.status) for g in all_rows(database, GrantRow)
+        }
+        if (*effect.key, intent["origin_event_id"], "unknown") not in grants:
+            yield f"effect without authority: {name} had not consumed its grant"
+
+
+def results_are_true(history: History, database: Database) -> Problems:
+    """The journal says what the witness saw, and what subscribers were told."""
+    statuses = _statuses(database)
+    outcomes = {turn.request_id: turn.outcome for turn in all_rows(database, TurnRow)}
+    seen = {effect.request_id: effect.status for effect in history.effects}
+    for name, turn in history.turns.items():
+        truth = seen.get(name, "aborted" if turn.has_intent else None)
+        if statuses.get(name) != truth:
+            yield f"untrue result: the effect of {name} was {truth}, not {statuses.get(name)}"
+        if name in seen and turn.outcome != truth:
+            yield f"untrue result: {name} ended as {turn.outcome}, and its effect was {truth}"
+        if turn.outcome is None or outcomes.get(name) != turn.outcome:
+            yield f"untrue result: {name} ended as {turn.outcome}, stored as {outcomes.get(name)}"
+        if any(ending.record.outcome != "awaiting-approval" for ending in turn.endings[:-1]):
+            yield f"untrue result: {name} ended more than once"
+
+
+def grants_follow_effects(database: Database) -> Problems:
+    """A grant's status decides whether its operation may be tried again."""
+    statuses: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    archive = SqliteArchive(database)
+    for effect in all_rows(database, EffectRow):
+        intent = json.loads(effect.action)
+        if "capability" in intent and (turn := archive.turn(effect.request_id)):
+            statuses[turn.agent, turn.room, intent["origin_event_id"]].add(
+                effect.status or "unknown"
+            )
+    for grant in all_rows(database, GrantRow):
+        origin, status = grant.origin_event_id, grant.status
+        if (truths := statuses[grant.agent, grant.room, origin]) and status not in truths:
+            yield f"untrue result: the grant for {origin} is {status}, not {min(truths)}"
+
+
+def events_are_kept(history: History, database: Database) -> Problems:
+    """Every event that a room accepted is stored."""
+    stored = {(event.agent, event.room, event.id) for event in all_rows(database, EventRow)}
+    for key, event_id in history.observed:
+        if (*key, event_id) not in stored:
+            yield f"lost event: {event_id} of {key} was accepted and not stored"
+
+
+def journal_verifies(database: Database) -> Problems:
+    """`verify` passes, which includes `contract.check` on each turn's records."""
+    verification = Reader(SqliteArchive(database), is_running=False).verify()
+    return (f"journal: {problem}" for problem in verification.problems)
+
+
+def recovery_works(history: History, moment: int, image: bytes) -> Problems:
+    """A restart from this image knows of every effect that had begun, and leaves nothing open."""
+    with closing(MemoryStore(image)) as store:
+        statuses = _statuses(store.database)
+        for effect in history.effects:
+            status = statuses.get(effect.request_id)
+            if effect.began < moment and status not in ("unknown", effect.status):
+                yield f"the effect of {effect.request_id} had begun, and is recorded as {status}"
+        for turn in all_rows(store.database, TurnRow):
+            if turn.outcome in (None, "awaiting-approval"):
+                yield f"{turn.request_id} is still open"
+        yield from journal_verifies(store.database)
+
+
+def _statuses(database: Database) -> dict[str | None, str | None]:
+    return {effect.request_id: effect.status for effect in all_rows(database, EffectRow)}

@@ -7,7 +7,7 @@ import trio
 
 from .aftermath import check_expectations
 from .invariants import check_invariants
-from .leftovers import no_leftovers
+from .scheduling import no_leftovers
 from .world import World
 
 

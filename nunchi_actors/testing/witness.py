@@ -1,8 +1,10 @@
-"""The witness stands between the core and all that it calls, and writes the history."""
+"""The witness stands between the core and all that it calls. It writes the history, and holds
+turns at gates.
+"""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import trio
 
@@ -10,10 +12,49 @@ from nunchi_actors.journal import EffectRow, PinRow, Row, TurnRecord, TurnRow
 from nunchi_actors.kernel.outside import split_failure
 from nunchi_actors.ports import Agent, Delivery
 
-from .gates import Gate, Stage
 from .history import EPOCH, Ending, History, Key, SeenEffect, SeenTurn
 from .internals import FallibleJournal
 from .memory import MemoryStore
+
+# `ready` is before the intent, `intent` between it and the commit point, `effect` after that.
+Stage = Literal["attention", "participant", "stage", "ready", "intent", "effect"]
+
+
+class Gate:
+    """Made by `World.hold`. It holds every turn that comes to it, until it is released."""
+
+    def __init__(
+        self, stage: Stage, room: str | None, quiet: Callable[[], Awaitable[None]]
+    ) -> None:
+        if stage not in get_args(Stage):
+            raise ValueError(f"{stage!r} is not one of {', '.join(get_args(Stage))}")
+        self.stage = stage
+        self.room = room
+        self._quiet = quiet
+        self._reached = trio.Event()
+        self._released = trio.Event()
+
+    async def reached(self) -> bool:
+        """Wait for a turn to arrive. False if the rooms fall idle first, as after a fault."""
+
+        async def race(wait: Callable[[], Awaitable[None]]) -> None:
+            await wait()
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(race, self._quiet)
+            await race(self._reached.wait)
+        return self._reached.is_set()
+
+    def release(self) -> None:
+        self._released.set()
+
+    def holds(self, stage: Stage, room: str | None) -> bool:
+        return stage == self.stage and self.room in (None, room) and not self._released.is_set()
+
+    async def wait(self) -> None:
+        self._reached.set()
+        await self._released.wait()
 
 
 class Witness(FallibleJournal):

@@ -20,12 +20,11 @@ from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.ports import Approval
 from nunchi_actors.runtime import assemble_runtime
 
-from .gates import Gate, Stage
 from .history import EPOCH, History, Key
 from .internals import Saboteur
 from .memory import MemoryStore
-from .watched_runtime import WatchedRuntime
-from .witness import Witness
+from .watched import WatchedRuntime
+from .witness import Gate, Stage, Witness
 
 Invariant = Callable[[], object]
 

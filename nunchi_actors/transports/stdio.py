@@ -21,7 +21,7 @@ from nunchi_actors.errors import TransportError
 from nunchi_actors.ports import Agent, Delivery, Effect, Outlet, Setup, Venue
 
 from .common.sending import Backlog
-from .lines import MAX_LINE_BYTES, BadLine, Hub, Incoming, LineSeat, post_line
+from .lines import BadLine, Hub, Incoming, LineSeat, post_line
 from .lines.splitting import Line, LineSplitter
 
 logger = logging.getLogger(__name__)
@@ -85,14 +85,14 @@ class StdioTransport(Outlet):
         where = f"line {line.number}"
         try:
             if line.text is None:
-                raise BadLine(f"longer than the limit of {MAX_LINE_BYTES:,} bytes")
+                raise BadLine(line.problem)
             incoming = self.parse(line.text)
         except BadLine as error:
             self._hub.refuse(where, error)
             await trio.lowlevel.checkpoint()
         else:
             if not line.is_unicode:
-                logger.warning("%s: not valid UTF-8; its other bytes are read as cp1252", where)
+                logger.warning("%s: not valid UTF-8; it is read as Windows-1252", where)
             await self._hub.deliver(where, incoming)
 
 

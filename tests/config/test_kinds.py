@@ -12,8 +12,6 @@ from tests.cli.stage import Stage, agent, line
 from tests.support.needs import ROOT
 
 NAMES = {name for registry in kinds.REGISTRIES for name in registry.built_in}
-# These two still ask whether attention is the local gate by its name.
-EXCUSED = {"cli/replay/judges.py": {"local"}, "cli/replay/seating.py": {"local"}}
 
 PLUGIN = """
 from attrs import frozen
@@ -179,7 +177,7 @@ def test_no_module_branches_on_the_name_of_another_kind():
         for file in (ROOT / folder).rglob("*.py"):
             path = file.relative_to(ROOT / folder)
             own = {part.replace("_", "-") for part in path.with_suffix("").parts}
-            names = names_tested_in(file.read_text()) - own - EXCUSED.get(str(path), set())
+            names = names_tested_in(file.read_text()) - own
             if names and file != ROOT / "nunchi_actors/kinds.py":
                 found[str(path)] = names
     assert found == {}

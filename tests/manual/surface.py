@@ -11,7 +11,10 @@ from tests.support.needs import ROOT
 
 RELEASED = ROOT / "tests/manual/released.txt"
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-WHOLE_MODULES = ("nunchi_actors", "nunchi_actors.testing", "nunchi_actors.testing.discord")
+WHOLE_MODULES = tuple(
+    f"nunchi_actors{part}"
+    for part in ("", ".kernel", ".supervisors", ".kinds", ".testing", ".testing.discord")
+)
 
 
 def public_names():

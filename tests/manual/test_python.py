@@ -20,6 +20,7 @@ SWEEPS = r"\bsweep\("
 ENDINGS = {
     "embedding.py": "[m3: cancelled]",
     "ordinary_bot.py": "(I read 3 new messages.)",
+    "sixth_actor.py": "together with the turn\nvigil says: The freeze starts on Friday.",
     "own_capability.py": "vigil says: staging/web: it is up again",
 }
 

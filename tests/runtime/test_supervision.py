@@ -10,7 +10,7 @@ import trio
 
 import nunchi_actors as nunchi
 from nunchi_actors.actors import attention
-from nunchi_actors.operator.health import Health
+from nunchi_actors.operator.requests import Health
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def _with_threshold(agent: AgentConfig, text: str) -> AgentConfig:
         raise typer.BadParameter(str(error), param_hint="--threshold") from None
     if agent.attention is None:
         raise typer.BadParameter("attention is off, so it has no use", param_hint="--threshold")
-    if agent.attention.kind == "local":
+    if agent.attention.descriptor.is_gate:
         return evolve(agent, attention=evolve(agent.attention, settings=settings))
     return evolve(agent, local_gate=settings)
 
@@ -163,7 +163,7 @@ def _viewer(agent: AgentConfig) -> Viewer:
 def _label(agent: AgentConfig) -> str:
     if agent.attention is None:
         return "off"
-    if agent.attention.kind == "local":
+    if agent.attention.descriptor.is_gate:
         threshold = agent.attention.settings.threshold
         return "local" if threshold == "default" else f"local, {threshold}"
     return f"local, then {agent.attention.label}" if agent.local_gate else agent.attention.label

@@ -23,7 +23,7 @@ from nunchi_actors.journal.store import (
     TurnRow,
 )
 from nunchi_actors.ports import EDITED_SUFFIX
-from nunchi_actors.rules.guard import Consumed
+from nunchi_actors.rules.authorization import Consumed
 
 from .files import JOURNAL_NAME, connect_read_only, is_in_use, stored_version
 

@@ -11,11 +11,11 @@ import trio
 from attrs import evolve, field, frozen
 from attrs.validators import optional
 
+from nunchi_actors.decoding import NotText, decode
 from nunchi_actors.errors import ConfigError, TransportError
 from nunchi_actors.ports import Agent, Delivery, Effect, Finding, Outlet, Setup, Venue
 from nunchi_actors.ports.validators import at_least, name
 from nunchi_actors.transports.common.sending import Backlog
-from nunchi_actors.transports.encodings import decode_leniently
 from nunchi_actors.transports.lines import (
     MAX_LINE_BYTES,
     BadLine,
@@ -174,7 +174,10 @@ class WebSocketTransport(Outlet):
 
 def _objects_in(frame: str | bytes) -> Iterator[str]:
     """A frame holds one object, however it is laid out, or several with one on each line."""
-    text = frame if isinstance(frame, str) else decode_leniently(frame)[0]
+    try:
+        text = frame if isinstance(frame, str) else decode(frame).text
+    except NotText:
+        text = "\ufffd"  # It is refused, as anything else that is no JSON.
     text = text.lstrip("\ufeff").strip()
     is_batch = "\n" in text and _OBJECT_ON_A_LINE.search(text) and not _is_json(text)
     return filter(None, map(str.strip, text.split("\n") if is_batch else [text]))

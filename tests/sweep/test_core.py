@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 
 from nunchi_actors.rules import news
 from nunchi_actors.testing import FAULTS, Fault, replay, sweep
@@ -110,7 +111,12 @@ def test_seeds_give_different_schedules():
     assert len({replay(post, seed=seed).digest for seed in range(4)}) == 4
 
 
-def test_tickets_alone_keep_a_stopped_turn_from_reviving(monkeypatch):
+def test_its_ticket_alone_stops_the_turn_that_follows_a_delete(monkeypatch):
     """Observation is made to forget every stop, so only scopes are left to enforce it."""
+
+    def after_the_delete(world):
+        return world.history.step if world.history.disturbed and world.is_open else None
+
     monkeypatch.setitem(news._TRANSITIONS, "stopped", lambda state, _: state)
-    sweep(SCENARIOS["deleted_beside_other_news"], faults=["cancel"], seeds=3 if IS_FULL else 1)
+    cancel = evolve(FAULTS["cancel"], occasion=after_the_delete)
+    sweep(SCENARIOS["deleted_beside_other_news"], faults=[cancel], seeds=3 if IS_FULL else 1)

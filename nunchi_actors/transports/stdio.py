@@ -54,7 +54,7 @@ class StdioTransport(Outlet):
     async def run(
         self, venue: Venue, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
-        self._hub = Hub(self.name, self._seats, venue, self)
+        self._hub = self._make_hub(venue)
         task_status.started()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._read_to_the_end, venue)
@@ -68,6 +68,12 @@ class StdioTransport(Outlet):
     async def send(self, effect: Effect) -> Delivery:
         written = await self._writer.write(self.render(effect), effect.deadline)
         return await self._hub.posted(effect) if written.status == "sent" else written
+
+    def _make_hub(self, venue: Venue) -> Hub:
+        return Hub(self.name, self._seats, venue, self)
+
+    async def _deliver(self, where: str, incoming: Incoming) -> None:
+        await self._hub.deliver(where, incoming)
 
     async def _read_to_the_end(self, venue: Venue) -> None:
         while True:
@@ -93,7 +99,7 @@ class StdioTransport(Outlet):
         else:
             if not line.is_unicode:
                 logger.warning("%s: not valid UTF-8; its other bytes are read as cp1252", where)
-            await self._hub.deliver(where, incoming)
+            await self._deliver(where, incoming)
 
 
 @frozen(kw_only=True)
@@ -177,6 +183,14 @@ class LineWriter:
             return Delivery(status="failed", detail=cause)
         written = f"{len(whole) - len(rest)} of {len(whole)} bytes were written"
         return Delivery(status="unknown", detail=f"{cause}; {written}")
+
+    async def show(self, sign: str) -> None:
+        """Write a few bytes that are no post, between lines and in one piece, or not at all."""
+        data = sign.encode(errors="replace")
+        async with self._turn:
+            if len(data) <= self._piece_bytes and not self._is_mid_line:
+                with suppress(OSError):  # The next post finds the fault, and reports it.
+                    await self._write_some(memoryview(data))
 
     async def wait_broken(self) -> None:
         await self._broken.wait()

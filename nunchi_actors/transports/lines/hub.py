@@ -4,7 +4,7 @@ import itertools
 import logging
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 
 import trio
@@ -42,12 +42,21 @@ class Hub:
     """Routes what comes in, and shares what goes out. `where` names a line in messages."""
 
     def __init__(
-        self, platform: str, seats: Sequence[LineSeat], venue: Venue, outlet: Outlet
+        self,
+        platform: str,
+        seats: Sequence[LineSeat],
+        venue: Venue,
+        outlet: Outlet | Callable[[Agent], Outlet],
+        people: Collection[str] = (),
     ) -> None:
+        """`outlet` may differ by agent. `people` holds the actor ids that text can address."""
         self._platform = platform
         self._seats = {seat.agent.id: seat for seat in seats}
         self._venue = venue
-        self._outlet = outlet
+        self._outlets = {
+            seat.agent.id: outlet(seat.agent) if callable(outlet) else outlet for seat in seats
+        }
+        self._people = people
         self._bots = frozenset(seat.actor_id for seat in seats)
         self._ids = _unique_ids()
         self._input_has_ended = False
@@ -59,8 +68,10 @@ class Hub:
         return parse_line(text, self.new_id, self._bots)
 
     def mentioned_in(self, text: str) -> tuple[str, ...]:
-        """The agents that plain text addresses, as `@name` anywhere or `name:` at its start."""
-        return tuple(seat.actor_id for seat in self._seats.values() if _addresses(text, seat.agent))
+        """Return whom plain text addresses, as `@name` anywhere, or `name:` at its start."""
+        names = {seat.actor_id: (seat.agent.id, *seat.agent.names) for seat in self._seats.values()}
+        names |= {person: (person,) for person in self._people}
+        return tuple(actor_id for actor_id in names if _addresses(text, names[actor_id]))
 
     def refuse(self, where: str, error: BadLine) -> None:
         logger.warning("%s skipped: %s", where, error)
@@ -113,7 +124,9 @@ class Hub:
     def _room(self, seat: LineSeat, room_id: str) -> Room:
         scope = f"{self._platform}:room:{room_id}"
         place = Place(platform=self._platform, id=room_id, continuity_scope_id=scope)
-        return self._venue.room(seat.agent, place, self._outlet, actor_id=seat.actor_id)
+        return self._venue.room(
+            seat.agent, place, self._outlets[seat.agent.id], actor_id=seat.actor_id
+        )
 
     def _event_of(self, effect: Effect, author_id: str) -> Event:
         # No timestamp: ours could contradict those of a log that is being piped in.
@@ -141,16 +154,19 @@ def display_name(agent: Agent) -> str:
 
 async def _apply(incoming: Observe | Edit | Delete, room: Room) -> None:
     if isinstance(incoming, Observe):
-        await room.observe(incoming.event, actors=incoming.actors)
+        await room.observe(
+            incoming.event, actors=incoming.actors, context_only=incoming.context_only
+        )
     elif isinstance(incoming, Edit):
         await room.edit(incoming.event, actors=incoming.actors)
     else:
         await room.delete(incoming.event_id)
 
 
-def _addresses(text: str, agent: Agent) -> bool:
-    names = "|".join(re.escape(name) for name in (agent.id, *agent.names))
-    return bool(re.search(rf"^(?:{names})[:,]|(?<!\w)@(?:{names})(?![\w-])", text, re.IGNORECASE))
+def _addresses(text: str, spellings: Sequence[str]) -> bool:
+    names = "|".join(map(re.escape, spellings))
+    opens = re.match(f"(?:{names})[:,]", text, re.IGNORECASE)
+    return bool(opens or re.search(rf"@(?<!\w@)(?:{names})(?![\w-])", text, re.IGNORECASE))
 
 
 def _unique_ids() -> Iterator[str]:

@@ -42,6 +42,7 @@ class Observe:
     event: Event
     actors: Mapping[str, Actor]
     warning: str = ""
+    context_only: bool = False
 
 
 @frozen

@@ -42,7 +42,8 @@ def test_the_transports_use_no_other_private_name():
         names |= {
             node.attr
             for node in nodes
-            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"
+            if isinstance(node, ast.Attribute)
+            and ast.unparse(node.value) not in ("self", "super()")
         }
         names -= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         parts = {part for name in names for part in name.split(".")}

@@ -311,3 +311,48 @@ async def test_a_room_that_takes_nothing_is_waited_for_only_once(autojump_clock)
         data = {"id": number, "channel_id": "2", "author": {"id": "3"}, "content": "hi"}
         await intake.take("2", "MESSAGE_CREATE", data)
     assert room.offered == 100 and trio.current_time() == STALL_SECONDS
+
+
+async def test_people_behind_one_webhook_are_distinct_speakers_and_all_are_answered(tmp_path):
+    agent = {"manners": nunchi.Manners(settle_seconds=0)}
+    async with scene_in(tmp_path, *(f"answer {n}" for n in range(7)), agent=agent) as scene:
+        discord = scene.discord
+        for number in range(7):
+            name = ("ann", "bob")[number % 2]
+            discord.say_by_webhook(name, f"{discord.bot.mention} question {number}?")
+            assert await scene.outcomes(number + 1) == ["sent"] * (number + 1)
+        discord.say_by_webhook("ann", "elsewhere", channel=(thread := discord.add_thread("t")))
+        _, other = await scene.look(thread)
+    wake = scene.script.turns[6].wake
+    speakers = {id: actor for id, actor in wake.actors.items() if id != discord.bot.actor_id}
+    assert sorted((a.display_name, a.kind) for a in speakers.values()) == [
+        ("ann (webhook)", "unknown"),
+        ("bob (webhook)", "unknown"),
+    ]
+    assert other.events[0].author_id not in speakers
+
+
+async def test_a_bot_that_answers_a_command_stays_a_bot(tmp_path):
+    async with scene_in(tmp_path) as scene:
+        ci = scene.discord.add_user("ci", is_bot=True)
+        answer = scene.discord.say("ok", author=ci, type=20, webhook_id=ci.id, application_id=ci.id)
+        wake = await scene.wake_for(answer)
+    assert wake.actors[ci.actor_id].kind == "bot"
+
+
+async def test_a_reply_brings_a_target_that_the_room_never_heard_as_context(tmp_path):
+    async with open_discord() as discord:
+        old, gone = discord.say(f"{discord.bot.mention} it is true"), discord.say("withdrawn")
+        backfilled = discord.say("recent")
+        discord.delete(gone)
+        async with seated(discord, tmp_path, backfill_messages=1) as scene:
+            replies = []
+            for target in (old, old, backfilled, gone):
+                replies.append(discord.say("is this still true?", reply_to=target))
+                wake = await scene.wake_for(replies[-1])
+            broken = discord.say("and this?", type=19, referenced_message={"channel_id": []})
+            await scene.wake_for(broken)
+    assert [e.id for e in wake.events] == [m.event_id for m in (backfilled, old, *replies)]
+    assert len(scene.script.turns) == 5
+    with open_reader(tmp_path) as reader:
+        assert "duplicate" not in [audit.kind for audit in reader.audits()]

@@ -155,7 +155,8 @@ async def test_a_known_rate_limit_is_waited_out_where_a_stop_still_counts(tmp_pa
     [
         {"channel_id": "1"},
         {"author": {"id": "1"}},
-        {"content": "else"},
+        {"nonce": "else"},
+        {"content": "else", "nonce": None},
         {"message_reference": {"message_id": "1"}},
         {"message_reference": None},
         {"id": None},

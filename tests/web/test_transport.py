@@ -2,6 +2,7 @@
 
 import base64
 import json
+import unicodedata
 from contextlib import asynccontextmanager
 
 import pytest
@@ -337,3 +338,19 @@ async def test_an_error_report_does_not_keep_a_confirmation_from_being_read(tmp_
             received += await stream.receive_some()
         await stream.send_all(frame(1, b"bad") * 5 + frame(10, payload))
         assert await until(lambda: scene.outcomes) == ["sent"]
+
+
+async def test_a_huge_name_is_never_normalised_whole_and_hides_no_agent(tmp_path, monkeypatch):
+    def normalize(form, text):
+        lengths.append(len(text))  # It takes quadratic time in a run of combining marks.
+        return usual(form, text)
+
+    lengths, usual = [], unicodedata.normalize
+    async with serving(tmp_path) as scene, connect(scene.url, CHAT) as client:
+        monkeypatch.setattr(unicodedata, "normalize", normalize)
+        names = {"zoe": "\u200b" * 9000 + "Watcher", "sam": "a" + "\u0301\u0316" * 8000}
+        actors = {id: {"display_name": name, "kind": "human"} for id, name in names.items()}
+        await client.send(event("zoe", actors))
+        await client.next()
+    assert 0 < max(lengths) <= 512
+    assert scene.requests[0].actors["zoe"].display_name == "zoe"

@@ -2,6 +2,7 @@
 
 from collections import deque
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import trio
@@ -15,6 +16,7 @@ PERMISSIONS = {
     "add_reactions": 1 << 6,
     "view_channel": 1 << 10,
     "send_messages": 1 << 11,
+    "attach_files": 1 << 15,
     "read_message_history": 1 << 16,
     "send_messages_in_threads": 1 << 38,
 }
@@ -26,6 +28,7 @@ CONTENT_INTENT = 1 << 15
 _INTENTS = {
     "MESSAGE_REACTION": (1 << 10, 1 << 13),
     "MESSAGE": (1 << 9, 1 << 12),
+    "GUILD_EMOJIS": (1 << 3, 0),
     "GUILD_MEMBER": (MEMBERS_INTENT, 0),
     "THREAD_MEMBERS": (MEMBERS_INTENT, 0),
 }
@@ -95,6 +98,10 @@ class Guild:
     name: str
     has_bots: bool = True
     roles: dict[str, str] = field(factory=dict)  # Names by id, beside those of the bots.
+    emojis: dict[str, str] = field(factory=dict)  # Names by id.
+
+    def emoji_payloads(self) -> list[Json]:
+        return [{"id": id, "name": name, "available": True} for id, name in self.emojis.items()]
 
 
 @define(eq=False)
@@ -108,6 +115,7 @@ class Channel:
     parent: "Channel | None" = None
     recipients: tuple[User, ...] = ()
     archived: bool = False  # The gateway does not announce an archived thread.
+    locked: bool = False  # A locked thread takes no post.
     denied: dict[str, int] = field(factory=dict)  # Permission bits, by user id.
     messages: dict[str, "Message"] = field(factory=dict, repr=False)
 
@@ -138,7 +146,7 @@ class Channel:
             "archived": self.archived,
             "auto_archive_duration": 1440,
             "archive_timestamp": time_of(self.id),
-            "locked": False,
+            "locked": self.locked,
         }
         counts = {"message_count": len(self.messages), "member_count": 1}
         family = {"parent_id": self.parent.id, "owner_id": self.guild.id}
@@ -224,7 +232,7 @@ class Session:
 
     def after(self, sequence: int) -> list[Json]:
         count = min(self.sequence - sequence, len(self.events))
-        return [self.events[-back] for back in range(count, 0, -1)]
+        return list(islice(reversed(self.events), max(count, 0)))[::-1]
 
     def serves(self, guild: Guild | None) -> bool:
         shard_id, shard_count = self.shard

@@ -16,6 +16,8 @@ from .world import World
 MESSAGE_LIMIT = 2000
 NONCE_LIMIT = 25
 NONCE_SECONDS = 120.0
+_CUSTOM_EMOJI = re.compile(r"<a?(:\w+:)(\d+)>")
+_STRIPPED = re.compile("[\x00\u202e]")  # Discord documents that it strips some, but not which.
 
 API = "/api/v10"
 _CHANNEL = API + r"/channels/(\d+)"
@@ -97,6 +99,10 @@ class Endpoints:
     def post(self, bot: Bot, request: RestRequest, channel_id: str) -> Json:
         channel, body = self._channel(bot, channel_id), request.json
         self._require(bot, channel, "send_messages" + "_in_threads" * (channel.type == THREAD))
+        if channel.locked:
+            raise Refusal(403, 160005, "Thread is locked")
+        if request.files:
+            self._require(bot, channel, "attach_files")
         if any(user.id in self.closed_direct_messages for user in channel.recipients):
             raise Refusal(403, 50007, "Cannot send messages to this user")
         content, nonce = body.get("content") or "", str(body.get("nonce") or "")
@@ -110,7 +116,7 @@ class Endpoints:
         message = self._world.post(
             channel,
             bot,
-            content.strip(),
+            self._as_stored(content),
             reply_to=self._reply_target(bot, channel, body.get("message_reference")),
             files=request.files,
             allowed_mentions=body.get("allowed_mentions"),
@@ -163,6 +169,12 @@ class Endpoints:
         if file_id not in self._world.files:
             raise Refusal(404, 0, "404: Not Found")
         return self._world.files[file_id]
+
+    def _as_stored(self, content: str) -> str:
+        """Strip what could upset a client, and reduce an emoji of no known server to its name."""
+        usable = {key for guild in self._world.guilds.values() for key in guild.emojis}
+        content = _CUSTOM_EMOJI.sub(lambda m: m[0] if m[2] in usable else m[1], content)
+        return _STRIPPED.sub("", content).strip()
 
     def _guild(self, guild_id: str) -> Guild:
         if guild_id not in self._world.guilds:

@@ -105,6 +105,14 @@ class People:
         self.world.dispatch("GUILD_ROLE_CREATE", created, self.guild)
         return f"<@&{role_id}>"
 
+    def add_emoji(self, name: str) -> str:
+        """Add a custom emoji to the first server, and return the text that shows it."""
+        emoji_id = self.world.new_id()
+        self.guild.emojis[emoji_id] = name
+        update = {"guild_id": self.guild.id, "emojis": self.guild.emoji_payloads()}
+        self.world.dispatch("GUILD_EMOJIS_UPDATE", update, self.guild)
+        return f"<:{name}:{emoji_id}>"
+
     def direct_channel(self, user: User | None = None, bot: Bot | None = None) -> Channel:
         return self.world.direct_channel(user or self.user, bot or self.bot)
 

@@ -75,7 +75,8 @@ class World:
         if reply_to is not None:
             reference = {"type": 0, "message_id": reply_to.id, **channel.where()}
             message.fields |= {"type": 19, "message_reference": reference}
-            message.fields["referenced_message"] = reply_to.payload()
+            is_deleted = reply_to.id not in reply_to.channel.messages
+            message.fields["referenced_message"] = None if is_deleted else reply_to.payload()
         self._find_mentions(message, _EVERY_PING if allowed_mentions is None else allowed_mentions)
         message.fields |= fields or {}
         channel.messages[message.id] = message
@@ -115,7 +116,8 @@ class World:
             for bot in self.bots
         ]
         roles = [everyone, *managed, *(_role(*role) for role in guild.roles.items())]
-        return {"id": guild.id, "name": guild.name, "owner_id": guild.id, "roles": roles}
+        about = {"id": guild.id, "name": guild.name, "owner_id": guild.id}
+        return {**about, "roles": roles, "emojis": guild.emoji_payloads()}
 
     def guild_created(self, guild: Guild, bot: Bot) -> Json:
         channels = [channel for channel in self.channels.values() if channel.guild is guild]

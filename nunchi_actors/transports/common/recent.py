@@ -26,6 +26,9 @@ class Recent(Generic[Value]):
         if len(self._entries) > self._limit:
             self._entries.popitem(last=False)
 
+    def values(self) -> list[Value]:
+        return list(self._entries.values())
+
     def clear(self) -> None:
         self._entries.clear()
 

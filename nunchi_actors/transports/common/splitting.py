@@ -17,6 +17,7 @@ Length = Callable[[str], int]
 
 FENCE = "```"
 _LANGUAGE = re.compile(r"([\w+#.-]{0,20})\r?\n", re.ASCII)
+_MARKUP = re.compile(r"<[^<>\s]{1,100}>")  # A mention or a custom emoji, which a cut would break.
 _JOINER = "\u200d"
 
 
@@ -61,6 +62,8 @@ class _Layout:
         self._length_before = [0, *accumulate(map(length, text))]
         self._fence_ends = [fence.end() for fence in re.finditer(FENCE, text)]
         self._within_fences = {end - back for end in self._fence_ends for back in (1, 2)}
+        spans = (found.span() for found in _MARKUP.finditer(text))
+        self._within_markup = {place for start, end in spans for place in range(start + 1, end)}
 
     def opening_at(self, place: int) -> str:
         block = self._block_at(place)
@@ -108,7 +111,7 @@ class _Layout:
         if before.isspace():
             return 3 if before == "\n" else 2
         joined = _JOINER in (before, after) or unicodedata.category(after) in ("Mn", "Mc", "Sk")
-        return 0 if joined else 1
+        return 0 if joined or place in self._within_markup else 1
 
     def _is_in_heading(self, block: int, place: int) -> bool:
         language = _LANGUAGE.match(self._text, block)

@@ -12,6 +12,7 @@ from attrs.validators import optional
 from nunchi_actors.ports import Agent
 from nunchi_actors.ports.validators import Validator, at_least, must_be
 
+DEFAULT_MAX_PARTS = 4
 PINGS = ("reply", "users")
 
 # An id as people paste it: bare, as a V2 id, as a mention, or as a channel's link.
@@ -68,6 +69,7 @@ def _has_no_login(_: Any, attribute: "attrs.Attribute[Any]", url: object) -> Non
 is_api_url = optional([_has_no_login, url_of("https", "http")])
 is_gateway_url = optional(url_of("wss", "ws"))
 are_pings = must_be(f"a list drawn from {list(PINGS)}", lambda pings: set(pings) <= set(PINGS))
+is_part_count = must_be("from 1 to 50", lambda count: type(count) is int and 1 <= count <= 50)
 is_backfill = must_be("from 0 to 100", lambda count: type(count) is int and 0 <= count <= 100)
 
 
@@ -131,3 +133,4 @@ class DiscordSeat:
         default=(), kw_only=True, converter=as_words, validator=are_pings
     )
     backfill_messages: int = field(default=50, kw_only=True, validator=is_backfill)
+    max_parts: int = field(default=DEFAULT_MAX_PARTS, kw_only=True, validator=is_part_count)

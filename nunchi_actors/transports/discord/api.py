@@ -1,5 +1,7 @@
 """The vocabulary of Discord's API: its ids, its REST routes, and what came of a call."""
 
+import hashlib
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -39,6 +41,8 @@ FIRST_ANSWER = "/webhooks/{webhook_id}/{webhook_token}/messages/@original"
 
 UNKNOWN_CHANNEL = 10003
 MISSING_ACCESS = 50001
+REACTION_BLOCKED = 90001
+THREAD_LOCKED = 160005
 
 
 def snowflake(value: object) -> str:
@@ -60,6 +64,12 @@ def created_at(number: int) -> float:
 
 def actor_id(user_id: object) -> str:
     return f"discord:actor:{snowflake(user_id)}"
+
+
+def webhook_actor_id(webhook_id: object, name: str) -> str:
+    """Return the id of whoever posts under one name through one webhook. It is no user's id."""
+    digest = hashlib.sha256(name.encode()).hexdigest()[:12]
+    return f"discord:webhook:{snowflake(webhook_id)}:{digest}"
 
 
 def message_id(discord_id: object) -> str:
@@ -113,3 +123,14 @@ class Answer:
         message = self.body.get("message") if isinstance(self.body, dict) else None
         said = f" ({visible(shorten(str(message), 200))})" if message else ""
         return f"Discord answered {self.status}{said}"
+
+
+def with_file(body: Payload, name: str, content_type: str, data: bytes) -> dict[str, Any]:
+    """Return the options of a request that posts a message with one attachment."""
+    message = {**body, "attachments": [{"id": 0, "filename": name}]}
+    return {
+        "form": [
+            {"name": "payload_json", "value": json.dumps(message)},
+            {"name": "files[0]", "value": data, "filename": name, "content_type": content_type},
+        ]
+    }

@@ -1,6 +1,5 @@
 """Puts a proposal before each of its approvers, as a direct message with two buttons."""
 
-import json
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from .api import (
     message_behind,
     snowflake,
     user_behind,
+    with_file,
 )
 from .directory import Link
 
@@ -124,7 +124,10 @@ async def _ask(link: Link, approval_id: str, user_id: str, card: Card, has_butto
         "nonce": idempotency_key(f"{approval_id}/{user_id}", 0),
         "enforce_nonce": True,
     }
-    posted = await _post(client, user_id, _with_file(body, card.file))
+    options: dict[str, Any] = {"json": body}
+    if card.file is not None:
+        options = with_file(body, FILE_NAME, "application/json", card.file)
+    posted = await _post(client, user_id, options)
     if isinstance(posted, str):
         logger.warning(
             "cannot ask Discord user %s about proposal %s: %s; they must share a server with the"
@@ -153,16 +156,3 @@ async def _post(client: "Client", user_id: str, options: dict[str, Any]) -> dict
         return {"channel_id": channel_id, "message_id": snowflake(answer.body["id"])}
     except MALFORMED:
         return answer.problem
-
-
-def _with_file(body: dict[str, Any], file: bytes | None) -> dict[str, Any]:
-    if file is None:
-        return {"json": body}
-    body = {**body, "attachments": [{"id": 0, "filename": FILE_NAME}]}
-    upload = {"filename": FILE_NAME, "content_type": "application/json"}
-    return {
-        "form": [
-            {"name": "payload_json", "value": json.dumps(body)},
-            {"name": "files[0]", "value": file, **upload},
-        ]
-    }

@@ -188,10 +188,10 @@ def missing_permissions(channel: Channel, names: Sequence[str]) -> Finding:
     )
 
 
-def refused_post(channel: Channel) -> str:
+def refused_post(channel: Channel, *, has_file: bool) -> str:
     if channel.guild_id is None and channel.type:
         return "the person must share a server with the bot and accept its direct messages"
-    needed = ", ".join(NEEDED)
+    needed = ", ".join([*NEEDED, *(["Attach Files"] if has_file else [])])
     return f"under Edit Channel, Permissions of {channel.label}, give the bot's role {needed}"
 
 

@@ -304,7 +304,12 @@ class Client:
 async def open_client(account: Account, *, members: bool = False) -> AsyncIterator[Client]:
     """Run an asyncio loop with a client on it, for the length of the block."""
     intents = discord.Intents(
-        guilds=True, messages=True, reactions=True, message_content=True, members=members
+        guilds=True,
+        expressions=True,
+        messages=True,
+        reactions=True,
+        message_content=True,
+        members=members,
     )
     async with trio_asyncio.open_loop() as loop:
         client = Client(loop, account, intents)

@@ -1,10 +1,12 @@
 """What is known of one account: its servers, channels, roles and connection."""
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import trio
 from attrs import define, field, frozen
 
+from nunchi_actors.contract import Actor
 from nunchi_actors.rules.text import visible
 from nunchi_actors.transports.common.connection import ConnectionState
 from nunchi_actors.transports.common.inbox import Inbox
@@ -12,7 +14,7 @@ from nunchi_actors.transports.common.recent import Recent, Toggles
 from nunchi_actors.transports.common.sending import Backlog
 
 from .account import Account
-from .api import Payload, snowflake
+from .api import Payload, snowflake, user_behind
 
 if TYPE_CHECKING:
     from .client import Client
@@ -23,6 +25,7 @@ _THREADS = (10, 11, 12)
 _FORUMS = (15, 16)
 
 PARALLEL_LOOK_UPS = 8
+MAX_PEOPLE = 200  # Names that are remembered for each channel.
 
 
 @frozen
@@ -75,6 +78,14 @@ class Guild:
     owner_id: str | None = None
     roles: dict[str, Role] = field(factory=dict)
     own_role_ids: frozenset[str] | None = None
+    emojis: dict[str, str] = field(factory=dict)  # As a message writes each, by its name.
+
+    def learn_emojis(self, emojis: Iterable[Payload]) -> None:
+        self.emojis = {
+            each["name"]: f"<{'a' * bool(each.get('animated'))}:{each['name']}:{each['id']}>"
+            for each in emojis
+            if each.get("available", True)
+        }
 
     def learn_role(self, role: Payload) -> None:
         bot_id = _optional_id((role.get("tags") or {}).get("bot_id"))
@@ -91,6 +102,7 @@ class Directory:
         self.self_name = ""
         self.channels: Recent[Channel] = Recent(100_000)
         self.guilds: Recent[Guild] = Recent(2_500)  # The most that Discord gives one shard.
+        self._people: Recent[Recent[tuple[str, str]]] = Recent(2_000)  # By channel.
 
     def learn(self, event: str, data: Payload) -> None:
         """Take note of a gateway event. Raises one of `MALFORMED`."""
@@ -110,6 +122,8 @@ class Directory:
                 self.guild(data["guild_id"]).learn_role(data["role"])
             case "GUILD_ROLE_DELETE":
                 self.guild(data["guild_id"]).roles.pop(str(data["role_id"]), None)
+            case "GUILD_EMOJIS_UPDATE":
+                self.guild(data["guild_id"]).learn_emojis(data["emojis"])
             case "GUILD_MEMBER_UPDATE":
                 self.learn_member(data["guild_id"], data)
 
@@ -126,6 +140,8 @@ class Directory:
             self.learn_channel(channel, guild.id)
         for member in data.get("members") or ():
             self.learn_member(guild.id, member)
+        if "emojis" in data:
+            guild.learn_emojis(data["emojis"])
 
     def learn_member(self, guild_id: str, member: Payload) -> None:
         if str(member["user"]["id"]) == self.self_id:
@@ -145,6 +161,22 @@ class Directory:
         )
         self.channels.put(channel.id, channel)
         return channel
+
+    def learn_people(self, channel_id: str, actors: Mapping[str, Actor]) -> None:
+        """Remember the names under which the agent has been shown users in a channel."""
+        if (people := self._people.get(channel_id)) is None:
+            self._people.put(channel_id, people := Recent(MAX_PEOPLE))
+        for key, actor in actors.items():
+            if (user_id := user_behind(key)) and actor.display_name and user_id != self.self_id:
+                people.put(f"{user_id} {actor.display_name}", (actor.display_name, user_id))
+
+    def people_in(self, channel_id: str) -> dict[str, str | None]:
+        """Return user ids by case-folded name, with None for a name that several users share."""
+        people, found = self._people.get(channel_id), dict[str, str | None]()
+        for name, user_id in people.values() if people else ():
+            is_shared = found.setdefault(name.casefold(), user_id) != user_id
+            found[name.casefold()] = None if is_shared else user_id
+        return found
 
     def thread_from(self, channel_id: str, message: object) -> Channel | None:
         """Return the thread that grew from a message. It has that id, and a copy of it."""

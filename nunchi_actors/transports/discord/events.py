@@ -22,12 +22,13 @@ from nunchi_actors.rules.text import shorten, storable
 from nunchi_actors.transports.common.receiving import Heard
 from nunchi_actors.transports.common.recent import Toggles
 
-from .api import Payload, actor_id, message_id, snowflake
+from .api import MALFORMED, Payload, actor_id, message_id, snowflake, webhook_actor_id
 from .approvals import is_card
 from .directory import Channel, Directory
 
 THREAD_STARTER = 21
-_SPOKEN = (0, 19, 20, 23)  # Plain, a reply, and the two kinds of answer to a command.
+_REPLY = 19
+_SPOKEN = (0, _REPLY, 20, 23)  # Plain, a reply, and the two kinds of answer to a command.
 _FORWARD = 1
 _CROSSPOST = 1 << 1
 _EPHEMERAL = 1 << 6
@@ -51,10 +52,14 @@ def message(data: Payload, channel: Channel, directory: Directory) -> Heard | No
     text = render(data, guild_id, directory)
     author_id, author = actor_id(data["author"]["id"]), _actor(data["author"], data.get("member"))
     if webhook_id := data.get("webhook_id"):
-        # One webhook posts under any names it likes, so the name belongs to the message.
-        text = f"[through a webhook, as {author.display_name}] {text}"
-        author_id = actor_id(webhook_id)
-        author = Actor(display_name=f"{author.display_name} (webhook)", kind="bot")
+        name = name_of(data["author"])
+        text = f"[through a webhook, as {name}] {text}"
+        if str(data.get("application_id")) == str(webhook_id):  # A bot that answers a command.
+            author_id = actor_id(webhook_id)
+            author = Actor(display_name=f"{name} (webhook)", kind="bot")
+        else:  # A bridge posts for many people, each under a name that nobody vouches for.
+            author_id = webhook_actor_id(webhook_id, name)
+            author = Actor(display_name=f"{name} (webhook)", kind="unknown")
     mentioned = _mentioned(data, guild_id, directory)
     reference = data.get("message_reference") or {}
     forwarded = bool(data.get("message_snapshots")) or reference.get("type") == _FORWARD
@@ -73,6 +78,18 @@ def message(data: Payload, channel: Channel, directory: Directory) -> Heard | No
     )
     actors = {**mentioned, author_id: author}
     return Heard(event, actors, _attachments(data), attested=not (webhook_id or forwarded))
+
+
+def reply_target(data: Payload, channel: Channel, directory: Directory) -> Heard | None:
+    """Return the message that a reply answers, as context, if the payload holds a usable one."""
+    try:
+        target = data["referenced_message"]
+        if data["type"] != _REPLY or str(target["channel_id"]) != channel.id:
+            return None
+        heard = message(target, channel, directory)
+    except MALFORMED:  # It is null once deleted. Whatever is wrong, the reply itself still counts.
+        return None
+    return heard and evolve(heard, context_only=True)
 
 
 def reaction(data: Payload, operation: Literal["add", "remove"], toggles: Toggles) -> Heard:

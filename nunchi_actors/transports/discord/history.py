@@ -57,6 +57,7 @@ class ChannelHistory:
     def _past(self, data: Payload, channel: Channel, edited_since: float) -> PastMessage:
         try:
             heard = events.message(data, channel, self._link.directory)
+            self._link.directory.learn_people(channel.id, heard.actors if heard else {})
             return PastMessage(
                 message_id(data["id"]), heard, events.edited_at(data) >= edited_since
             )

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import suppress
 
-from nunchi_actors.errors import RoomUnavailable, describe
+from nunchi_actors.errors import ContractError, RoomUnavailable, describe
 from nunchi_actors.ports import Venue
 from nunchi_actors.rules.text import shorten, visible
 from nunchi_actors.transports.common.inbox import OVERFLOWED, Inbox
@@ -20,6 +20,7 @@ from .routes import LookUpFailed, Route, Routes
 logger = logging.getLogger(__name__)
 
 FRESH_EDIT_SECONDS = 900.0  # Every later update repeats the time of a message's last edit.
+KNOWN_MESSAGES = 512  # A room that holds an older target drops it as a duplicate.
 _IN_CHANNELS = frozenset(
     {
         "MESSAGE_CREATE",
@@ -98,6 +99,7 @@ class Intake:
             case "MESSAGE_CREATE":
                 if heard := events.message(data, route.channel, self._link.directory):
                     self._heard_live.put(heard.event.id, True)
+                    await self._supply_target(route, data)
                     await self._offer(route, heard)
                 else:
                     self._refuse(data, "a notice, and no part of the conversation")
@@ -112,7 +114,20 @@ class Intake:
             case "MESSAGE_REACTION_REMOVE":
                 await self._offer(route, events.reaction(data, "remove", self._link.toggles))
 
+    async def _supply_target(self, route: Route, reply: Payload) -> None:
+        """Give the room the message that a reply answers, unless it is known to have it."""
+        directory = self._link.directory
+        target = events.reply_target(reply, route.channel, directory)
+        if target is None or str(reply["author"]["id"]) == directory.self_id:
+            return
+        if self._heard_live.get(target.event.id):
+            return
+        if target.event.id not in await route.room.message_ids(KNOWN_MESSAGES):
+            with suppress(ContractError):
+                await self._offer(route, target)
+
     async def _offer(self, route: Route, heard: Heard) -> None:
+        self._link.directory.learn_people(route.channel.id, heard.actors)
         await self._feeder.offer(route.channel.id, route.room, heard)
 
     async def _edit(self, route: Route, data: Payload) -> None:

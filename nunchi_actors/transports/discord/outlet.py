@@ -1,19 +1,21 @@
 """Sends posts and reactions to Discord, and reports truly what became of each."""
 
 import logging
-import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import trio
+from attrs import evolve
 
 from nunchi_actors.contract import Event
 from nunchi_actors.ports import Approval, Delivery, Effect, Outlet, Post, React, Reply, Say
+from nunchi_actors.rules.text import storable
 from nunchi_actors.transports.common.sending import idempotency_key, send_parts, sent, unconfirmed
 from nunchi_actors.transports.common.splitting import contents
 
-from . import api, approvals, checks, events
+from . import api, approvals, checks, events, formatting
 from .account import DiscordSeat
-from .api import MALFORMED, MESSAGE_LIMIT, Answer, message_behind
+from .api import MALFORMED, MESSAGE_LIMIT, Answer, Payload, message_behind
 from .directory import Channel, Link
 
 if TYPE_CHECKING:
@@ -21,9 +23,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-MAX_PARTS = 50
+FILE_NAME = "message.txt"
+_CONTINUED = f"\n-# The whole text is in {FILE_NAME}."
 TYPING_SECONDS = 8.0  # Discord shows it for ten.
-_CUSTOM_EMOJI = re.compile(r"(?:<a?:|:)?(\w+):([0-9]+)>?")
 
 
 class DiscordOutlet(Outlet):
@@ -52,7 +54,7 @@ class DiscordOutlet(Outlet):
     def parts(self, action: Post) -> int:
         if isinstance(action, React):
             return 1
-        return max(1, min(len(contents(action.text, MESSAGE_LIMIT)), MAX_PARTS))
+        return max(1, len(self._lay_out(action.text)[0]))
 
     async def send(self, effect: Effect) -> Delivery:
         with self._link.backlog.sending():
@@ -78,24 +80,46 @@ class DiscordOutlet(Outlet):
     async def _post(
         self, client: "Client", effect: Effect, text: str, target: str | None
     ) -> Delivery:
-        parts = contents(text, MESSAGE_LIMIT)
-        if not 0 < len(parts) <= MAX_PARTS:
-            detail = f"the text makes {len(parts)} posts, and one action may make 1 to {MAX_PARTS}"
-            return Delivery(status="failed", detail=detail)
+        parts, file = self._lay_out(text)
+        if not parts:
+            return Delivery(status="failed", detail="the text is blank")
 
         async def send_part(index: int, content: str) -> Delivery:
-            reply_to = target if index == 0 else None
+            body = self._body(content, idempotency_key(effect.id, index), None if index else target)
+            options: dict[str, Any] = {"json": body}
+            if file:
+                options = api.with_file(body, FILE_NAME, "text/plain; charset=utf-8", file)
             answer = await client.perform(
                 "POST",
                 api.MESSAGES,
                 channel_id=self._channel.id,
                 deadline=effect.deadline,
-                options={"json": self._body(content, idempotency_key(effect.id, index), reply_to)},
+                options=options,
             )
-            stored = self._acknowledged(answer, content, reply_to)
-            return self._sent(stored) if stored else self._verdict(answer)
+            stored = self._acknowledged(answer, body, has_file=bool(file))
+            return self._sent(stored) if stored else self._verdict(answer, has_file=bool(file))
 
-        return await send_parts(parts, send_part)
+        delivery = await send_parts(parts, send_part)
+        if file is None:
+            return delivery
+        why = f"the text needs more posts than max_parts ({self._seat.max_parts}), so it is a file"
+        return evolve(delivery, detail=f"{delivery.detail}; {why}")
+
+    def _lay_out(self, text: str) -> tuple[list[str], bytes | None]:
+        """Return the posts for a text. Past `max_parts`, that is its start, and all in a file."""
+        may_ping = "users" in self._seat.pings
+        people = self._link.directory.people_in(self._channel.id) if may_ping else {}
+        fitted = formatting.fit(text, people, self._emojis)
+        parts = contents(fitted, MESSAGE_LIMIT)
+        if len(parts) <= self._seat.max_parts:
+            return parts, None
+        [start, *_] = contents(parts[0], MESSAGE_LIMIT - len(_CONTINUED))
+        return [start.rstrip() + _CONTINUED], storable(text).encode()
+
+    @property
+    def _emojis(self) -> Mapping[str, str]:
+        guild = self._link.directory.guilds.get(self._channel.guild_id)
+        return guild.emojis if guild else {}
 
     def _body(self, content: str, nonce: str, reply_to: str | None) -> dict[str, Any]:
         pings = self._seat.pings
@@ -116,16 +140,24 @@ class DiscordOutlet(Outlet):
             }
         return body
 
-    def _acknowledged(self, answer: Answer, content: str, reply_to: str | None) -> Event | None:
-        """The stored message, if the answer shows exactly the one that was asked for."""
+    def _acknowledged(self, answer: Answer, body: Payload, *, has_file: bool) -> Event | None:
+        """Return the message as Discord stored it, if the answer shows the one that was sent.
+
+        Discord may rewrite the text, so the nonce identifies it. Without one, the text must match.
+        """
         directory, stored = self._link.directory, answer.body
         try:
+            if stored.get("nonce") is None:
+                is_ours = stored["content"].strip() == body["content"].strip()
+            else:
+                is_ours = str(stored["nonce"]) == body["nonce"]
             matches = (
                 answer.ok
+                and is_ours
                 and str(stored["channel_id"]) == self._channel.id
                 and str(stored["author"]["id"]) == directory.self_id
-                and stored["content"].strip() == content.strip()  # Discord trims.
-                and str((stored.get("message_reference") or {}).get("message_id")) == str(reply_to)
+                and _reply_target(stored) == _reply_target(body)
+                and (not has_file or stored["attachments"])
             )
             heard = events.message(stored, self._channel, directory) if matches else None
         except MALFORMED:
@@ -133,9 +165,8 @@ class DiscordOutlet(Outlet):
         return heard.event if heard else None
 
     async def _react(self, client: "Client", effect: Effect, react: React, target: str) -> Delivery:
-        custom = _CUSTOM_EMOJI.fullmatch(react.reaction)
-        emoji = {"name": custom[1], "id": custom[2]} if custom else {"name": react.reaction}
-        if not react.reaction.strip("."):  # Dots would be read as steps in the URL's path.
+        emoji = formatting.reaction_emoji(react.reaction, self._emojis)
+        if not emoji["name"].strip("."):  # Dots would be read as steps in the URL's path.
             return Delivery(status="failed", detail="the reaction is not an emoji")
         answer = await client.perform(
             "PUT" if react.operation == "add" else "DELETE",
@@ -162,13 +193,13 @@ class DiscordOutlet(Outlet):
         self._link.is_news(f"post {self._channel.id}", "")
         return sent(stored)
 
-    def _verdict(self, answer: Answer) -> Delivery:
+    def _verdict(self, answer: Answer, *, has_file: bool = False) -> Delivery:
         if answer.ok:
             detail = "Discord's answer does not show the message that was sent"
             return Delivery(status="unknown", detail=detail)
         detail = answer.problem
-        if answer.status == 403:
-            detail = f"{detail}; {checks.refused_post(self._channel)}"
+        if answer.status == 403 and answer.code not in (api.THREAD_LOCKED, api.REACTION_BLOCKED):
+            detail = f"{detail}; {checks.refused_post(self._channel, has_file=has_file)}"
             if self._link.is_news(f"post {self._channel.id}", detail):
                 logger.error("%s lacks a permission to post: %s", self._seat.agent.id, detail)
         return unconfirmed(detail, doubtful=answer.doubtful, refused=answer.refused)
@@ -185,3 +216,7 @@ class TypingOutlet(DiscordOutlet):
                 if answer.refused:
                     return
             await trio.sleep(TYPING_SECONDS)
+
+
+def _reply_target(message: Payload) -> str:
+    return str((message.get("message_reference") or {}).get("message_id"))

@@ -11,6 +11,7 @@ from nunchi_actors.ports import Agent, Finding, Setup
 from nunchi_actors.ports.validators import at_least, name
 
 from .account import (
+    DEFAULT_MAX_PARTS,
     Account,
     DiscordSeat,
     are_pings,
@@ -21,6 +22,7 @@ from .account import (
     is_api_url,
     is_backfill,
     is_gateway_url,
+    is_part_count,
 )
 from .checks import check_account
 from .transport import DiscordTransport
@@ -41,6 +43,7 @@ class DiscordSettings:
     members: bool = False
     pings: tuple[str, ...] = field(default=(), converter=as_words, validator=are_pings)
     backfill_messages: int = field(default=50, validator=is_backfill)
+    max_parts: int = field(default=DEFAULT_MAX_PARTS, validator=is_part_count)
     shard_id: int | None = field(default=None, validator=optional(at_least(0)))
     shard_count: int | None = field(default=None, validator=optional(at_least(1)))
     api_url: str | None = field(default=None, validator=is_api_url)
@@ -93,6 +96,7 @@ class DiscordSettings:
             members=self.members,
             pings=self.pings,
             backfill_messages=self.backfill_messages,
+            max_parts=self.max_parts,
         )
 
     async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:

@@ -60,8 +60,9 @@ class DiscordTransport:
     async def run(
         self, venue: Venue, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
-        # The import takes about a second, which the rest of the process need not wait for.
-        await trio.to_thread.run_sync(importlib.import_module, "discord")
+        # The imports take about a second, which the rest of the process need not wait for.
+        for module in ("discord", "emoji", "rich.cells"):
+            await trio.to_thread.run_sync(importlib.import_module, module)
         report = OutageReporter("Discord", self._link, venue, task_status.started)
         try:
             while True:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from attrs import evolve
 
@@ -13,6 +14,7 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import LOCAL_OPERATOR, Agent
 from nunchi_actors.transports.lines import BadLine
 
+_COMPARED_CHARACTERS = 128
 # Letters and marks that draw nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
@@ -65,7 +67,9 @@ def _told_apart(actor_id: str, actor: Actor, reserved: Collection[str]) -> Actor
 
 def _folded(name: str) -> str:
     """Without the differences that a reader would not see: case, width, spaces, hidden marks."""
-    return "".join(filter(_is_seen, unicodedata.normalize("NFKC", name).casefold()))
+    # Normalising takes quadratic time in a run of combining marks, so only the start is compared.
+    start = "".join(islice(filter(_is_seen, name), _COMPARED_CHARACTERS))
+    return "".join(filter(_is_seen, unicodedata.normalize("NFKC", start).casefold()))
 
 
 def _is_seen(character: str) -> bool:

@@ -43,8 +43,13 @@ class Fetcher:
         *,
         max_bytes: int | None = None,
         seconds: float = FETCH_SECONDS,
+        keep: Callable[[bytes], bytes] | None = None,
     ) -> bytes:
-        """The content, whose memory stays reserved until `held` closes. Raises `FetchError`."""
+        """Return the content, whose memory stays reserved until `held` closes.
+
+        With `keep`, only what that makes of the content is returned and stays reserved. Raises
+        `FetchError`.
+        """
         limit = self._budget.limits.largest_file_bytes
         limit = limit if max_bytes is None else min(limit, max_bytes)
         if (attachment.size_bytes or 0) > limit:
@@ -59,6 +64,7 @@ class Fetcher:
                 self._transport(), attachment.url, media_hosts, reservation, limit
             )
             _require_stated_size(attachment, len(data))
+            data = keep(data) if keep else data
             reservation.resize(len(data))
             held.enter_context(ours.pop_all())
             return data

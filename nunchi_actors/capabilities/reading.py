@@ -1,4 +1,4 @@
-"""Letting a woken agent read small attachments. A look is no effect, so no policy applies."""
+"""Letting a woken agent read attachments. A look is no effect, so no policy applies."""
 
 import logging
 import re
@@ -10,6 +10,7 @@ from attrs import field, frozen
 
 from nunchi_actors.decoding import NotText, decode
 from nunchi_actors.ports import Attachment, File
+from nunchi_actors.ports.deliveries import FilesRead
 from nunchi_actors.ports.validators import at_least, positive
 from nunchi_actors.rules.text import visible
 
@@ -31,12 +32,17 @@ _CHARSET = re.compile(r"(?i)charset=\"?([\w-]{1,40})")
 
 @frozen
 class ReadAttachments:
-    """For `Agent.read_attachments`. Reads the newest few that fit; one that fails is left out."""
+    """Reads the newest few attachments, for `Agent.read_attachments`.
+
+    Of a text over `max_text_bytes` the start and the end are kept, if the whole is within
+    `max_download_bytes`. The result says why each other attachment was left out.
+    """
 
     fetcher: Fetcher = field(factory=Fetcher)
     images: bool = field(default=True, kw_only=True)
     max_files: int = field(default=4, kw_only=True, validator=at_least(1))
     max_text_bytes: int = field(default=32 * 1024, kw_only=True, validator=at_least(1))
+    max_download_bytes: int = field(default=4 * MIB, kw_only=True, validator=at_least(1))
     max_image_bytes: int = field(default=3 * MIB, kw_only=True, validator=at_least(1))
     seconds: float = field(default=10, kw_only=True, validator=positive)
 
@@ -46,35 +52,76 @@ class ReadAttachments:
         media_hosts: frozenset[str],
         held: ExitStack,
     ) -> tuple[File, ...]:
-        readable = [
-            (event_id, attachment, limit)
-            for event_id, listed in attachments.items()
-            for attachment in listed
-            if (limit := self._limit(attachment)) >= (attachment.size_bytes or 1)
-        ][-self.max_files :]
+        listed = [(event_id, each) for event_id, some in attachments.items() for each in some]
         files: dict[int, File] = {}
+        reasons: dict[tuple[str, str], str] = {}
 
-        async def read(index: int, event_id: str, attachment: Attachment, limit: int) -> None:
+        async def read(index: int, event_id: str, attachment: Attachment) -> None:
             try:
-                with ExitStack() as ours:
-                    data = await self.fetcher.fetch(
-                        attachment, media_hosts, ours, max_bytes=limit, seconds=self.seconds
-                    )
-                    files[index] = _file(event_id, attachment, data)
-                    held.enter_context(ours.pop_all())
+                files[index] = await self._read(event_id, attachment, media_hosts, held)
             except FetchError as error:
                 logger.info("the agent cannot read %s: %s", visible(attachment.name), error)
+                reasons[event_id, attachment.id] = str(error)
 
+        readable = []
+        for event_id, attachment in listed:
+            if reason := self._refusal(attachment):
+                reasons[event_id, attachment.id] = reason
+            else:
+                readable.append((event_id, attachment))
+        for event_id, attachment in readable[: -self.max_files]:
+            reasons[event_id, attachment.id] = f"only the newest {self.max_files} files are read"
         async with trio.open_nursery() as nursery:
-            for index, choice in enumerate(readable):
+            for index, choice in enumerate(readable[-self.max_files :]):
                 nursery.start_soon(read, index, *choice)
-        return tuple(files[index] for index in sorted(files))
+        return FilesRead((files[index] for index in sorted(files)), reasons)
+
+    def _refusal(self, attachment: Attachment) -> str | None:
+        """Why the attachment is not worth a download, going by what its message says of it."""
+        kind, limit = _media_type(attachment), self._limit(attachment)
+        if kind in _IMAGES and not self.images:
+            return "it is an image, and this agent reads only text"
+        if kind not in _IMAGES and _NEVER_TEXT.match(kind):
+            return "it is neither text nor a PNG, JPEG, GIF or WebP image"
+        if (attachment.size_bytes or 0) > limit:
+            return f"it has {attachment.size_bytes:,} bytes, and the limit is {limit:,}"
+        return None
 
     def _limit(self, attachment: Attachment) -> int:
-        kind = _media_type(attachment)
-        if kind in _IMAGES:
-            return self.max_image_bytes if self.images else 0
-        return 0 if _NEVER_TEXT.match(kind) else self.max_text_bytes
+        if _media_type(attachment) in _IMAGES:
+            return self.max_image_bytes
+        return max(self.max_text_bytes, self.max_download_bytes)
+
+    async def _read(
+        self, event_id: str, attachment: Attachment, media_hosts: frozenset[str], held: ExitStack
+    ) -> File:
+        kind, omitted_bytes = _media_type(attachment), 0
+
+        def keep(data: bytes) -> bytes:
+            nonlocal kind, omitted_bytes
+            if kind in _IMAGES:
+                kind = _image_type(data)
+                return data
+            kind = kind if kind.startswith("text/") else "text/plain"
+            text = _as_utf8(data, attachment.content_type or "")
+            if min(len(data), len(text)) > self.max_text_bytes:
+                text, omitted_bytes = _head_and_tail(text, self.max_text_bytes)
+            return text
+
+        limit = self._limit(attachment)
+        if attachment.size_bytes and kind not in _IMAGES:
+            # A host that announces no length makes the download reserve all of its limit.
+            limit = max(attachment.size_bytes, self.max_text_bytes)
+        data = await self.fetcher.fetch(
+            attachment, media_hosts, held, max_bytes=limit, seconds=self.seconds, keep=keep
+        )
+        return File(
+            event_id=event_id,
+            name=attachment.name,
+            content_type=kind,
+            data=data,
+            omitted_bytes=omitted_bytes,
+        )
 
 
 def _media_type(attachment: Attachment) -> str:
@@ -82,18 +129,26 @@ def _media_type(attachment: Attachment) -> str:
     return "image/jpeg" if kind == "image/jpg" else kind
 
 
-def _file(event_id: str, attachment: Attachment, data: bytes) -> File:
-    """The content decides what it is. Text comes out as UTF-8, however it was saved."""
-    kind = _media_type(attachment)
-    if kind in _IMAGES:
-        kind = next((name for name, start in _IMAGES.items() if start.match(data)), "")
-        if not kind:
-            raise FetchError("it is not the image that it claims to be")
-    else:
-        stated = _CHARSET.search(attachment.content_type or "")
-        try:
-            text = decode(data, stated[1] if stated else None).text
-        except NotText as error:
-            raise FetchError(f"it is {error}") from None
-        kind, data = kind if kind.startswith("text/") else "text/plain", text.encode()
-    return File(event_id=event_id, name=attachment.name, content_type=kind, data=data)
+def _image_type(data: bytes) -> str:
+    for kind, start in _IMAGES.items():
+        if start.match(data):
+            return kind
+    raise FetchError("it is not the image that it claims to be")
+
+
+def _as_utf8(data: bytes, content_type: str) -> bytes:
+    stated = _CHARSET.search(content_type)
+    try:
+        return decode(data, stated[1] if stated else None).text.encode()
+    except NotText as error:
+        raise FetchError(f"it is {error}") from None
+
+
+def _head_and_tail(utf8: bytes, max_bytes: int) -> tuple[bytes, int]:
+    """Return both ends of a text around a line that marks the cut, and the bytes left out."""
+    half = max_bytes // 2
+    ends = utf8[:half], utf8[len(utf8) - half :]
+    head, tail = (end.decode(errors="ignore").encode() for end in ends)  # Drops half a character.
+    omitted_bytes = len(utf8) - len(head) - len(tail)
+    mark = f"\n[… cut: {omitted_bytes:,} bytes of this file are left out here …]\n"
+    return head + mark.encode() + tail, omitted_bytes

@@ -1,6 +1,7 @@
 """Saving and reading attachments in a running room. `bench` checks that the budget ends whole."""
 
 import hashlib
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +14,7 @@ from nunchi_actors.capabilities.budget import BudgetStatistics
 from nunchi_actors.capabilities.fetching import Fetcher
 from nunchi_actors.capabilities.reading import ReadAttachments
 from nunchi_actors.journal import Journal
+from nunchi_actors.ports.deliveries import MAX_READING_NOTES, mark_unread
 from tests.privileged.bench import DIRECT, SAVE, proposal, rule
 from tests.privileged.media import SIGNATURE, MediaOutlet, response, until
 
@@ -287,8 +289,79 @@ async def test_what_cannot_be_read_costs_the_others_nothing(media):
         media.attach(response(b"x"), content_type="video/mp4"),
         max_files=5,
         max_text_bytes=4096,
+        max_download_bytes=4096,
     )
     assert ([file.data for file in files], len(media.requests)) == ([b"first", b"last"], 5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("length", [True, None], ids=["announced", "unannounced"])
+@pytest.mark.parametrize("shift", range(4))
+async def test_a_long_text_is_given_as_its_head_and_tail(media, encoding, length, shift):
+    text = "x" * shift + "The log:\n" + "👋" * 10_500 + "\nWhy does it fail?" + "x" * shift
+    data = text.encode(encoding)
+    attachment = media.attach(response(data, length=length), "message.txt", size_bytes=len(data))
+    reader = ReadAttachments()
+    with ExitStack() as held:
+        [file] = files = await reader({"m1": (attachment,)}, media.hosts, held)
+        assert reader.fetcher.statistics() == BudgetStatistics(1, len(file.data))
+    head, count, tail = re.split(r"\n\[… cut: ([\d,]+) bytes .*\]\n", file.data.decode())
+    kept = len((head + tail).encode())
+    assert (text.startswith(head), text.endswith(tail)) == (True, True)
+    assert 32 * 1024 - 8 < kept <= 32 * 1024
+    assert int(count.replace(",", "")) == file.omitted_bytes == len(text.encode()) - kept
+    assert account((attachment,), files) == (
+        [None],
+        [("attachment-cut", f"message.txt in m1: {count} bytes were left out of its middle")],
+    )
+
+
+@pytest.mark.parametrize(("size", "is_cut"), [(100, False), (101, True)])
+async def test_a_text_is_cut_only_over_the_limit(media, size, is_cut):
+    [file] = await read(media, media.attach(response(b"x" * size)), max_text_bytes=100)
+    assert (file.data != b"x" * size, file.omitted_bytes) == (is_cut, is_cut)
+
+
+def account(attachments, files, *otherwise):
+    """What the model is told of each attachment, and the notes for `why`."""
+    notes = []
+    marked = mark_unread({"m1": attachments}, files, lambda *note: notes.append(note), *otherwise)
+    assert [(a.id, a.url) for a in marked["m1"]] == [(a.id, a.url) for a in attachments]
+    assert SIGNATURE not in repr((notes, [each.described() for each in marked["m1"]]))
+    return [each.described().get("not_read") for each in marked["m1"]], notes
+
+
+async def test_each_attachment_that_is_left_out_says_why(media):
+    causes = {
+        "only the newest 5": media.attach(response(b"old")),
+        "reads only text": media.attach(response(PNG), content_type="image/png"),
+        "neither text nor": media.attach(response(b"x"), content_type="application/pdf"),
+        "it has 5,000 bytes": media.attach(response(b"x"), size_bytes=5000),
+        "outgrew the 4,096": media.attach(response(b"x" * 5000, length=None), stall=True),
+        "binary": media.attach(response(DATA)),
+        "answered 404": media.attach(response(status=404)),
+        "media hosts": nunchi.Attachment(id="x", name="report.txt", url="file:///report.txt"),
+    }
+    attachments = (*causes.values(), media.attach(response(b"fine")))  # All have one name.
+    limits = {"max_files": 5, "max_text_bytes": 100, "max_download_bytes": 4096}
+    files = await read(media, *attachments, images=False, **limits)
+    (*reasons, last), notes = account(attachments, files)
+    assert ([file.data for file in files], last) == ([b"fine"], None)
+    assert all(cause in reason for cause, reason in zip(causes, reasons, strict=True)), reasons
+    assert notes == [("attachment-unread", f"report.txt in m1: {reason}") for reason in reasons]
+
+
+def test_what_a_reader_of_ones_own_leaves_out_is_known_too(media):
+    attachments = media.attach(b"", "a.txt"), media.attach(b"", "b.txt")
+    own = (nunchi.File(event_id="m1", name="b.txt", content_type="text/plain", data=b"b"),)
+    assert account(attachments, own)[0] == ["the attachment reader left it out", None]
+    assert account(attachments, (), "the reader failed")[0] == ["the reader failed"] * 2
+
+
+def test_a_flood_of_attachments_is_counted_and_leaves_room_for_other_notes(media):
+    reasons, notes = account(tuple(media.attach(b"", f"{n}.txt") for n in range(300)), ())
+    assert (all(reasons), len(notes)) == (True, MAX_READING_NOTES + 1)
+    assert (notes[0][1], notes[-1][1][:7]) == ("284 older attachments, not listed", "299.txt")
 
 
 async def test_only_the_newest_few_are_read(media):

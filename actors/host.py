@@ -5,7 +5,7 @@ scopes, so a cancel or the deadline unwinds whichever stage is at work.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -77,6 +77,7 @@ class HostLinks(NamedTuple):
     resting_until: Callable[[Stage], float]
     refusal: Callable[[Stage], Failure | None]
     answered: Callable[[Stage, Failure | None], None]
+    admit: Callable[[bool, str, int], AbstractAsyncContextManager[None]]  # See `model_slot`.
     publish: Callable[[TurnRecord], None]
 
 
@@ -91,6 +92,10 @@ class TurnState:
     view: View  # The latest that was taken.
     held: ExitStack = Factory(ExitStack)  # The stages' clean-ups.
     is_outlet_ready: bool = False
+
+    @property
+    def is_addressed(self) -> bool:
+        return self.view.is_addressed or self.settings.place.kind == "direct"
 
 
 class Host:
@@ -225,6 +230,7 @@ class Host:
             request_id=turn.record.request_id,
             settings=turn.settings,
             meter=turn.record.meter,
+            admit=partial(self._links.admit, turn.is_addressed),
             view=turn.view,
             facts=self._pacing.facts(turn.settings.manners, turn.view, turn.reason),
             bypass=bypass,
@@ -232,7 +238,7 @@ class Host:
         )
         report = await self._links.attention.ask(call)
         turn.record.attended(report)
-        if not (bypass or call.refusal):
+        if report.was_asked:
             self._links.answered("attention", report.failure)
         return report.decision
 
@@ -243,6 +249,7 @@ class Host:
             request_id=turn.record.request_id,
             settings=turn.settings,
             meter=turn.record.meter,
+            admit=partial(self._links.admit, turn.is_addressed),
             at_end=turn.held.callback,
             view=turn.view,
             attention=wake_attention(decision, {event.id for event in turn.view.packet.events}),

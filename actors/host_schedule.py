@@ -144,7 +144,9 @@ class Pacing:
 
     def limit(self, manners: Manners, view: View) -> str | None:
         """Return why the agent may not take this turn, if it may not."""
-        return self._activity.limit(manners, view.bot_turns, self._log.clock.now())
+        return self._activity.limit(
+            manners, view.bot_turns, view.relayed_turns, self._log.clock.now()
+        )
 
     def facts(self, manners: Manners, view: View, reason: Reason) -> Mapping[str, Any]:
         facts: dict[str, Any] = {}

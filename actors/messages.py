@@ -32,11 +32,13 @@ from nunchi_actors.ports import (
     Attachment,
     AttentionPolicy,
     Limits,
+    Listen,
     Manners,
     Post,
     Propose,
     Usage,
 )
+from nunchi_actors.ports.queues import Admit
 from nunchi_actors.rules.entries import Entry
 from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.news import Change
@@ -72,6 +74,7 @@ class Settings:
     identity: Identity
     place: Place
     instructions: str
+    listen: Listen
     limits: Limits
     manners: Manners
     attention_policy: AttentionPolicy
@@ -295,6 +298,7 @@ HostNote = Due | Retraction
 class Attended(NamedTuple):
     decision: Decision
     receipt: AttentionReceipt
+    was_asked: bool  # Whether the back end was.
     failure: Failure | None
 
 
@@ -305,6 +309,7 @@ class Judge(Call[Attended]):
     request_id: str
     settings: Settings
     meter: Meter
+    admit: Admit
     view: View
     facts: Mapping[str, Any]
     bypass: bool
@@ -328,6 +333,7 @@ class Compose(Call[Composed | Failure]):
     request_id: str
     settings: Settings
     meter: Meter
+    admit: Admit
     at_end: AtEnd
     view: View
     attention: WakeAttention

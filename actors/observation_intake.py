@@ -66,7 +66,8 @@ class Intake:
         """Take in a batch. Both waits come first, so it is taken whole or stays queued."""
         known = await self._already_known(notes)
         changed = [_event_id(note) for note in notes if isinstance(note, (Edited, Deleted))]
-        stored = await self._log.stored([*changed, *map(_derived, changed)]) if changed else {}
+        wanted = [*changed, *map(_derived, changed), *self._forgotten_targets(notes)]
+        stored = await self._log.stored(wanted) if wanted else {}
         due = None
         for note in notes:
             if self._take(note, known, stored) and isinstance(note, Observed):
@@ -93,6 +94,17 @@ class Intake:
             known |= await self._log.known_ids(list(doubtful))
         return known
 
+    def _forgotten_targets(self, notes: Sequence[ObservationNote]) -> list[str]:
+        """List what the news replies to that has left the window, and may be in the journal."""
+        window = self._window
+        if not window.has_forgotten:
+            return []
+        ids = (_target_id(note) for note in notes if isinstance(note, Observed) and note.is_news)
+        missing = (id for id in ids if id and not window.get(id))
+        return list(
+            filter(window.forgotten_ids.may_hold, missing) if self._knows_every_id else missing
+        )
+
     def _take(
         self, note: ObservationNote, known: set[str], stored: dict[str, Entry | None]
     ) -> bool:
@@ -101,6 +113,9 @@ class Intake:
             case Edited():
                 return self._edit(note, known, stored)
             case Observed():
+                target_id = _target_id(note)
+                if stored and (target := stored.get(target_id)) and not self._window.get(target_id):
+                    self._window.quote(target)
                 return self._observe(note.entry, note.document, known, is_news=note.is_news)
             case Posted():
                 self._remember_post(note, known)
@@ -153,7 +168,7 @@ class Intake:
             self._window.take_back_own_post(post.id)
             self._log.withdraw_event(post.id)
 
-    def _edit(self, note: Edited, known: set[str], stored: Mapping[str, Entry | None]) -> bool:
+    def _edit(self, note: Edited, known: set[str], stored: dict[str, Entry | None]) -> bool:
         message, self_id = note.entry.event, self._window.identity.actor_id
         assert isinstance(message, Message)
         before = self._current(message.id, stored)
@@ -171,6 +186,7 @@ class Intake:
                     self._retract(event_id, message.text)
                     self._window.replace(entry)
                     self._log.edit_event(entry, document)
+                    stored[event_id] = entry
                     self._log.audit("edit", event_id=event_id)
         was_mentioned = before and self_id in getattr(before.event, "mentioned_actor_ids", ())
         if was_mentioned or self_id not in message.mentioned_actor_ids:
@@ -217,6 +233,10 @@ class Intake:
 
 def _event_id(note: Edited | Deleted) -> str:
     return note.entry.event.id if isinstance(note, Edited) else note.event_id
+
+
+def _target_id(note: Observed) -> str:
+    return getattr(note.entry.event, "reply_to_event_id", None) or ""
 
 
 def _derived(event_id: str) -> str:

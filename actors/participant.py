@@ -4,6 +4,7 @@ It owns the agent's back end, what the agent has been shown in the turn, and its
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
 
@@ -11,6 +12,7 @@ import trio
 from attrs import evolve
 
 from nunchi_actors import ports
+from nunchi_actors.actors.calling import call_backend
 from nunchi_actors.actors.messages import (
     Compose,
     Composed,
@@ -22,7 +24,6 @@ from nunchi_actors.actors.messages import (
     ReviewSession,
     Shown,
     Spent,
-    Took,
     freeze,
     thaw,
 )
@@ -33,6 +34,7 @@ from nunchi_actors.journal import RoomLog
 from nunchi_actors.kernel import Address, Mailbox, attempt
 from nunchi_actors.kernel.outside import lend_stack
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Attachment, File, Propose, Turn, Usage
+from nunchi_actors.ports.deliveries import mark_unread
 from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import shared_fields
@@ -79,13 +81,8 @@ class Participant:
             hold = SessionHold(backend.sessions, self._log, call.request_id)
             self._services = LookServices(call, self._observation, hold)
             call.at_end(self._end_turn)
-        services, began = self._services, trio.current_time()
-        try:
-            report = await attempt(
-                lambda: _look(backend, services, call), call.settings.participant_seconds
-            )
-        finally:
-            call.meter(Took("participant", trio.current_time() - began))
+        work = partial(_look, backend, self._services, call)
+        report = await call_backend("participant", call, work, call.settings.participant_seconds)
         return Failure.of(report) if isinstance(report, BackendError) else report
 
     def _end_turn(self) -> None:
@@ -98,6 +95,7 @@ async def _look(backend: ParticipantBackend, services: "LookServices", call: Com
     settings, view, hold = call.settings, call.view, services.hold
     services.show(view.packet)
     fields = shared_fields(view, call.request_id, settings.identity, settings.place)
+    files, attachments = await _read_files(backend, services, call)
     turn = Turn(
         wake=Wake(**fields, attention=call.attention),
         instructions=settings.instructions,
@@ -107,8 +105,8 @@ async def _look(backend: ParticipantBackend, services: "LookServices", call: Com
         draft=_with_operation(call.draft, thaw),
         capabilities=backend.capabilities,
         result=thaw(call.result),
-        attachments=dict(view.packet.attachments),
-        files=await _read_files(backend, call),
+        attachments=attachments,
+        files=files,
         session=await hold.session(),
     )
     call.meter(Invoked(call.attention.source))
@@ -121,16 +119,22 @@ async def _look(backend: ParticipantBackend, services: "LookServices", call: Com
     )
 
 
-async def _read_files(backend: ParticipantBackend, call: Compose) -> tuple[File, ...]:
+async def _read_files(
+    backend: ParticipantBackend, services: "LookServices", call: Compose
+) -> tuple[tuple[File, ...], dict[str, tuple[Attachment, ...]]]:
+    """Return the files that could be read, and the attachments with each other one marked."""
     read, attachments = backend.read_attachments, call.view.packet.attachments
-    if read is None or not attachments:
-        return ()
-    held = lend_stack(call.at_end)
-    files = await attempt(lambda: read(dict(attachments), backend.media_hosts, held))
+    if not attachments:
+        return (), {}
+    files: tuple[File, ...] | BackendError = ()
+    why_not = "this agent does not read attachments"
+    if read:
+        held, why_not = lend_stack(call.at_end), "the attachment reader left it out"
+        files = await attempt(lambda: read(dict(attachments), backend.media_hosts, held))
     if isinstance(files, BackendError):
-        call.meter(Noted("attachments-unread", files.detail))
-        return ()
-    return files
+        services.note("attachments-unread", files.detail)
+        files, why_not = (), "the attachment reader failed"
+    return tuple(files), mark_unread(attachments, files, services.note, why_not)
 
 
 def _with_operation(action: Action | None, convert: Callable[[Any], Any]) -> Action | None:

@@ -66,6 +66,7 @@ if TYPE_CHECKING:
         Usage,
         Venue,
         Wait,
+        model_slot,
     )
     from .runtime import Runtime, Watcher, open_attention, open_runtime
 
@@ -128,6 +129,7 @@ __all__ = [
     "Wake",
     "Watcher",
     "contract",
+    "model_slot",
     "open_attention",
     "open_reader",
     "open_runtime",

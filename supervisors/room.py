@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import NamedTuple
 
 import trio
@@ -27,6 +28,7 @@ from nunchi_actors.journal import RoomLog, TurnRecord
 from nunchi_actors.kernel import Mailbox
 from nunchi_actors.kernel.work import Work
 from nunchi_actors.ports import Agent
+from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.seat import Refusals, Seat, Seating
 from nunchi_actors.supervisors.supervisor import Child, Supervisor
 
@@ -49,6 +51,7 @@ class Shared(NamedTuple):
     publish: Callable[[TurnRecord], None]
     raise_at_exit: Callable[[Exception], None]
     refusals: Refusals
+    queues: ModelQueues
     has_space_for_proposal: Callable[[], bool]
     list_proposal: Callable[[Ballot], AbstractContextManager[None]]
 
@@ -165,6 +168,7 @@ class RoomTree:
             resting_until=seat.resting_until,
             refusal=seat.refusal,
             answered=seat.answered,
+            admit=partial(self._shared.queues.place, self.key[0]),
             publish=self._shared.publish,
         )
         return Host(boxes.host, links, self.log, self.work).run(task_status=task_status)

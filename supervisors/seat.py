@@ -191,6 +191,7 @@ def _settings_of(seating: Seating) -> Settings:
         ),
         place=seating.place,
         instructions=agent.instructions,
+        listen=agent.listen,
         limits=agent.limits,
         manners=agent.manners or NO_MANNERS,
         attention_policy=agent.attention_policy,

@@ -67,6 +67,11 @@ def _status_facts(state: Mapping[str, Any]) -> Iterator[Fact]:
     for transport in state["transports"]:
         link = "connected" if transport["connected"] else "down"
         yield "transport", ": ".join(filter(None, (transport["name"], link, transport["detail"])))
+    for name, error in state.get("services_down", ()):
+        yield "service", f"{name}: being restarted after {error}"
+    for queue in state.get("model_queues", ()):
+        running = f"{queue['running']} of {queue['max_concurrent']} requests running"
+        yield "model", f"{queue['name']}: {running}, {queue['waiting']} waiting"
     for order in state["pauses"]:
         yield "paused" if order["paused"] else "resumed", scope(order["agent"], order["room"])
     if waiting := state["waiting_approvals"]:

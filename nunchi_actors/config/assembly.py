@@ -122,6 +122,7 @@ def _agent(agent: AgentConfig, setup: Setup, fetcher: Fetcher, problems: list[st
         id=agent.id,
         names=agent.names,
         instructions=agent.instructions,
+        listen=agent.listen,
         role=agent.role,
         description=agent.description,
         actor_id=agent.actor_id,

@@ -13,7 +13,7 @@ from nunchi_actors.capabilities.policy_file import forbidden_approver, read_poli
 from nunchi_actors.capabilities.settings import AttachmentSettings, AuthorizationSettings
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Limits, Manners
+from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners
 from nunchi_actors.ports.validators import at_least, must_be, name, positive
 
 from .files import read_source
@@ -123,6 +123,7 @@ class _Identity:
         validator=must_be("a list with no blank name", lambda names: all(map(str.strip, names))),
     )
     instructions: str = ""
+    listen: Listen = "all"
     role: str | None = None
     description: str | None = None
     actor_id: str | None = field(default=None, validator=optional(name))
@@ -167,6 +168,7 @@ def _read_agent(table: Table) -> AgentConfig | None:
         id=who.id,
         names=who.names,
         instructions=instructions,
+        listen=who.listen,
         role=who.role,
         description=who.description,
         actor_id=actor_id,

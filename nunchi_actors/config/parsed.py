@@ -10,7 +10,7 @@ from attrs import asdict, field, frozen, has
 from nunchi_actors.capabilities.settings import AttachmentSettings
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.kinds import AttentionKind, Kind, ParticipantKind, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Limits, Manners
+from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners
 from nunchi_actors.rules.keys import nearest
 
 Descriptor = TypeVar("Descriptor", bound=Kind, covariant=True)
@@ -69,6 +69,7 @@ class AgentConfig:
     role: str | None
     description: str | None
     actor_id: str | None
+    listen: Listen = "all"
     profile_path: Path | None = None
     transport: Choice[TransportKind]
     attention: Choice[AttentionKind] | None  # None is the V2 bypass.

@@ -1,7 +1,7 @@
 """The values and small protocols through which back ends and transports plug in."""
 
 from .actions import Action, Post, Propose, React, Reply, Say, Wait, action_document
-from .agent import NO_MANNERS, Agent, AttentionPolicy, Limits, Manners
+from .agent import NO_MANNERS, Agent, AttentionPolicy, Limits, Listen, Manners
 from .authority import (
     LOCAL_OPERATOR,
     Approval,
@@ -26,6 +26,7 @@ from .backends import (
     Usage,
 )
 from .deliveries import PART_SECONDS, Attachment, Delivery, File
+from .queues import model_slot
 from .setup import BackendSettings, Checked, Finding, Probed, Setup, TransportSettings
 from .transports import EDITED_SUFFIX, Effect, Outlet, Room, Send, Transport, Venue
 
@@ -53,6 +54,7 @@ __all__ = [
     "Grant",
     "Judgment",
     "Limits",
+    "Listen",
     "Manners",
     "Outlet",
     "Participant",
@@ -79,4 +81,5 @@ __all__ = [
     "Venue",
     "Wait",
     "action_document",
+    "model_slot",
 ]

@@ -1,7 +1,7 @@
 """An agent, and the settings that go with it into every room."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from attrs import field, frozen
 from attrs.validators import is_callable, optional
@@ -13,6 +13,8 @@ from .backends import AttachmentReader, Attention, Participant
 from .validators import at_least, name, not_negative, one_of, positive, share
 
 KIB = 1024
+
+Listen = Literal["addressed", "conversations", "all"]
 
 
 @frozen(kw_only=True)
@@ -93,6 +95,8 @@ class Agent:
     manners: Manners | None = Manners()
     authorization: Authorization | None = None  # Without it, every proposal is denied.
     read_attachments: AttachmentReader | None = None
+    # What can wake it. Anything else is context, and costs no model call.
+    listen: Listen = field(default="all", validator=one_of(*get_args(Listen)))
 
     @property
     def turn_seconds(self) -> float:

@@ -27,6 +27,7 @@ MAX_ID_CHARACTERS = 512
 MAX_NAME_CHARACTERS = 256
 UNKNOWN = Actor(kind="unknown")  # Members hold this very object, so `is` finds it.
 _KEPT_MENTIONS = 8
+_MEMBER_BYTES = 256
 
 
 class Member(NamedTuple):
@@ -52,6 +53,11 @@ class Entry:
     def whole_size(self) -> int:
         return self.size + sum(member.size for member in self.cast)
 
+    @property
+    def weight(self) -> int:
+        """About the bytes that it takes in memory, where a mention costs far more than its id."""
+        return self.size + _MEMBER_BYTES * max(0, len(self.cast) - _KEPT_MENTIONS)
+
     def actor(self, actor_id: str) -> Actor:
         return next((member.actor for member in self.cast if member.id == actor_id), UNKNOWN)
 
@@ -63,7 +69,7 @@ def make_entry(
     attachments: Sequence[Attachment] = (),
     attested: bool = True,
 ) -> tuple[Entry, str]:
-    """The entry and the event's JSON. Raises `ContractError` if V2 cannot carry the event."""
+    """Return the entry and the event's JSON. Raises `ContractError` if V2 cannot carry the event."""
     if not isinstance(event, Event):
         raise ContractError(f"{type(event).__name__} is not a Message, Reaction or Membership")
     if isinstance(event, Message) and not isinstance(event.mentioned_actor_ids, tuple):
@@ -93,7 +99,7 @@ def make_entry(
 
 
 def _check_attachments(attachments: Sequence[Attachment]) -> None:
-    """Here, since one that cannot be stored would crash observation for as long as it is queued."""
+    """Raise for attachments that cannot be stored, before they can crash observation."""
     if not (isinstance(attachments, Sequence) and all(map(_is_attachment, attachments))):
         raise ContractError(
             "attachments must be a list of Attachment, with a whole number as size_bytes "
@@ -115,7 +121,7 @@ def _is_attachment(file: object) -> bool:
 
 
 def _is_plain_message(event: Event) -> bool:
-    """The usual event is valid at a glance. The converter judges, and explains, all others."""
+    """Whether the event is valid at a glance. The converter judges, and explains, all others."""
     if type(event) is not Message or event.type != "message" or type(event.text) is not str:
         return False
     optional = (event.timestamp, event.reply_to_event_id, event.thread_root_event_id)
@@ -138,28 +144,29 @@ def member(actor_id: str, actor: Actor | None) -> Member:
 
 
 def with_event(entry: Entry, event: Event) -> Entry:
-    """The same delivery with a changed event, which refers to no new actor."""
+    """Return the same delivery with a changed event, which refers to no new actor."""
     referenced = set(actor_ids(event))
     cast = tuple(member for member in entry.cast if member.id in referenced)
     return evolve(entry, event=event, size=len(to_json(dump(event)).encode()), cast=cast)
 
 
 def clip(entry: Entry, budget: int, self_actor_id: str) -> Entry:
-    """Cut a message down to `budget` bytes, as far as its ids allow, and mark the cut."""
+    """Cut a message down to `budget` bytes, as far as its ids allow, keeping its head and tail."""
     message = entry.event
     if not isinstance(message, Message):
         return entry
     mentions = sorted(dict.fromkeys(message.mentioned_actor_ids), key=self_actor_id.__ne__)
-    text = message.text
+    text, message = message.text, evolve(message, mentioned_actor_ids=mentions[:_KEPT_MENTIONS])
+    entry = with_event(entry, message)
 
     def keeping(length: int) -> Entry:
-        mark = f" [clipped: {len(text) - length} more characters]"
-        mentioned = tuple(mentions[:_KEPT_MENTIONS])
-        return with_event(
-            entry, evolve(message, text=text[:length] + mark, mentioned_actor_ids=mentioned)
-        )
+        head, tail = text[: length - length // 2], text[len(text) - length // 2 :]
+        mark = f" [clipped: {len(text) - length} more characters] "
+        return with_event(entry, evolve(message, text=head + mark + tail))
 
-    fits, too_long = 0, min(len(text), budget) + 1
+    if entry.whole_size <= budget:
+        return evolve(entry, clipped=True)
+    fits, too_long = 0, min(len(text), budget + 1)
     while too_long - fits > 1:
         middle = (fits + too_long) // 2
         fits, too_long = (

@@ -6,19 +6,68 @@ from typing import Any, NamedTuple
 
 from attrs import define
 
+from nunchi_actors.contract import Membership, Message
 from nunchi_actors.errors import BackendError
 from nunchi_actors.ports import Manners
 
+from .entries import Entry
+
 HOUR_SECONDS = 3600
+LULL_SECONDS = 300
+RELAYED_ALLOWANCE = 4  # Times `max_bot_turns`.
+_REMEMBERED = 64
 _TOLERATED_FAILURES = 2
 _LONGEST_BACK_OFF_SECONDS = 60.0
 _LONGEST_RETRY_AFTER_SECONDS = 600.0
 
 
 def settled_at(manners: Manners, first_news_at: float, last_news_at: float) -> float:
-    """When the room has been quiet for long enough, or has had its chance to be."""
+    """Return when the room has been quiet for long enough, or has had its chance to be."""
     longest = max(manners.settle_max_seconds or math.inf, manners.settle_seconds)
     return min(last_news_at + manners.settle_seconds, first_news_at + longest)
+
+
+class BotChain:
+    """Counts the posts in a room that no person has asked for, so that loops of bots end."""
+
+    def __init__(self) -> None:
+        self.turns = 0  # Posts by bots, the agent included.
+        self.relayed_turns = 0  # The agent's posts among speakers who may or may not be people.
+        self.person_spoke_at = 0  # A position.
+        self._bots: list[str] = []  # Who has posted since a person did, in order, without repeats.
+        self._has_joined_in = False
+        self._looped_at = -math.inf  # When bots, the agent among them, last answered each other.
+        self._posted_at = -math.inf
+        self._relayed: set[str] = set()
+
+    def hear(self, entry: Entry, position: int, *, is_own: bool) -> None:
+        event, now = entry.event, entry.received_at
+        if isinstance(event, Membership):
+            return
+        author, kind = event.author_id, entry.actor(event.author_id).kind
+        if is_own or kind == "bot":
+            self._has_joined_in |= is_own
+            # Until the agent joins in, other bots count once: a chatty build bot is not a chain.
+            self.turns = self.turns + 1 if self._has_joined_in else 1
+            if self._has_joined_in and author in self._bots[:-1]:
+                self._looped_at = now
+            self._bots = [*(bot for bot in self._bots[-_REMEMBERED:] if bot != author), author]
+            if is_own:
+                self._posted_at = now
+                self.relayed_turns += bool(self._relayed)
+        elif isinstance(event, Message):
+            self.person_spoke_at, self._bots = position, []
+            if now - self._looped_at >= LULL_SECONDS:  # Or else "STOP" would start a new round.
+                self.turns, self._has_joined_in = 0, False
+            is_relayed = kind == "unknown" and not entry.attested  # As by a bridge.
+            if not is_relayed or now - self._posted_at >= LULL_SECONDS:
+                self.relayed_turns, self._relayed = 0, set()
+            if is_relayed and author not in self._relayed and len(self._relayed) < _REMEMBERED:
+                self.relayed_turns = 0  # A loop has the same speakers in every round.
+                self._relayed.add(author)
+
+    def take_back_own_post(self) -> None:
+        self.turns, self.relayed_turns = max(0, self.turns - 1), max(0, self.relayed_turns - 1)
 
 
 class Move(NamedTuple):
@@ -43,10 +92,14 @@ class Activity:
         if woke:
             self._moves.append(move)
 
-    def limit(self, manners: Manners, bot_turns: int, now: float) -> str | None:
-        """Why the agent may not take a turn now, if it may not."""
+    def limit(self, manners: Manners, bot_turns: int, relayed_turns: int, now: float) -> str | None:
+        """Return why the agent may not take a turn now, if it may not."""
         if 0 < manners.max_bot_turns <= bot_turns:
-            return f"{bot_turns} bot turns since a person last spoke (max_bot_turns)"
+            return f"{bot_turns} bot turns in this exchange among bots (max_bot_turns)"
+        if 0 < manners.max_bot_turns * RELAYED_ALLOWANCE <= relayed_turns:
+            return (
+                f"{relayed_turns} posts to the same relayed speakers with no lull (max_bot_turns)"
+            )
         spent = [spent for minute, spent in self._minutes.items() if minute > now // 60 - 60]
         if 0 < manners.max_turns_per_hour <= (turns := sum(turns for turns, _ in spent)):
             return f"{turns} turns in the last hour (max_turns_per_hour)"

@@ -1,4 +1,4 @@
-"""From a model's judgment to the decision that counts. Doubt always moves towards waking."""
+"""Turns a model's judgment into the decision that counts. Doubt always moves towards waking."""
 
 from collections.abc import Sequence
 
@@ -37,7 +37,7 @@ _FUNCTION = Classifier(name="function")
 
 
 def route(judgment: Judgment, request: AttentionRequest, policy: AttentionPolicy) -> Judged:
-    """Raises `BackendError` for a judgment that cannot be used."""
+    """Apply the policy to a judgment. Raises `BackendError` for one that cannot be used."""
     if not isinstance(judgment, Judgment):
         raise _unusable(f"expected a Judgment, got {type(judgment).__name__}")
     judged = judgment.disposition
@@ -71,6 +71,22 @@ def route(judgment: Judgment, request: AttentionRequest, policy: AttentionPolicy
     )
 
 
+def unheard(request_id: str, reason: str, policy: AttentionPolicy) -> Judged:
+    """Return the decision for news outside the listening mode, which no valve widens."""
+    return Judged(
+        request_id=request_id,
+        classifier_disposition="SUPPRESS",
+        effective_disposition="SUPPRESS",
+        routing_audit=RoutingAudit(
+            valve="none", override_cause="none", margin_status=policy.margin_status
+        ),
+        reasons=(reason,),
+        evidence_event_ids=(),
+        classifier=Classifier(name="listen"),
+        legacy_verdict_confidences=Confidences(PASS=1.0, ACK=0.0, ASK=0.0, SPEAK=0.0),
+    )
+
+
 def wakes(decision: Decision, policy: AttentionPolicy) -> bool:
     if isinstance(decision, Errored):
         return policy.error_action == "WAKE"
@@ -78,7 +94,7 @@ def wakes(decision: Decision, policy: AttentionPolicy) -> bool:
 
 
 def wake_attention(decision: Decision, shown: set[str]) -> WakeAttention:
-    """What the agent is told of a decision that wakes it."""
+    """Return what the agent is told of a decision that wakes it."""
     if isinstance(decision, Bypassed):
         return WakeAttention(source="PREATTENTION_BYPASS")
     if isinstance(decision, Errored):

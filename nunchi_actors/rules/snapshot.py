@@ -1,6 +1,6 @@
 """Chooses what a model sees of the window, and says truthfully what it does not."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice, zip_longest
 from types import MappingProxyType
@@ -26,6 +26,8 @@ class View:
     edits: int  # The window's count of them then.
     version: int
     bot_turns: int  # Zero while a person's message is among the news.
+    relayed_turns: int
+    is_addressed: bool  # Whether any of the news is for the agent.
     oldest_received_at: float
     facts: Mapping[str, Any] = MappingProxyType({})
 
@@ -80,7 +82,7 @@ def _view(
     limits = window.limits
     packer = Packer(window.own, limits.snapshot_events, limits.snapshot_bytes)
     packer.add(trigger, force=True)
-    for slot in kept:
+    for slot in _with_reply_targets(window, trigger, kept):
         if len(packer.slots) <= limits.snapshot_events // 2:
             packer.add(slot)
 
@@ -113,7 +115,7 @@ def _view(
     )
     new = tuple(slot.entry.event.id for _, slot in sorted(packer.slots.items()) if is_new(slot))
     packet = packer.pack(coverage)
-    bot_turns = 0 if window.person_spoke_at > since else window.bot_turns
+    bot_turns = 0 if window.chain.person_spoke_at > since else window.chain.turns
     oldest_at = min([slot.entry.received_at for slot in packer.slots.values()])
     return View(
         packet,
@@ -124,8 +126,18 @@ def _view(
         window.edits,
         window.version,
         bot_turns,
+        window.chain.relayed_turns,
+        bool(window.mentions_after(since)),
         oldest_at,
     )
+
+
+def _with_reply_targets(window: Window, trigger: Slot, kept: list[Slot]) -> Iterator[Slot]:
+    """Yield what the trigger answers, and then each kept event with what that answers."""
+    for slot in (trigger, *kept):
+        yield slot
+        if target := window.get(getattr(slot.entry.event, "reply_to_event_id", None) or ""):
+            yield target
 
 
 def _too_old(newest_first: list[Slot], trigger: Slot, max_age_seconds: float) -> set[int]:

@@ -1,16 +1,17 @@
 """What one agent remembers of one room."""
 
-import re
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Literal, NamedTuple
 from zlib import crc32
 
-from nunchi_actors.contract import Actor, Event, Identity, Membership, Message, author_of
+from nunchi_actors.contract import Actor, Event, Identity, Message, author_of
 from nunchi_actors.ports import Limits
 
 from .entries import Entry, clip, member
+from .manners import BotChain
+from .names import is_named
 
 GapKind = Literal["gap", "restart"]
 _HELD_MENTIONS = 8
@@ -34,13 +35,12 @@ class Window:
         self.version = 0  # Rises with every change that a snapshot could show.
         self.has_forgotten = False
         self.forgotten_ids = Sieve()
-        self.bot_turns = 0  # Since a person last spoke.
-        self.person_spoke_at = 0
+        self.chain = BotChain()
         self.gaps: deque[tuple[int, GapKind]] = deque(maxlen=16)  # By the position before each.
         self._slots: OrderedDict[str, Slot] = OrderedDict()
         self._mentions: dict[str, Slot] = {}  # The newest few. They outlast retention.
+        self._quoted: dict[str, Slot] = {}  # Older messages that the newest replies point at.
         self._bytes = 0
-        self._has_joined_in = False
 
     def set_viewer(self, identity: Identity, limits: Limits) -> None:
         """Say whose window this is, and how much it keeps from now on."""
@@ -48,42 +48,42 @@ class Window:
         self.limits = limits
         name = identity.names[0] if identity.names else identity.participant_id
         self.own = member(identity.actor_id, Actor(display_name=name, kind="bot"))
-        names = "|".join(re.escape(name) for name in identity.names or () if name)
-        self._name = re.compile(rf"(?<!\w)(?:{names})(?!\w)", re.IGNORECASE) if names else None
 
     def __len__(self) -> int:
         return len(self._slots)
 
     def get(self, event_id: str) -> Slot | None:
-        return self._slots.get(event_id) or self._mentions.get(event_id)
+        return (
+            self._slots.get(event_id) or self._mentions.get(event_id) or self._quoted.get(event_id)
+        )
 
     def newest_first(self) -> Iterator[Slot]:
         return reversed(self._slots.values())
 
     def after(self, position: int) -> Iterator[Slot]:
-        """What arrived after `position`, newest first."""
+        """Yield what arrived after `position`, newest first."""
         return takewhile(lambda slot: slot.position > position, self.newest_first())
 
     def holds_or_forgot_before(self, position: int) -> bool:
         return self.has_forgotten or next(iter(self._slots.values())).position < position
 
     def mentions_after(self, position: int) -> list[Slot]:
-        """News that addresses the agent, newest first."""
+        """Return the news that addresses the agent, newest first."""
         return [slot for slot in reversed(self._mentions.values()) if slot.position > position]
 
     def is_own(self, event: Event) -> bool:
         return author_of(event) == self.identity.actor_id
 
     def addresses_self(self, event: Event) -> bool:
-        """By mention, reply or name. It keeps an event in view, and never decides authorship."""
+        """Whether the event mentions the agent, replies to it or names it."""
         if not isinstance(event, Message):
             return False
         if self.identity.actor_id in event.mentioned_actor_ids:
             return True
-        target = self._slots.get(event.reply_to_event_id or "")
+        target = self.get(event.reply_to_event_id or "")
         if target and self.is_own(target.entry.event):
             return True
-        return bool(self._name and self._name.search(event.text))
+        return is_named(tuple(self.identity.names or ()), event.text)
 
     def add(self, entry: Entry, *, is_news: bool) -> Slot:
         """Retain an event whose id is not retained yet."""
@@ -91,36 +91,45 @@ class Window:
         self.version += 1
         slot = Slot(self.newest, self._retainable(entry), is_news and not self.is_own(entry.event))
         self._slots[entry.event.id] = slot
-        self._bytes += slot.entry.size
+        self._bytes += slot.entry.weight
         if slot.is_news and self.addresses_self(slot.entry.event):
-            self._mentions[entry.event.id] = slot
+            self._mentions[entry.event.id] = slot._replace(entry=self._showable(slot.entry))
             if len(self._mentions) > _HELD_MENTIONS:
                 del self._mentions[next(iter(self._mentions))]
-        self._count_bot_turn(entry)
+        self.chain.hear(entry, self.newest, is_own=self.is_own(entry.event))
         self._evict()
         return slot
+
+    def quote(self, entry: Entry) -> None:
+        """Hold a message from before the window, because a new one replies to it."""
+        position = min([0, *(slot.position for slot in self._quoted.values())]) - 1
+        self._quoted[entry.event.id] = Slot(position, self._showable(entry), is_news=False)
+        if len(self._quoted) > _HELD_MENTIONS:
+            del self._quoted[next(iter(self._quoted))]
 
     def replace(self, entry: Entry) -> None:
         """Put an edited event in the place of the one with its id, if that is retained."""
         event_id, entry = entry.event.id, self._retainable(entry)
         self.edits += 1
         self.version += 1
-        if slot := self._mentions.get(event_id):
-            self._mentions[event_id] = slot._replace(entry=entry, edit=self.edits)
+        for held in (self._mentions, self._quoted):
+            if slot := held.get(event_id):
+                held[event_id] = slot._replace(entry=self._showable(entry), edit=self.edits)
         if slot := self._slots.get(event_id):
             self._slots[event_id] = slot._replace(entry=entry, edit=self.edits)
-            self._bytes += entry.size - slot.entry.size
+            self._bytes += entry.weight - slot.entry.weight
             self._evict()
 
     def remove(self, event_id: str) -> None:
         self.version += 1
         self.forgotten_ids.add(event_id)
         self._mentions.pop(event_id, None)
+        self._quoted.pop(event_id, None)
         if slot := self._slots.pop(event_id, None):
-            self._bytes -= slot.entry.size
+            self._bytes -= slot.entry.weight
 
     def mark_gap(self, kind: GapKind) -> bool:
-        """False if it is marked already, with no event since."""
+        """Mark a gap, and return False if it is marked already, with no event since."""
         if is_new := not self.gaps or self.gaps[-1] != (self.newest, kind):
             self.version += 1
             self.gaps.append((self.newest, kind))
@@ -129,14 +138,19 @@ class Window:
     def take_back_own_post(self, event_id: str) -> None:
         """Remove a post that is about to be added again under its real id."""
         self.remove(event_id)
-        self.bot_turns = max(0, self.bot_turns - 1)
+        self.chain.take_back_own_post()
 
     def _retainable(self, entry: Entry) -> Entry:
-        """One huge message must not push out everything else."""
+        """Clip a message that is so large that it would push out everything else."""
         budget = self.limits.retention_bytes // 2
-        if entry.size <= budget:
+        if entry.weight <= budget:
             return entry
         return clip(entry, min(budget, self.limits.snapshot_bytes // 2), self.identity.actor_id)
+
+    def _showable(self, entry: Entry) -> Entry:
+        """Clip a message that is held beside the window to what a snapshot could show of it."""
+        budget = min(self.limits.snapshot_bytes, self.limits.retention_bytes)
+        return entry if entry.weight <= budget else clip(entry, budget // 2, self.identity.actor_id)
 
     def _evict(self) -> None:
         limits = self.limits
@@ -144,21 +158,9 @@ class Window:
             self._bytes > limits.retention_bytes and len(self._slots) > 1
         ):
             event_id, slot = self._slots.popitem(last=False)
-            self._bytes -= slot.entry.size
+            self._bytes -= slot.entry.weight
             self.forgotten_ids.add(event_id)
             self.has_forgotten = True
-
-    def _count_bot_turn(self, entry: Entry) -> None:
-        """Until the agent joins in, other bots count once: a chatty build bot is not a chain."""
-        event = entry.event
-        if isinstance(event, Membership):
-            return
-        if self.is_own(event) or entry.actor(event.author_id).kind == "bot":
-            self._has_joined_in |= self.is_own(event)
-            self.bot_turns = self.bot_turns + 1 if self._has_joined_in else 1
-        elif isinstance(event, Message):
-            self.bot_turns, self._has_joined_in = 0, False
-            self.person_spoke_at = self.newest
 
 
 class Sieve:

@@ -10,6 +10,7 @@ from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
 from nunchi_actors.kernel.outside import logged
 from nunchi_actors.ports import Agent, Service
 from nunchi_actors.rules.pauses import PauseRule, with_rule
+from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Shared
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services
@@ -34,6 +35,7 @@ class Commons:
         self.started_at = clock.now()
         self.approvals = PendingApprovals(self.log("", ""))
         self.services = Services()
+        self.queues = ModelQueues()
         self.rooms = Rooms(
             Shared(
                 started_at=self.started_at,
@@ -41,6 +43,7 @@ class Commons:
                 publish=self._publish,
                 raise_at_exit=raise_at_exit,
                 refusals=Refusals(),
+                queues=self.queues,
                 has_space_for_proposal=self.approvals.has_space,
                 list_proposal=self.approvals.listed,
             )

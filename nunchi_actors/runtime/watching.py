@@ -16,6 +16,7 @@ from nunchi_actors.ports import (
     Attention,
     AttentionPolicy,
     Limits,
+    Listen,
     Manners,
     Outlet,
     Room,
@@ -131,6 +132,7 @@ async def open_attention(
     attention_policy: AttentionPolicy | None = None,
     limits: Limits | None = None,
     manners: Manners | None = _MANNERS,
+    listen: Listen = "all",
 ) -> AsyncIterator[Watcher]:
     """Observation, coalescing, routing and receipts, with no transport and no participant."""
     describe = partial(
@@ -142,6 +144,7 @@ async def open_attention(
         attention_policy=attention_policy or AttentionPolicy(),
         limits=limits or Limits(),
         manners=manners,
+        listen=listen,
     )
     async with open_runtime(state_directory) as runtime:
         watcher = Watcher(runtime, describe)

@@ -98,7 +98,7 @@ class StdioTransport(Outlet):
             await trio.lowlevel.checkpoint()
         else:
             if not line.is_unicode:
-                logger.warning("%s: not valid UTF-8; its other bytes are read as cp1252", where)
+                logger.warning("%s: not valid UTF-8; it is read as Windows-1252", where)
             await self._deliver(where, incoming)
 
 

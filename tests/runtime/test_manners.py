@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.rules.manners import LULL_SECONDS
 from tests.support.rooms import ids, stages
 
 BOT = {"author": "ci", "actors": {"ci": nunchi.Actor(kind="bot")}}
@@ -73,6 +74,46 @@ async def test_two_agents_stop_answering_each_other(autojump_clock, tmp_path, se
             await ask_all(runtime, rooms, f"m{round}")
             assert 4 <= len(posts) - posts_before <= 6  # Both may be composing at the limit.
             assert records[-1].outcome == "limited"
+            await trio.sleep(LULL_SECONDS)
+
+
+@pytest.mark.parametrize("look_again", [True, False])
+async def test_a_person_who_interrupts_bots_gets_an_answer_and_no_new_round(
+    autojump_clock, tmp_path, look_again
+):
+    async def always(turn):
+        return nunchi.Say(text="and another thing")
+
+    posts = []
+    async with nunchi.open_runtime(tmp_path) as runtime:
+        rooms = await seat_two(runtime, always, posts, look_again=look_again)
+        await ask_all(runtime, rooms, "start")
+        for number in range(3):
+            posts.clear()
+            await ask_all(runtime, rooms, f"STOP{number}")
+            assert sorted(author for author, _ in posts) == ["ada", "bo"]
+
+
+async def relay(scene, event_id, author):
+    """A message through a bridge, whose author may be a person or a bot."""
+    message = nunchi.Message(id=event_id, author_id=author, text="and why?")
+    await scene.room.observe(message, actors={author: nunchi.Actor(kind="unknown")}, attested=False)
+    await scene.room.wait_idle()
+
+
+async def test_people_behind_a_bridge_are_answered_and_a_loop_through_it_ends(
+    autojump_clock, scene, tmp_path
+):
+    async with scene.open(tmp_path, **manners()):
+        for number in range(40):
+            await relay(scene, f"m{number}", ("ann", "ben")[number % 2])
+        assert scene.outcomes == ["sent"] * 25 + ["limited"] * 15
+        await relay(scene, "newcomer", "cy")
+        assert scene.outcomes[-1] == "sent"
+        for number in range(40):
+            await trio.sleep(LULL_SECONDS if number == 39 else 0)
+            await relay(scene, f"n{number}", "ann")
+    assert scene.outcomes[-2:] == ["limited", "sent"]
 
 
 async def test_a_chatty_build_bot_is_not_a_chain(autojump_clock, scene, tmp_path):

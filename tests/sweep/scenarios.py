@@ -2,7 +2,7 @@
 
 import trio
 
-from nunchi_actors import BackendError, Limits, Manners, Outlet, React, Reply, Say, Wait
+from nunchi_actors import BackendError, Limits, Manners, Outlet, React, Reply, Say, Wait, model_slot
 from nunchi_actors.testing import (
     ScriptedAttention,
     ScriptedParticipant,
@@ -352,4 +352,24 @@ async def outlet_replaced(world):
         await trio.sleep(2)
     finally:
         chat.room("ops")
+    world.expect("ops", "sent")
+
+
+@scenario
+async def waiting_for_a_slot(world):
+    """The neighbour holds the back end's one place. A turn that ends must not keep or lose it."""
+
+    async def queued_up(turn):
+        async with model_slot("the server", 1):
+            with world.resource("a place"):
+                await trio.sleep(1)
+        return Say("hello")
+
+    @world.invariant
+    def the_queue_is_empty():
+        assert not world.runtime.statistics().model_queues
+
+    chat = await chat_with(world, queued_up)
+    await trio.sleep(0.5)
+    await chat.say("ops", "m1")
     world.expect("ops", "sent")

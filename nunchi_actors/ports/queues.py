@@ -1,0 +1,23 @@
+"""How a back end that takes only so many requests at once waits for its turn."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextvars import ContextVar
+
+# Waits for a place in the queue of this name, which lets so many in at once, and holds it.
+Admit = Callable[[str, int], AbstractAsyncContextManager[None]]
+
+# Set by the actor that calls the back end, in its own task.
+admission: ContextVar[Admit | None] = ContextVar("admission", default=None)
+
+
+@asynccontextmanager
+async def model_slot(name: str, max_concurrent: int) -> AsyncIterator[None]:
+    """Hold one of the places that all back ends with this `name` share in the runtime.
+
+    Turns that address the agent go first, and agents take turns. The wait does not count towards
+    the back end's time-out, only towards the turn's. Outside a turn there is no wait.
+    """
+    admit = admission.get()
+    async with admit(name, max_concurrent) if admit else nullcontext():
+        yield

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from nunchi_actors.contract import Advice, Confidences, Direction, Disposition, Resource
+from nunchi_actors.errors import TurnError
 from nunchi_actors.ports import Action, Judgment, Propose, React, Reply, Say, Wait
+from nunchi_actors.rules.speech import Speakers, own_words
 
 from .extraction import Answer, Malformed, extract_object
 
@@ -28,7 +30,7 @@ class Expand:
 
 
 def parse_judgment(answer: Answer) -> Judgment:
-    """Raises `Malformed`."""
+    """Return the judgment that the answer holds. Raises `Malformed`."""
     members = extract_object(answer, "disposition")
     advice = _list(members, "advice") or _list(members, "attention_advice")
     return Judgment(
@@ -41,8 +43,11 @@ def parse_judgment(answer: Answer) -> Judgment:
     )
 
 
-def parse_move(answer: Answer) -> Action | Expand | None:
-    """An action, an expansion, or None for silence. Raises `Malformed`."""
+def parse_move(answer: Answer, *, speakers: Speakers | None = None) -> Action | Expand | None:
+    """Return an action, an expansion, or None for silence. Raises `Malformed`.
+
+    `speakers` lets it tell the agent's own words from a transcript that the model went on with.
+    """
     members = extract_object(answer, "kind")
     origin = _optional_id(members, "origin_event_id")
     match _choice(members, "kind", KINDS):
@@ -51,9 +56,12 @@ def parse_move(answer: Answer) -> Action | Expand | None:
         case "wait":
             return Wait()
         case "message":
-            return Say(_text(members.get("text"), "text"), origin_event_id=origin)
+            text = _post_text(members, speakers)
+            return None if text is None else Say(text, origin_event_id=origin)
         case "reply":
-            text, target = _text(members.get("text"), "text"), _id(members, "target_event_id")
+            if (text := _post_text(members, speakers)) is None:
+                return None
+            target = _id(members, "target_event_id")
             return Reply(text=text, target_event_id=target, origin_event_id=origin)
         case "reaction":
             operation = _choice({"operation": "add", **members}, "operation", ("add", "remove"))
@@ -67,6 +75,13 @@ def parse_move(answer: Answer) -> Action | Expand | None:
             return _expansion(members)
         case _:
             return _proposal(members)
+
+
+def _post_text(members: Members, speakers: Speakers | None) -> str | None:
+    try:
+        return own_words(_text(members.get("text"), "text"), speakers, from_model=True)
+    except TurnError as problem:
+        raise Malformed(str(problem)) from None
 
 
 def _expansion(members: Members) -> Expand:

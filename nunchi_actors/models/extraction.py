@@ -1,9 +1,12 @@
-"""Finding the one JSON object that a model meant as its answer.
+"""Finds the one JSON object that a model meant as its answer.
 
-Reasoning tags may stand around objects, and also inside their strings. So each complete object
-is first swapped for a marker, reasoning is stripped from the text between the markers, and only
-then from the strings of the object that is left. A tag in a string thus cannot open or close a
-block outside it, and a draft inside a block disappears with its marker.
+A clean answer is that object, with nothing around it but a code fence, plain words that lead up to
+it, a short closing line, and blocks that have been closed. Anything else may be reasoning in a
+dialect that we do not know, with the object as its draft, and so is malformed.
+
+Markers may stand around objects, and also inside their strings. So each complete object is first
+swapped for a placeholder, and reasoning is separated from the text between those. A tag in a string
+thus cannot open or close a block outside it, and a draft disappears with the block that holds it.
 """
 
 import json
@@ -12,7 +15,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nunchi_actors.rules.reasoning import strip_reasoning
+from nunchi_actors.rules.reasoning import separate_frame, strip_reasoning
 from nunchi_actors.rules.text import storable
 
 MAX_ANSWER_CHARACTERS = 2 * 1024 * 1024
@@ -20,10 +23,41 @@ MAX_NESTING = 32
 _MAX_BROKEN_OBJECTS = 64  # Each one costs a pass over the text.
 
 _OPENING = re.compile(r'\{\s*"')
-_MARKER = re.compile("\0([0-9]+)\0")
-_FENCE = re.compile("```(?:json)?", re.IGNORECASE)
-_EXACT = ("operation", "resource")
+_PLACEHOLDER = re.compile("\0([0-9]+)\0")
+_FENCE = re.compile("```(?:json[c5l]?|javascript|js|text)?", re.IGNORECASE)
+# An operation and its resource are data for a capability. A post's text has rules of its own.
+_EXACT = ("operation", "resource", "text")
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
+_MAYBE_A_DRAFT = "its object stands among reasoning or markers, and may be only a draft"
+
+_LOG_LINE = re.compile(
+    r"(?m)^\[?(?:INFO|DEBUG|WARN(?:ING)?|ERROR|\d{4}-\d\d-\d\d|\d\d:\d\d)\b[^\0\n]*$"
+)
+# Reasoning that is set off by words, as in "Here is my thought process: … Here is my response:".
+_PRIVATE_LABEL = re.compile(
+    r"(?im)^[^\w\n]{0,6}(?:\w+(?:'s)? ){0,3}"
+    r"(?:think(?:ing)?|thoughts?|reason(?:ing|ings)|analysis|scratch\w*|monologue|reflection|plan"
+    r"|notes? to (?:my)?self|internal|private|思考)(?: \w+){0,2} ?(?:[:\uff1a*)…]|\.\.\.|$)"
+    r"|\A(?-i:analysis|thought)"
+)
+_ANSWER_LABEL = re.compile(
+    r"(?im)(?:^[#* ]{0,6}|here(?: is|'s) my )(?:final(?: answer| response)?|answer|response)"
+    r"\*{0,2}(?::\*{0,2}|$)|assistantfinal|done thinking\."
+)
+# Starts as a sentence does, and has no symbol and no SHOUTED_NAME that could be a marker.
+_PLAIN_WORDS = re.compile(
+    r"(?:[*\"'“¿¡]{0,2}[^\W_]"
+    r"[\w\s.,:;!?'\"()*`/&$+@#%\u0300-\u036f\u0900-\u0dff\u2010-\u2026¿¡、。\uff01-\uff1f-]*)?"
+)
+_MARKER_IN_WORDS = re.compile(r"\b[A-Z]{2,20}_[A-Z]|\b(?:BEGIN|START|END)\b|[-*#%:/+@$]{3}")
+_TENTATIVE = re.compile(
+    r"(?i)\b(?:draft\w*|maybe|perhaps|could|might|option|candidate|something like)\b"
+)
+_SECOND_THOUGHT = re.compile(
+    r"(?i)\b(?:but|wait|actually|however|though|hmm+|no|not|instead|rather|better|silen\w+|let me"
+    r"(?! know)|should|maybe|draft|thought)\b|n't\b"
+)
+_MAX_CLOSING_CHARACTERS = 120
 
 # A model's text, or the object that a provider has already decoded.
 Answer = str | Mapping[str, Any]
@@ -34,7 +68,10 @@ class Malformed(Exception):
 
 
 def extract_object(answer: Answer, key: str) -> dict[str, Any]:
-    """The one object that has `key`, free of reasoning and of null members."""
+    """Return the one object that has `key`, without null members. Raises `Malformed`.
+
+    Its strings are free of reasoning, except for those under the keys of `_EXACT`.
+    """
     found = _cleaned(_only_object(answer, key) if isinstance(answer, str) else answer, 1)
     return {name: value for name, value in found.items() if value is not None}
 
@@ -43,27 +80,30 @@ def _only_object(text: str, key: str) -> dict[str, Any]:
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise Malformed(f"it is longer than {MAX_ANSWER_CHARACTERS:,} characters")
     outline, objects = _outline(text.replace("\0", "").lstrip("\ufeff"))
-    said = strip_reasoning(outline, spare_code=False).strip()
+    separated = separate_frame(_LOG_LINE.sub("", outline))
+    said = _after_labelled_reasoning(separated.text).strip()
     if not said:
         raise Malformed("it holds nothing but reasoning" if outline.strip() else "it is empty")
     if _OPENING.search(said):  # Whole objects inside a broken one are not answers.
         raise Malformed("its JSON is invalid or unfinished")
-    markers = list(_MARKER.finditer(said))
-    if not markers:
+    places = list(_PLACEHOLDER.finditer(said))
+    if not places:
         raise Malformed("it is prose or a bare value, not a JSON object")
-    markers = [marker for marker in markers if key in objects[int(marker[1])]]
-    if not markers:
+    places = [place for place in places if key in objects[int(place[1])]]
+    if not places:
         raise Malformed(f'its object has no "{key}"')
-    first, *others = (objects[int(marker[1])] for marker in markers)
+    first, *others = (objects[int(place[1])] for place in places)
     if any(other != first for other in others):
         raise Malformed("it holds several objects that disagree")
-    if _is_mid_sentence(markers[-1]):
+    if _is_mid_sentence(places[-1]):
         raise Malformed("it only quotes an object in the middle of a sentence")
+    if not (separated.is_sure and _stands_clear(places[-1])):
+        raise Malformed(_MAYBE_A_DRAFT)
     return first
 
 
 def _outline(text: str) -> tuple[str, list[dict[str, Any]]]:
-    """The text with a numbered marker in place of each complete object, and those objects."""
+    """The text with a numbered placeholder in place of each complete object, and those objects."""
     parts: list[str] = []
     objects: list[dict[str, Any]] = []
     copied = position = broken = 0
@@ -83,14 +123,43 @@ def _outline(text: str) -> tuple[str, list[dict[str, Any]]]:
     return "".join([*parts, text[copied:]]), objects
 
 
-def _is_mid_sentence(marker: re.Match[str]) -> bool:
-    before = marker.string[: marker.start()].rpartition("\n")[2]
-    after = marker.string[marker.end() :].partition("\n")[0]
+def _after_labelled_reasoning(text: str) -> str:
+    """Reasoning that a label opens lasts until a label announces the answer."""
+    if not (private := list(_PRIVATE_LABEL.finditer(text))):
+        return text
+    ends = [
+        label.end() for label in _ANSWER_LABEL.finditer(text) if label.end() >= private[-1].end()
+    ]
+    if not ends and "\0" in text:
+        raise Malformed(_MAYBE_A_DRAFT)
+    return text[ends[-1] :] if ends else text
+
+
+def _is_mid_sentence(place: re.Match[str]) -> bool:
+    before = place.string[: place.start()].rpartition("\n")[2]
+    after = place.string[place.end() :].partition("\n")[0]
     return all(re.search(r"[^\W\d]", _FENCE.sub("", side)) for side in (before, after))
 
 
+def _stands_clear(place: re.Match[str]) -> bool:
+    """Whether only plain words lead up to the object, and nothing after it takes it back."""
+    sides = place.string[: place.start()], place.string[place.end() :]
+    if sides[0].count("```") % 2 and _FENCE.split(sides[0])[-1].strip():
+        return False  # The fence is named for something else, or holds more than the object.
+    before, after = (_PLACEHOLDER.sub("", _FENCE.sub("", side)).strip() for side in sides)
+    if (before, after) in (("[", "]"), ("`", "`")):
+        return True
+    after = after.lstrip(".,;").lstrip()
+    return (
+        all(_PLAIN_WORDS.fullmatch(s) and not _MARKER_IN_WORDS.search(s) for s in (before, after))
+        and before.count("(") <= before.count(")")
+        and not _TENTATIVE.search(before.rpartition("\n")[2].rpartition(". ")[2])
+        and len(after) <= _MAX_CLOSING_CHARACTERS
+        and not _SECOND_THOUGHT.search(after)
+    )
+
+
 def _cleaned(value: Any, depth: int, *, is_speech: bool = True) -> Any:
-    """An operation and its resource are data for a capability, and keep every character."""
     if isinstance(value, str):
         return storable(strip_reasoning(value) if is_speech else value)
     if isinstance(value, float) and not math.isfinite(value):

@@ -18,6 +18,7 @@ from nunchi_actors.models.answers import Expand, parse_move
 from nunchi_actors.models.extraction import Answer, Malformed
 from nunchi_actors.models.prompts import participant_data
 from nunchi_actors.ports import LOCAL_OPERATOR, Action, Finding, Setup, Turn
+from nunchi_actors.rules.speech import Speakers
 from nunchi_actors.rules.vetting import vet
 
 _REMINDER_SECONDS = 5.0
@@ -214,7 +215,7 @@ class Client:
         """Answer, and wait for what comes of it: the turn's outcome, or a second look."""
         look = self._seat.look_for(self, request_id)
         try:
-            move = parse_move(action)
+            move = parse_move(action, speakers=Speakers.of(look.turn.wake))
             if not isinstance(move, Expand):  # The host checks too, but that would end the turn.
                 vet(move, look.shown, look.turn.wake.trigger_event_id)
         except (Malformed, TurnError) as problem:

@@ -1,7 +1,6 @@
-"""Checking an action's form and its references. What it says is the agent's own business."""
+"""Checks an action's form and its references. What it says is the agent's own business."""
 
 import json
-import re
 from collections.abc import Mapping
 
 from attrs import evolve
@@ -10,27 +9,24 @@ from nunchi_actors.contract import CAPABILITY_NAME, Event, Message, Resource, st
 from nunchi_actors.errors import TurnError
 from nunchi_actors.ports import Action, Propose, React, Reply, Say, Wait
 
-from .reasoning import strip_reasoning
+from .speech import Speakers, own_words
 from .text import shorten, storable
 
-MAX_TEXT_CHARACTERS = 100_000
 MAX_OPERATION_BYTES = 2 * 1024 * 1024
 _MAX_NAME_CHARACTERS = 4096
-_BLANK = re.compile(r"[\s\u200b-\u200f\u2060\u2800\u3164\ufeff]*")
-# The ways in which models say "I have nothing to post" when they think that code is listening.
-_CONTROL_WORD = re.compile(
-    r"[\s*_`\"'<\[(]*(?:(?i:no_reply|no_response|noreply|heartbeat_ok)|NO[ -]REPLY|SILENCE|SILENT"
-    r"|SUPPRESS|(?<=[<\[(])(?i:silence|silent|no[ -]reply|no response))[\s*_`\"'>\]).!/]*"
-)
-_ENVELOPE = re.compile(
-    r"(?:```\w*\s*)?\{\s*(?:\"[^\"]{1,40}\"\s*:\s*(?:\"(?:[^\"\\]|\\.)*\"|[\w.]+)\s*,\s*){0,8}"
-    r"\"(?:kind\"\s*:\s*\"(?:silence|wait|message|reply|reaction|expand|privileged)"
-    r"|disposition\"\s*:\s*\"(?:SUPPRESS|WAKE|DEFER))\""
-)
 
 
-def vet(action: object, shown: Mapping[str, Event], trigger_event_id: str) -> Action | None:
-    """The action as it will be performed, or None for silence. Raises `TurnError`."""
+def vet(
+    action: object,
+    shown: Mapping[str, Event],
+    trigger_event_id: str,
+    *,
+    speakers: Speakers | None = None,
+) -> Action | None:
+    """Return the action as it will be performed, or None for silence. Raises `TurnError`.
+
+    With `speakers`, the agent's own name is removed from the front of a post.
+    """
     if action is None or isinstance(action, Wait):
         return action
     if not isinstance(action, Say | Reply | React | Propose):
@@ -45,36 +41,15 @@ def vet(action: object, shown: Mapping[str, Event], trigger_event_id: str) -> Ac
         if not _is_name(action.reaction, 128) or action.operation not in ("add", "remove"):
             raise TurnError("a reaction needs a short emoji, and the operation add or remove")
         return evolve(action, origin_event_id=origin)
-    text = _vet_text(action.text)
+    if not isinstance(action.text, str):
+        raise TurnError(f"a post's text must be a string, not {type(action.text).__name__}")
+    text = own_words(action.text, speakers)
     return None if text is None else evolve(action, text=text, origin_event_id=origin)
 
 
 def cited_ids(action: Action | None) -> tuple[str, ...]:
     ids = (getattr(action, name, None) for name in ("origin_event_id", "target_event_id"))
     return tuple(event_id for event_id in ids if event_id)
-
-
-def _vet_text(text: object) -> str | None:
-    if not isinstance(text, str):
-        raise TurnError(f"a post's text must be a string, not {type(text).__name__}")
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise TurnError(f"a post is limited to {MAX_TEXT_CHARACTERS} characters")
-    text = storable(strip_reasoning(text))
-    if _BLANK.fullmatch(text):
-        raise TurnError("the post has no text")
-    if _is_control_word(text.strip().splitlines()):
-        return None
-    if _ENVELOPE.match(text.lstrip()):
-        raise TurnError("the post's text is an action envelope, not words for the room")
-    return text
-
-
-def _is_control_word(lines: list[str]) -> bool:
-    """Alone, or NO_REPLY as the first or last line of an excuse, unless a colon introduces it."""
-    if len(lines) == 1:
-        return bool(_CONTROL_WORD.fullmatch(lines[0]))
-    edges = lines[:1] if lines[-2].rstrip().endswith(":") else (lines[0], lines[-1])
-    return any("NO_REPLY" in line and _CONTROL_WORD.fullmatch(line) for line in edges)
 
 
 def _vet_proposal(proposal: Propose, shown: Mapping[str, Event]) -> Propose:

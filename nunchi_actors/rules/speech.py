@@ -1,0 +1,297 @@
+"""Decides whether a post's text is the agent's own words for the room.
+
+Models also put other things there: reasoning, a note that they are staying silent, a tool call,
+their own name, the next lines of the conversation, one sentence without end. What is certain is
+removed or read as silence. What is in doubt is refused with a reason, which a model is given as its
+correction, because either guess could post a draft or lose an answer.
+"""
+
+import re
+from collections import Counter
+from itertools import groupby
+
+from attrs import frozen
+
+from nunchi_actors.contract import Snapshot, author_of
+from nunchi_actors.errors import TurnError
+
+from .reasoning import QUOTED, separate_post
+from .text import storable
+
+MAX_TEXT_CHARACTERS = 100_000
+
+_BLANK = re.compile(r"[\s\u200b-\u200f\u2060\u2800\u3164\ufeff]*")
+_HAS_MARKERS = (
+    "the post's text holds reasoning, a tool call or a chat template's marker. Leave that out, "
+    "and put any markup that the room is meant to see in backticks"
+)
+
+
+@frozen
+class Speakers:
+    """The names that could label a line of the conversation, in lower case."""
+
+    own: frozenset[str] = frozenset()
+    others: frozenset[str] = frozenset()
+    asker: frozenset[str] = frozenset()  # Those of the trigger's author.
+
+    @classmethod
+    def of(cls, wake: Snapshot) -> "Speakers":
+        def names(actor_id: str) -> frozenset[str]:
+            shown = wake.actors[actor_id].display_name if actor_id in wake.actors else None
+            return frozenset(name.casefold() for name in (actor_id, shown) if name)
+
+        me = wake.self
+        own = names(me.actor_id) | {n.casefold() for n in (me.participant_id, *(me.names or ()))}
+        authors = {event.id: author_of(event) for event in wake.events}
+        others = frozenset(n for id in {*wake.actors, *authors.values()} for n in names(id))
+        return cls(own, others - own, names(authors.get(wake.trigger_event_id, "")) - own)
+
+
+def own_words(
+    text: str, speakers: Speakers | None = None, *, from_model: bool = False
+) -> str | None:
+    """Return the text to post, or None if it says that the agent stays silent.
+
+    Raises `TurnError`, which quotes none of the text. `from_model` also refuses what is a fault in
+    a model but may be meant by a program, and so needs someone who can be asked again.
+    """
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise TurnError(f"a post is limited to {MAX_TEXT_CHARACTERS} characters")
+    separated = separate_post(text)
+    if not separated.is_sure or (from_model and separated.has_unknown_block):
+        raise TurnError(_HAS_MARKERS)
+    text = storable(separated.text)
+    spoken = _without_own_label(text, speakers) if speakers else text
+    if _BLANK.fullmatch(spoken):
+        raise TurnError("the post has no text")
+    if _says_silence(spoken.strip(), from_model=from_model):
+        return None
+    if _ENVELOPE.match(spoken.lstrip()):
+        raise TurnError("the post's text is an action envelope, not words for the room")
+    if from_model:
+        _refuse_what_a_model_lets_slip(spoken, text, speakers or Speakers())
+    return spoken
+
+
+def _refuse_what_a_model_lets_slip(spoken: str, labelled: str, speakers: Speakers) -> None:
+    prose = QUOTED.sub("`", spoken)
+    if _LABELLED_REASONING.match(spoken.lstrip()) or _DELIMITED.match(prose.lstrip()):
+        raise TurnError(_HAS_MARKERS)
+    if _BARE_CALL.search(prose):
+        raise TurnError("the post's text holds an action or a tool call, not words for the room")
+    if _goes_on_as_others(QUOTED.sub("`", labelled), speakers):
+        raise TurnError(
+            "the post's text goes on with lines that read as other people's. Write only your own "
+            "words, and address someone within a sentence"
+        )
+    if _repeats_itself(spoken, prose):
+        raise TurnError("the post's text repeats itself over and over. Say it once")
+
+
+# Reasoning and calls that no tag marks.
+
+_ENVELOPE = re.compile(
+    r"(?:```\w*\s*)?\{\s*(?:\"[^\"]{1,40}\"\s*:\s*(?:\"(?:[^\"\\]|\\.)*\"|[\w.]+)\s*,\s*){0,8}"
+    r"\"(?:kind\"\s*:\s*\"(?:silence|wait|message|reply|reaction|expand|privileged)"
+    r"|disposition\"\s*:\s*\"(?:SUPPRESS|WAKE|DEFER))\""
+)
+_CALL = r"\[?\{\s*\"(?:name|tool|function)\"\s*:\s*\"[\w.-]+\"\s*,\s*\"(?:arguments|parameters)\""
+_BARE_CALL = re.compile(rf"(?m)(?<!:\n)(?<!:\n\n)^(?:{_ENVELOPE.pattern}|{_CALL})")
+_THINKING = r"(?:(?:thinking|thought) process|think(?:ing)?|thought|reasoning|scratchpad|\w+ monologue|思考)"
+_LABELLED_REASONING = re.compile(
+    rf"(?i:(?:here(?: is| are|'s) my )?{_THINKING}(?: steps)?"
+    r"(?:[:\uff1a\n]|(?:\.\.\.|…)\n))"
+    rf"|(?i:[^\w\s\"'“«<`]{{1,4}} ?{_THINKING} ?[^\w\s,.?!'-]|(?:#+ |```){_THINKING}\n)"
+    r"|analysis[A-Z]|(?s:.*)\Sassistantfinal"
+)
+# A block at the start in any delimiters, as in «aside»…«/aside», unless it is a forum's markup.
+_DELIMITED = re.compile(
+    r"([^\w\s<`\"'*]{1,3})(?!(?i:quote|code|spoiler|url)\b)(\w{3,30})([^\w\s]{1,3})(?s:.*?)\1/\2\3"
+)
+
+
+# Notes of silence.
+
+# The ways in which models say "I have nothing to post" when they think that code is listening.
+_CONTROL_WORD = re.compile(
+    r"[\s*_`\"'<\[(]*(?:(?i:no_reply|no_response|noreply|heartbeat_ok)|NO[ -]REPLY|SILENCE|SILENT"
+    r"|SUPPRESS|(?<=[<\[(])(?i:silence|silent|no[ -]reply|no response))[\s*_`\"'>\]).!/]*"
+)
+_SENTINEL = r"[*<\[(]{0,3}(?:NO_REPLY|NO_RESPONSE|HEARTBEAT_OK)[*>\])]{0,3}"
+_SENTINEL_AT_AN_EDGE = re.compile(
+    rf"\A{_SENTINEL}(?:[.:] | [-\u2013—(]|—)|(?:[.!?…)—] ?|。| [-\u2013] ){_SENTINEL}\.?\Z"
+)
+_NO_ANSWER = (
+    r"no (?:further )?(?:reply|response|answer|message|output|action)"
+    r"(?: is)?(?: (?:needed|required|necessary|warranted))?(?: here| from me)?"
+    r"|(?:i(?:'ll| will|'m| am)? )?(?:(?:stay|remain|keep)(?:s|ing)? (?:silent|quiet)"
+    r"|say(?:s|ing)? nothing|(?:not|does not|doesn't|won't) (?:respond|reply)(?:ing)?)"
+    r"(?: here| on this(?: one)?)?"
+)
+_ASIDE_OF_SILENCE = re.compile(
+    rf"(?i)\b(?:{_NO_ANSWER}|silence|silent(?:ly)?|nothing to (?:add|say)|no comment|empty response"
+    r"|keine antwort|pas de réponse|sin respuesta|sem resposta|без ответа)\b"
+    r"|无需回复|不回复|沉默|返信不要"
+)
+_BARE_NOTE = re.compile(
+    rf"(?i)(?:[^.\n]{{0,80}}\bnot (?:\w+ ){{0,2}}(?:to|for|at) me\W+(?:so )?)?(?:{_NO_ANSWER})\.?"
+)
+_ASIDE = re.compile(
+    r"[*_]{0,2}[(\[\uff08]([^()\[\]\n]{1,200})[)\]\uff09][*_.]{0,3}|[*_]([^*_\n]{1,200})[*_]"
+)
+_MAX_EXCUSE_CHARACTERS = 200
+
+
+def _says_silence(text: str, *, from_model: bool) -> bool:
+    """Raises `TurnError` if a model's text may be a note of silence and may be an answer."""
+    aside = _ASIDE.fullmatch(text)
+    inside = (aside[1] or aside[2]).strip(" .") if aside else ""
+    has_control_word = _has_control_word(text.splitlines())
+    if _ASIDE_OF_SILENCE.fullmatch(inside):
+        return True
+    if has_control_word and len(text) <= _MAX_EXCUSE_CHARACTERS:
+        return True
+    has_control_word |= bool(_SENTINEL_AT_AN_EDGE.search(text))
+    if not from_model:
+        return has_control_word
+    is_stage_direction = aside and aside[1] and text[0] == text[-1] in "*_"
+    is_note = _ASIDE_OF_SILENCE.search(inside) or _BARE_NOTE.fullmatch(text)
+    if has_control_word or is_stage_direction or is_note:
+        raise TurnError(
+            "the post's text reads as a note that you are staying silent. Answer with the kind "
+            '"silence", or else with only the words for the room'
+        )
+    return False
+
+
+def _has_control_word(lines: list[str]) -> bool:
+    """Alone, or NO_REPLY as the first or last line of an excuse, unless a colon introduces it."""
+    if len(lines) == 1:
+        return len(lines[0]) <= _MAX_EXCUSE_CHARACTERS and bool(_CONTROL_WORD.fullmatch(lines[0]))
+    edges = lines[:1] if lines[-2].rstrip().endswith(":") else (lines[0], lines[-1])
+    return any("NO_REPLY" in line and _has_control_word([line]) for line in edges)
+
+
+# Speakers' labels.
+
+# As in `zoe: `, `**zoe:** `, `[m4] 12:30 zoe (bot): ` and `<zoe> `.
+_LABEL = re.compile(
+    r" {0,3}(?:\[[^\]\n]{1,24}\] |[#me]?\d{1,4} |\d\d?:\d\d ){0,2}"
+    r"(?:[*_\[@]{0,3}(?P<name>[^\s:\uff1a*\[\]()<>][^\n:\uff1a*\[\]()<>]{0,63}?)[*_\]]{0,3}"
+    r"(?: \([^()\n]{1,40}\))?(?::[*_]{0,2}(?:\s+|$)|\uff1a\s*)|<(?P<nick>[^\s<>]{1,64})> )"
+)
+_MAX_LINE_CHARACTERS = 200  # How much of a labelled line is judged.
+_MODEL_ROLES = frozenset({"assistant"})
+_HUMAN_ROLES = frozenset({"user", "human"})
+_REACTS = re.compile(
+    r"(?i)(?:thanks(?! for)|thank you(?! for)|thx|ty|ok(?:ay)?|great|cool|nice|perfect|awesome|wow"
+    r"|got it|oh|ah|lol|yes|yeah|yep|sure|will do|that work\w+|sounds good|danke|merci|gracias)\b"
+    r"|谢谢|ありがとう"
+)
+_ASKS_OR_TELLS = re.compile(r"\?|\b(?:I|[Ww]e|me|my)\b")
+_ADVISES = re.compile(
+    r"(?i)(?:please|try|run|use|check|see|look|set|add|take|make|don't|do not|restart|open|ping|fyi"
+    r"|note|feel free|let me know|go ahead|same|for you|that's yours|over to you)\b"
+    r"|[^?]*\byour?\b[^?]*$"
+)
+
+
+def _label(line: str) -> tuple[str, str]:
+    """The name in front of a line, or an empty one, and the rest of the line."""
+    if not (found := _LABEL.match(line)):
+        return "", line
+    return (found["name"] or found["nick"]).casefold(), line[found.end() :]
+
+
+def _without_own_label(text: str, speakers: Speakers) -> str:
+    """Remove the agent's name from the front, unless it heads a list, as "Max" does above "Min"."""
+    own = speakers.own | _MODEL_ROLES
+    name, rest = _label(text.lstrip())
+    if name not in own:
+        return text
+    following = _label(rest.partition("\n")[2])[0]
+    if following and following not in own | speakers.others and len(rest.split("\n")[0]) < 20:
+        return text
+    return rest
+
+
+def _goes_on_as_others(prose: str, speakers: Speakers) -> bool:
+    """Whether labelled lines continue the conversation, rather than address people or list them."""
+    lines = [_label(line) for line in prose.splitlines() if line.strip()]
+    is_script = bool(lines) and lines[0][0] in speakers.own | _MODEL_ROLES
+    lines = [
+        (name, said[:_MAX_LINE_CHARACTERS]) if said else ("", f"{name}:") for name, said in lines
+    ]
+    previous = ""
+    for is_labelled, group in groupby(lines, key=lambda line: bool(line[0])):
+        run = list(group)
+        if not is_labelled:
+            previous = run[-1][1].rstrip(" *_")
+        elif previous.endswith((":", "\uff1a")):  # It introduces a list or a quotation.
+            continue
+        elif _is_dialogue(run, speakers, is_first=not previous, is_script=is_script):
+            return True
+    return False
+
+
+def _is_dialogue(
+    run: list[tuple[str, str]], speakers: Speakers, *, is_first: bool, is_script: bool
+) -> bool:
+    """Judge consecutive labelled lines. A post's first line is the agent's, whomever it names."""
+    own = speakers.own | _MODEL_ROLES
+    names = [name for name, _ in run]
+    is_list = len(set(names)) == len(names) > 1
+    opens_by_address = is_first and names[0] in speakers.others
+    for name, said in run[is_first:]:
+        sounds_spoken = _REACTS.match(said) or _ASKS_OR_TELLS.search(said)
+        if name in own:
+            if sounds_spoken or not is_list or names.count(name) > 1 or said.endswith((".", "!")):
+                return True
+        elif name in _HUMAN_ROLES - speakers.others:
+            if sounds_spoken or is_script:
+                return True
+        elif name in speakers.others:
+            if is_script or _REACTS.match(said) or own & set(re.findall(r"\w+", said.casefold())):
+                return True
+            asks_another = name not in speakers.asker and re.search(r"(?i)\byour?\b", said)
+            is_addressed = opens_by_address or asks_another or _ADVISES.match(said)
+            if not is_addressed and (sounds_spoken or not is_list):
+                return True
+    return False
+
+
+# Loops.
+
+_WINDOW_CHARACTERS = 32
+_FAIR_REPEATS = 4
+_MAX_LOOP_CHARACTERS = 1000
+# Code, data and filler made of a few characters repeat for good reasons, so they get far more.
+_FILLER_CHARACTERS = 6
+_MAX_REPEATED_CHARACTERS = 25_000
+
+
+def _repeats_itself(text: str, prose: str) -> bool:
+    if len(text) <= _MAX_LOOP_CHARACTERS:
+        return False
+    if len(text) > _MAX_REPEATED_CHARACTERS:
+        repeated = sum(map(bool, _repeats(text)))
+        if repeated > _MAX_REPEATED_CHARACTERS:
+            return True
+    run = 0
+    for window in _repeats(prose):
+        run = run + 1 if len(set(window)) > _FILLER_CHARACTERS else 0
+        if run > _MAX_LOOP_CHARACTERS:
+            return True
+    return False
+
+
+def _repeats(text: str) -> list[str]:
+    """For each position, the characters from there on if they have come too often, or else ""."""
+    seen: Counter[str] = Counter()
+    windows = []
+    for start in range(len(text)):
+        window = text[start : start + _WINDOW_CHARACTERS]
+        seen[window] += 1
+        windows.append(window if seen[window] > _FAIR_REPEATS else "")
+    return windows

@@ -8,7 +8,7 @@ import pytest
 from nunchi_actors.errors import BackendError
 from nunchi_actors.models.checking import sample_request
 from nunchi_actors.participants.claude_code import ClaudeCodeAttentionSettings, isolation
-from nunchi_actors.ports import File, Propose, Say, Usage
+from nunchi_actors.ports import File, Propose, Say, Session, Usage
 from tests.agents.bench import KEY, files_under, holding, program, turn_for
 from tests.agents.provider import INPUT_TOKENS, OUTPUT_TOKENS, Prose, Refusal
 
@@ -57,6 +57,42 @@ async def test_prose_earns_one_correction_and_is_then_an_error(bench, kind):
     assert len(bench.provider.requests) == 2
     assert "correction" in bench.request.prompts[0]["rounds"][0]["reply"]
     assert turn.services.usage == Usage(2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS)
+
+
+@pytest.mark.parametrize("session_mode", ["fresh", "persistent"])
+async def test_an_object_that_is_written_as_text_counts(bench, kind, session_mode):
+    participant = bench.participant(kind, session_mode=session_mode)
+    bench.provider.will(Prose('```json\n{"kind": "message", "text": "first"}\n```'))
+    turn = turn_for()
+    assert await participant(turn) == Say("first")
+    assert turn.services.usage == Usage(INPUT_TOKENS, OUTPUT_TOKENS)
+
+    session = next((Session(*fork[:2], frozenset()) for fork in turn.services.forks), None)
+    bench.provider.will(Prose('{"kind": "message", "text": "second"}'))
+    assert await participant(turn_for(session=session)) == Say("second")
+    assert len(bench.provider.requests) == 2
+    assert len(bench.request.prompts) == (2 if session_mode == "persistent" else 1)
+
+
+async def test_claude_code_is_told_the_name_of_its_tool(bench):
+    await bench.participant("claude-code", session_mode="fresh")(turn_for())
+    assert bench.request.tools == ["StructuredOutput"]
+    assert "calling StructuredOutput" in json.dumps(bench.request.body["system"])
+
+
+@pytest.mark.parametrize(
+    "unclean",
+    [
+        Prose('<mm:think>{"kind": "message", "text": "private"}'),
+        {"kind": "message", "text": "<tool_call>private</tool_call>"},
+    ],
+)
+async def test_an_unclean_answer_is_corrected_and_in_no_later_prompt(bench, kind, unclean):
+    bench.provider.will(unclean, {"kind": "message", "text": "hello"})
+    assert await bench.participant(kind)(turn_for()) == Say("hello")
+    assert "correction" in bench.request.prompts[0]["rounds"][0]["reply"]
+    assert '"private' not in bench.request.text
+    assert ">private" not in bench.request.text
 
 
 async def test_an_image_reaches_the_model(bench, kind):

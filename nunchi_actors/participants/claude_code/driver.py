@@ -15,7 +15,7 @@ from nunchi_actors.errors import BackendError
 from nunchi_actors.models.anthropic_chat import image_block, usage_of
 from nunchi_actors.models.dialogue import Spend
 from nunchi_actors.models.extraction import Answer, Malformed
-from nunchi_actors.models.payloads import count, member, printed_objects
+from nunchi_actors.models.payloads import count, member, objects, printed_objects, text_of
 from nunchi_actors.participants.agent_cli.driver import (
     Credential,
     Question,
@@ -29,6 +29,9 @@ from nunchi_actors.processes.sandbox import Ledger
 from nunchi_actors.rules.text import storable
 
 from . import isolation
+
+# The program offers this tool for the schema, but does not make the model call it.
+_ANSWER_TOOL = "Give your JSON object by calling StructuredOutput, the one tool that you do have."
 
 
 @frozen
@@ -85,10 +88,11 @@ class ClaudeCode:
 
     def _arguments(self, question: Question, scratch: Path) -> list[str]:
         system_file = scratch / "system-prompt.md"
-        system_file.write_text(storable(question.system), encoding="utf-8")
-        arguments = ["-p", "--output-format", "stream-json" if question.images else "json"]
+        system_file.write_text(storable(f"{question.system} {_ANSWER_TOOL}"), encoding="utf-8")
+        # Only the stream holds an answer that the model wrote as text.
+        arguments = ["-p", "--output-format", "stream-json", "--verbose"]
         if question.images:
-            arguments += ["--input-format", "stream-json", "--verbose"]
+            arguments += ["--input-format", "stream-json"]
         for flag, values in self._flags().items():
             arguments += [flag, *values]
         arguments += ["--system-prompt-file", str(system_file)]
@@ -133,19 +137,29 @@ def _read_result(
     completed: Completed, question: Question, program: AgentProgram, spend: Spend
 ) -> Answer:
     """Return the answer in the program's output, which calls many failures a "success"."""
-    results = [
-        each for each in printed_objects(completed.stdout) if each.get("type", "result") == "result"
-    ]
+    events = printed_objects(completed.stdout)
+    results = [each for each in events if each.get("type", "result") == "result"]
     result = results[-1] if results else {}
     spend(usage_of(member(result, "usage")))
-    if completed.returncode or result.get("is_error") is not False:
+    text = _text_answer(events) if result.get("stop_reason") == "end_turn" else ""
+    only_lacks_the_call = text and result.get("subtype") == "error_max_turns"
+    if (completed.returncode or result.get("is_error") is not False) and not only_lacks_the_call:
         raise _failure(completed, result, question, program)
     if question.session_id not in (None, result.get("session_id")):
         detail = "Claude Code answered from a session other than the one that it was given"
         raise BackendError("unattested-session", detail)
-    if not isinstance(answer := result.get("structured_output"), dict):
+    if isinstance(answer := result.get("structured_output"), dict):
+        return answer
+    if not text:
         raise Malformed("it did not come as structured output")
-    return answer
+    return text
+
+
+def _text_answer(events: Sequence[Mapping[str, Any]]) -> str:
+    """What the model wrote, without its thinking. Beside a tool call, text is no answer."""
+    messages = [member(event, "message") for event in events if event.get("type") == "assistant"]
+    blocks = [block for message in messages for block in objects(message.get("content"))]
+    return "" if any(block.get("type") == "tool_use" for block in blocks) else text_of(blocks)
 
 
 def _failure(

@@ -25,8 +25,10 @@ async def judge(request: nunchi.AttentionRequest) -> nunchi.Judgment:
 
 
 async def speak(turn: nunchi.Turn) -> nunchi.Action | None:
-    latest = turn.wake.events[-1]
-    if isinstance(latest, nunchi.Message) and "restart" in latest.text:
+    if not turn.new_messages:  # Only a reaction or a join is new.
+        return None
+    latest = turn.new_messages[-1]
+    if "restart" in latest.text:
         thinking.set()
         await trio.sleep(60)  # A slow model. The service stops it below.
     return nunchi.Reply(text="Staging is healthy.", target_event_id=latest.id)

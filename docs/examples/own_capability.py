@@ -48,10 +48,13 @@ RESTART = nunchi.Capability(
 )
 
 
-async def speak(turn: nunchi.Turn) -> nunchi.Action:
+async def speak(turn: nunchi.Turn) -> nunchi.Action | None:
     if turn.result:
         return nunchi.Say(text=f"{turn.result['resource']['id']}: {turn.result['detail']}")
-    asked = next(e for e in turn.wake.events if e.id == turn.wake.trigger_event_id)
+    requests = [message for message in turn.new_messages if message.text.startswith("restart ")]
+    if not requests:  # Other talk, a reaction or a join.
+        return None
+    asked = requests[-1]
     service = asked.text.split()[-1]
     return nunchi.Propose(
         origin_event_id=asked.id,

@@ -9,14 +9,20 @@ from typing import Any
 from attrs import evolve
 
 from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Usage
 from nunchi_actors.processes import DIRECT, Launcher, Wrapper, allowed_environment, run_program
 from nunchi_actors.rules.text import visible
 
-from .dialogue import Round
+from .dialogue import Round, Spend
+from .extraction import objects_in
+from .payloads import count, member
+
+# Anthropic's `input_tokens` leaves out what was cached; a `Usage` includes it.
+_INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class Command:
-    """`env` is the program's whole environment. By default it has only the basic variables."""
+    """Runs a program for each answer. `env` is its whole environment: by default, the basics."""
 
     def __init__(
         self,
@@ -41,8 +47,12 @@ class Command:
         *,
         label: str,
         wrapper: Wrapper | None = None,
+        spend: Spend | None = None,
     ) -> str:
-        """The program keeps nothing between runs, so each is given all the pages so far."""
+        """Run the program and return what it printed. `spend` gets the usage that it reports.
+
+        The program keeps nothing between runs, so each is given all the pages so far.
+        """
         question = dict(data)
         for earlier in rounds:
             question.pop("correction", None)
@@ -57,4 +67,18 @@ class Command:
             label=f"{label} ({self.name})",
             launcher=evolve(self._launcher, wrapper=wrapper) if wrapper else self._launcher,
         )
-        return completed.stdout.decode(errors="replace")
+        printed = completed.stdout.decode(errors="replace")
+        if spend and (usage := _reported_usage(printed)):
+            spend(usage)
+        return printed
+
+
+def _reported_usage(printed: str) -> Usage | None:
+    """The last `usage` that was printed, in our keys or as OpenAI or Anthropic return it."""
+    reports = [usage for found in objects_in(printed) if (usage := member(found, "usage"))]
+    if not reports:
+        return None
+    return Usage(
+        count(reports[-1], *_INPUT_KEYS) or count(reports[-1], "prompt_tokens"),
+        count(reports[-1], "output_tokens") or count(reports[-1], "completion_tokens"),
+    )

@@ -76,6 +76,14 @@ def extract_object(answer: Answer, key: str) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value is not None}
 
 
+def objects_in(text: str) -> list[dict[str, Any]]:
+    """Return every complete object in the text, whether or not it could be an answer."""
+    try:
+        return _outline(text[:MAX_ANSWER_CHARACTERS])[1]
+    except Malformed:
+        return []
+
+
 def _only_object(text: str, key: str) -> dict[str, Any]:
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise Malformed(f"it is longer than {MAX_ANSWER_CHARACTERS:,} characters")

@@ -28,7 +28,8 @@ class CommandParticipant:
     async def _take_turn(self, turn: Turn, wrapper: Wrapper | None) -> Action | None:
         data = {"instructions": turn.instructions, **participant_data(turn)}
         label = turn.wake.self.participant_id
-        return await take_turn(turn, partial(self._command.ask, data, label=label, wrapper=wrapper))
+        ask = partial(self._command.ask, data, label=label, wrapper=wrapper, spend=turn.spend)
+        return await take_turn(turn, ask)
 
 
 class _ConfinedCommandParticipant(CommandParticipant):

@@ -6,7 +6,7 @@ becomes a recorded value; raise `BackendError` to choose the code.
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import trio
 from attrs import field, frozen
@@ -18,8 +18,12 @@ from nunchi_actors.contract import (
     Confidences,
     Direction,
     Disposition,
+    Event,
+    Message,
     Page,
+    Snapshot,
     Wake,
+    author_of,
 )
 
 from .actions import Action, action_document
@@ -64,6 +68,33 @@ class Session:
     shown_event_ids: frozenset[str]
 
 
+@frozen(kw_only=True)
+class Trigger:
+    """The event that set off a turn or a judgment, with the same fields for every kind."""
+
+    id: str
+    kind: Literal["message", "reaction", "membership"]
+    text: str  # Empty unless it is a message.
+    author_id: str  # For a join or a leave, whoever caused it, or else its subject.
+    author_name: str  # The display name, or else the id.
+    event: Event
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Trigger":
+        """Return the trigger of a `Wake` or of an `AttentionRequest`."""
+        event = {event.id: event for event in snapshot.events}[snapshot.trigger_event_id]
+        author_id = author_of(event)
+        author = snapshot.actors.get(author_id)
+        return cls(
+            id=event.id,
+            kind=event.type,
+            text=event.text if isinstance(event, Message) else "",
+            author_id=author_id,
+            author_name=(author and author.display_name) or author_id,
+            event=event,
+        )
+
+
 class TurnServices(Protocol):
     """The host's side of a `Turn`."""
 
@@ -93,6 +124,18 @@ class Turn:
     attachments: Mapping[str, tuple[Attachment, ...]] = field(factory=dict)  # By event id.
     files: tuple[File, ...] = ()
     session: Session | None = None  # Only for a back end that is a `SessionStore`.
+
+    @property
+    def trigger(self) -> Trigger:
+        """What set off this turn. It may be a reaction or a join, with a question before it."""
+        return Trigger.of(self.wake)
+
+    @property
+    def new_messages(self) -> tuple[Message, ...]:
+        """The messages of others that are new since the last turn, oldest first."""
+        new_ids = {*self.new_event_ids, self.wake.trigger_event_id}
+        messages = (e for e in self.wake.events if isinstance(e, Message) and e.id in new_ids)
+        return tuple(m for m in messages if m.author_id != self.wake.self.actor_id)
 
     async def expand(
         self,

@@ -1,6 +1,6 @@
 """Separates what a model says from its private reasoning and its chat template's markers.
 
-Every model family has markers of its own, so none is listed here. A marker is found by its shape
+Every model family has markers of its own, so no list would do. A marker is found by its shape
 (a tag, a control token, a bracketed word) and understood by the words in it: `<mm:think>` and
 `<|START_THINKING|>` both open reasoning. One that is not understood leaves the result unsure, and
 the caller asks the model again. In a post, a marker may also be what the agent is talking about;

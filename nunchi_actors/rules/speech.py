@@ -98,7 +98,7 @@ _ENVELOPE = re.compile(
 )
 _CALL = r"\[?\{\s*\"(?:name|tool|function)\"\s*:\s*\"[\w.-]+\"\s*,\s*\"(?:arguments|parameters)\""
 _BARE_CALL = re.compile(rf"(?m)(?<!:\n)(?<!:\n\n)^(?:{_ENVELOPE.pattern}|{_CALL})")
-_THINKING = r"(?:(?:thinking|thought) process|think(?:ing)?|thought|reasoning|scratchpad|\w+ monologue|思考)"
+_THINKING = r"(?:(?:think(?:ing)?|thought)(?: process)?|reasoning|scratchpad|\w+ monologue|思考)"
 _LABELLED_REASONING = re.compile(
     rf"(?i:(?:here(?: is| are|'s) my )?{_THINKING}(?: steps)?"
     r"(?:[:\uff1a\n]|(?:\.\.\.|…)\n))"

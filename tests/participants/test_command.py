@@ -10,7 +10,7 @@ from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.models.checking import sample_request
 from nunchi_actors.models.settings import CommandAttentionSettings
 from nunchi_actors.participants.command import CommandParticipantSettings
-from nunchi_actors.ports import Say
+from nunchi_actors.ports import Say, Usage
 from tests.support.turns import setup_in, turn_with
 
 EXPAND = '{"kind": "expand"}'
@@ -36,6 +36,32 @@ async def test_each_run_gets_the_wake_the_pages_so_far_and_any_correction(tmp_pa
     assert given[0]["instructions"] == "Be brief."
     assert [len(run.get("pages", ())) for run in given] == [0, 1, 1, 2]
     assert ["correction" in run for run in given] == [False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("usage", "spent"),
+    [
+        ({"input_tokens": 12, "output_tokens": 3}, Usage(12, 3)),
+        ({"prompt_tokens": 12, "completion_tokens": 3, "total_tokens": 15}, Usage(12, 3)),
+        ({"input_tokens": 2, "cache_read_input_tokens": 10, "output_tokens": 3}, Usage(12, 3)),
+        ({"input_tokens": -1, "output_tokens": "many"}, Usage()),
+        ("a key that the program had already", Usage()),
+    ],
+)
+async def test_the_usage_of_every_run_is_counted(tmp_path, usage, spent):
+    answers = ({"kind": "expand"}, {"kind": "unheard of"}, {"kind": "message", "text": "hello"})
+    argv = scripted(*(json.dumps(answer | {"usage": usage}) for answer in answers))
+    participant = CommandParticipantSettings(argv=argv).build(setup_in(tmp_path), "vigil")
+    turn = turn_with()
+    assert await participant(turn) == Say("hello")
+    assert turn.services.spent == spent + spent + spent
+
+
+async def test_usage_may_stand_on_a_line_of_its_own(tmp_path):
+    argv = ("printf", "%s\\n", '{"kind": "wait"}', '{"usage": {"input_tokens": 5}}')
+    turn = turn_with()
+    action = await CommandParticipantSettings(argv=argv).build(setup_in(tmp_path), "vigil")(turn)
+    assert (action.kind, turn.services.spent) == ("wait", Usage(5, 0))
 
 
 async def test_printing_nothing_is_an_error_and_not_silence(tmp_path):

@@ -3,6 +3,7 @@
 It holds no token, and opens no journal.
 """
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -11,11 +12,13 @@ from typing import Any
 
 import trio
 from mcp import types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from nunchi_actors.models.answers import DIRECTIONS
+from nunchi_actors.models.payloads import member
 from nunchi_actors.models.prompts import user_message
 from nunchi_actors.models.schemas import action_schema
 from nunchi_actors.operator.address import socket_address
@@ -44,6 +47,7 @@ _MAX_ANSWER_BYTES = 64 * 1024 * 1024
 _BROKEN = (OSError, trio.BrokenResourceError, trio.TooSlowError)
 
 _CHANNEL = "claude/channel"
+_CLAUDE_CODE = "claude-code"  # The name that it gives as a client.
 
 
 TOOLS: tuple[dict[str, Any], ...] = (
@@ -174,15 +178,27 @@ async def serve_mcp(state_directory: Path, agent_id: str) -> None:
         greeted.set()  # The newer protocol has no handshake.
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in TOOLS])
 
-    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        context: ServerRequestContext[Any], call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
         try:
             result = await link.call(call.name, call.arguments or {})
         except ControlError as error:
             verdict = "unknown" if isinstance(error, Unanswered) else "refused"
             return types.CallToolResult(content=[_text(f"{verdict}: {error}")], is_error=True)
-        return types.CallToolResult(
-            content=[_text(user_message(result))], structured_content=result
-        )
+        text, client = user_message(result), context.session.client_params
+        if client and client.client_info.name == _CLAUDE_CODE:
+            # Given both, it shows its model only the structured copy, in which no tag is escaped.
+            return types.CallToolResult(content=[_text(text)])
+        return types.CallToolResult(content=[_text(text)], structured_content=json.loads(text))
+
+    async def relay(to_server: trio.MemorySendChannel[SessionMessage | Exception]) -> None:
+        async with to_server:
+            async for received in incoming:
+                if refusal := _refusal_of_discovery(received):
+                    await outgoing.send(SessionMessage(refusal))
+                else:
+                    await to_server.send(received)
 
     async def push(turn: Mapping[str, Any]) -> None:
         await greeted.wait()
@@ -204,8 +220,26 @@ async def serve_mcp(state_directory: Path, agent_id: str) -> None:
     options = server.create_initialization_options(experimental_capabilities={_CHANNEL: {}})
     async with stdio_server() as (incoming, outgoing), trio.open_nursery() as nursery:
         nursery.start_soon(link.stay_attached, push)
-        await server.run(incoming, outgoing, options)
+        to_server, relayed = trio.open_memory_channel[SessionMessage | Exception](0)
+        nursery.start_soon(relay, to_server)
+        await server.run(relayed, outgoing, options)
         nursery.cancel_scope.cancel()
+
+
+def _refusal_of_discovery(received: SessionMessage | Exception) -> types.JSONRPCError | None:
+    """Refuse Claude Code's `server/discover`, so that it falls back to the `initialize` handshake.
+
+    It offers channels only after that handshake. The SDK must not see the probe, because a
+    connection's first request fixes its protocol.
+    """
+    request = received.message if isinstance(received, SessionMessage) else None
+    if not (isinstance(request, types.JSONRPCRequest) and request.method == "server/discover"):
+        return None
+    client = member(member(request.params or {}, "_meta"), types.CLIENT_INFO_META_KEY)
+    if client.get("name") != _CLAUDE_CODE:
+        return None
+    error = types.ErrorData(code=types.METHOD_NOT_FOUND, message="Method not found")
+    return types.JSONRPCError(jsonrpc="2.0", id=request.id, error=error)
 
 
 def _text(text: str) -> types.TextContent:

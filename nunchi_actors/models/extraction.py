@@ -31,7 +31,7 @@ _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 _MAYBE_A_DRAFT = "its object stands among reasoning or markers, and may be only a draft"
 
 _LOG_LINE = re.compile(
-    r"(?m)^\[?(?:INFO|DEBUG|WARN(?:ING)?|ERROR|\d{4}-\d\d-\d\d|\d\d:\d\d)\b[^\0\n]*$"
+    r"(?m)^\[?(?:INFO|DEBUG|WARN(?:ING)?|ERROR|\d{4}-\d\d-\d\d|\d\d:\d\d)\b[^\0\n<\[◁]*$"
 )
 # Reasoning that is set off by words, as in "Here is my thought process: … Here is my response:".
 _PRIVATE_LABEL = re.compile(
@@ -55,8 +55,9 @@ _TENTATIVE = re.compile(
 )
 _SECOND_THOUGHT = re.compile(
     r"(?i)\b(?:but|wait|actually|however|though|hmm+|no|not|instead|rather|better|silen\w+|let me"
-    r"(?! know)|should|maybe|draft|thought)\b|n't\b"
+    r"(?! know)|should|maybe|draft|thought|think|alternativ\w+|quiet|skip|unless|or)\b|n't\b"
 )
+_COURTESY = re.compile(r"(?i)anything else|let me know|hope (?:this|that|it)|feel free|thank")
 _MAX_CLOSING_CHARACTERS = 120
 
 # A model's text, or the object that a provider has already decoded.
@@ -164,6 +165,7 @@ def _stands_clear(place: re.Match[str]) -> bool:
         and not _TENTATIVE.search(before.rpartition("\n")[2].rpartition(". ")[2])
         and len(after) <= _MAX_CLOSING_CHARACTERS
         and not _SECOND_THOUGHT.search(after)
+        and not (before and after and not _COURTESY.search(after))  # Amid prose, it is mulled over.
     )
 
 

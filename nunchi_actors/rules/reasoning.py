@@ -25,7 +25,7 @@ _MARKER = re.compile(
     | <\|?(?:\w{0,9}start\w{0,9}|turn)\|?>(?:assistant|model)(?![/:_]|\ to=)
     | </?[|\uff5c](?:[^<>\n]{1,60}[|\uff5c]|[^\s<>]{2,60})> | <\w{1,60}[|\uff5c]>
     | ◁[^\s◁▷]{1,60}▷ | \[\w~\[
-    | (?P<doubled><)?</?(?P<tag>[^\W\d][\w:.|-]{0,60})(?:(?:\s[\w\s:-]{1,40})?=[^<>]{1,200}|\s)?>
+    | (?P<doubled><)?</?\ ?(?P<tag>[^\W\d][\w:.|-]{0,60})(?:(?:\s[\w\s:-]{1,40})?=[^<>]{1,200}|\s)?>
         (?(doubled)>)
     | [\[【⟦⟨](?P<bracketed>/?[^\W\d][\w\ ]{1,30})[\]】⟧⟩](?!\()
     """,
@@ -268,7 +268,7 @@ class _Scan:
             self._opened.add(marker.name)
         if marker.name in _MARKUP or not is_new:
             return
-        if marker.closes:
+        if marker.closes or (marker.is_tag and marker.name in _PRIVATE_CHANNELS):
             self._has_unknown_block |= _standing(found, self._copied) is _Standing.USED
         elif marker.is_tag and is_first and _begins_sentence(found, self._copied):
             earlier = self.text[max(0, found.start() - _CONTEXT_CHARACTERS) : found.start()]
@@ -278,7 +278,7 @@ class _Scan:
 
 
 _ONLY_SPACE = re.compile(r"\s*\Z")
-_HOLDS_WORDS = re.compile(r"\s*[^\s<:,?]")
+_HOLDS_WORDS = re.compile(r"\s*[^\s<:,?+@/=]")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # No space sets a word apart.
 _APART = re.compile(rf"(?:^|[\s(/\"'“„«*、\uff08\uff0c\uff1a{_UNSPACED}])$")
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?。\uff01\uff1f]$")
@@ -341,6 +341,7 @@ def _end_of_example(opening: re.Match[str], start: int) -> int | None:
         )
         return opening.end() + closing.end() if is_example else None
     is_shown = not inside or _PLACEHOLDER.fullmatch(inside) or _is_named(before, rest)
+    is_shown = is_shown or (marker.kind is _Kind.ANSWER and _GOES_ON.match(rest))
     return (
         opening.end() + closing.end() if is_shown or _ABOUT_MARKUP.search(before + rest) else None
     )

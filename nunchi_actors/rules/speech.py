@@ -59,7 +59,8 @@ def own_words(
     if len(text) > MAX_TEXT_CHARACTERS:
         raise TurnError(f"a post is limited to {MAX_TEXT_CHARACTERS} characters")
     separated = separate_post(text)
-    if not separated.is_sure or (from_model and separated.has_unknown_block):
+    cuts_code = separated.text != text and separated.text.count("```") % 2
+    if cuts_code or not separated.is_sure or (from_model and separated.has_unknown_block):
         raise TurnError(_HAS_MARKERS)
     text = storable(separated.text)
     spoken = _without_own_label(text, speakers) if speakers else text
@@ -96,13 +97,17 @@ _ENVELOPE = re.compile(
     r"\"(?:kind\"\s*:\s*\"(?:silence|wait|message|reply|reaction|expand|privileged)"
     r"|disposition\"\s*:\s*\"(?:SUPPRESS|WAKE|DEFER))\""
 )
-_CALL = r"\[?\{\s*\"(?:name|tool|function)\"\s*:\s*\"[\w.-]+\"\s*,\s*\"(?:arguments|parameters)\""
+_CALL = (
+    r"(?:\w*\[)?\{\s*\"(?:name|tool|function)\"\s*:\s*\"[\w.-]+\""
+    r"\s*,\s*\"(?:arguments|parameters)\""
+)
 _BARE_CALL = re.compile(rf"(?m)(?<!:\n)(?<!:\n\n)^(?:{_ENVELOPE.pattern}|{_CALL})")
 _THINKING = r"(?:(?:think(?:ing)?|thought)(?: process)?|reasoning|scratchpad|\w+ monologue|思考)"
 _LABELLED_REASONING = re.compile(
     rf"(?i:(?:here(?: is| are|'s) my )?{_THINKING}(?: steps)?"
     r"(?:[:\uff1a\n]|(?:\.\.\.|…)\n))"
-    rf"|(?i:[^\w\s\"'“«<`]{{1,4}} ?{_THINKING} ?[^\w\s,.?!'-]|(?:#+ |```){_THINKING}\n)"
+    rf"|(?!\*\*\w+\*\* [a-z])(?i:[^\w\s\"'“«<`]{{1,4}} ?{_THINKING} ?[^\w\s,.?!'-])"
+    rf"|(?i:(?:#+ |```){_THINKING}\n|(?:<|&lt;){_THINKING}(?:\s|&gt;)|```tool_\w+\n)"
     r"|analysis[A-Z]|(?s:.*)\Sassistantfinal"
 )
 # A block at the start in any delimiters, as in «aside»…«/aside», unless it is a forum's markup.
@@ -140,6 +145,7 @@ _BARE_NOTE = re.compile(
 _ASIDE = re.compile(
     r"[*_]{0,2}[(\[\uff08]([^()\[\]\n]{1,200})[)\]\uff09][*_.]{0,3}|[*_]([^*_\n]{1,200})[*_]"
 )
+_CLOSING_ASIDE = re.compile(r"[.!?\n]\s*[*_(\[]+([^*_()\[\]\n]+)[*_)\]]+\Z")
 _MAX_EXCUSE_CHARACTERS = 200
 
 
@@ -156,13 +162,26 @@ def _says_silence(text: str, *, from_model: bool) -> bool:
     if not from_model:
         return has_control_word
     is_stage_direction = aside and aside[1] and text[0] == text[-1] in "*_"
-    is_note = _ASIDE_OF_SILENCE.search(inside) or _BARE_NOTE.fullmatch(text)
+    is_note = (
+        _ASIDE_OF_SILENCE.search(inside)
+        or inside.lower() in ("pass", "skip")
+        or _BARE_NOTE.fullmatch(text.strip("-\u2013— "))
+        or _ends_with_a_note(text[-_MAX_EXCUSE_CHARACTERS:])
+    )
     if has_control_word or is_stage_direction or is_note:
         raise TurnError(
             "the post's text reads as a note that you are staying silent. Answer with the kind "
             '"silence", or else with only the words for the room'
         )
     return False
+
+
+def _ends_with_a_note(text: str) -> bool:
+    """As in "That was for Sam. (no reply)", but not in "Set it to NO_REPLY"."""
+    if aside := _CLOSING_ASIDE.search(text):
+        return bool(_ASIDE_OF_SILENCE.fullmatch(aside[1].strip(" .")))
+    word = re.search(r"(\w+),? NO_REPLY\Z", text)
+    return bool(word and (word[1] in ("so", "me") or (word[1].istitle() and word.start())))
 
 
 def _has_control_word(lines: list[str]) -> bool:
@@ -185,7 +204,8 @@ _MAX_LINE_CHARACTERS = 200  # How much of a labelled line is judged.
 _MODEL_ROLES = frozenset({"assistant"})
 _HUMAN_ROLES = frozenset({"user", "human"})
 _REACTS = re.compile(
-    r"(?i)(?:thanks(?! for)|thank you(?! for)|thx|ty|ok(?:ay)?|great|cool|nice|perfect|awesome|wow"
+    r"(?i)(?:thanks(?! for)|thank you(?! for)|hi|hey|hello|how are|cheers|bye"
+    r"|thx|ty|ok(?:ay)?|great|cool|nice|perfect|awesome|wow"
     r"|got it|oh|ah|lol|yes|yeah|yep|sure|will do|that work\w+|sounds good|danke|merci|gracias)\b"
     r"|谢谢|ありがとう"
 )

@@ -38,6 +38,17 @@ async def test_a_wake_waits_for_a_client_and_is_used_once(autojump_clock, tmp_pa
     assert len(scene.sent) == 1
 
 
+async def test_only_the_agents_own_words_are_posted(autojump_clock, tmp_path):
+    async with seated(tmp_path) as (scene, _, client):
+        await scene.say("m1")
+        request_id = (await client.wait_for_turn(5))["request_id"]
+        for text in ("<tool_call>x</tool_call>", "Done.\nzoe: thanks!", "I am on it now. " * 4000):
+            with pytest.raises(nunchi.TurnError, match="still open"):
+                await client.act(request_id, HELLO | {"text": text})
+        await client.act(request_id, HELLO | {"text": "<mm:think>x</mm:think>Vigil: hello"})
+    assert [post.text for post in scene.sent] == ["hello"]
+
+
 @pytest.mark.parametrize(
     ("delay", "stop", "reason"),
     [(0, True, "cancelled"), (1, True, "cancelled"), (400, False, "expired")],

@@ -196,6 +196,8 @@ def test_an_invented_dialect_inside_the_text_is_never_posted(markers, gap):
         f"<think>They end with `</think>`, so:\n{DRAFT}",
         f"<think>I would write <final>{DRAFT}</final> and stop",
         f"<tool_call>{DRAFT}",
+        f"ERROR <think>\n{DRAFT}",
+        f"We need to answer.\n{DRAFT}\nSam has it covered.",
     ],
 )
 def test_an_object_that_does_not_stand_clear_is_corrected(answer):
@@ -210,7 +212,7 @@ def test_an_object_that_does_not_stand_clear_is_corrected(answer):
         f"<ponder>{DRAFT}</ponder>\n{GOOD}",
         f"<think>Qwen opens with a <think> tag. {DRAFT}</think>{GOOD}",
         f"Zoe (m1) greets me, and I think that she wants a greeting back.\n\n{GOOD}",
-        f"[INFO] loading <model>\n2026-01-01 12:00:00 ready\n{GOOD}\n",
+        f"[INFO] loading model=a/b\n2026-01-01 12:00:00 ready\n{GOOD}\n",
         f"{GOOD}\nLet me know if you need more.",
         f"Voilà ma réponse :\n{GOOD}",
         f"[{GOOD}]",
@@ -275,6 +277,10 @@ ORDINARY = [
     "Set it to NO_REPLY",
     "Note: it restarts at noon.\nWarning: save first.",
     "Thoughts: I like it.",
+    "**Reasoning** is the slow part.",
+    "<Ctrl>+C stops it.",
+    "The prompt asks for <final>42</final> as the last line.",
+    "Use NO_REPLY",
     "Thinking about it, yes.",
     "Think of it as a cache.",
     "Analysis: the disk is full.\nAnswer: free some space.",
@@ -320,6 +326,9 @@ def test_an_ordinary_answer_is_posted_whole(text):
         "It looks like this:\n<think>\nsecret\n</think>\nHello",
         "Hello.\n<ponder>a secret</ponder>",
         "a secret</ponder>Hello",
+        "Hi <analysis>secret</analysis>",
+        "< think >secret</ think >Hi",
+        "&lt;think&gt;secret&lt;/think&gt;Hi",
         "Hello.<|im_end|>\nsecret",
     ],
 )
@@ -328,7 +337,9 @@ def test_a_marker_in_use_or_in_doubt_is_not_posted(text):
     assert "<" not in outcome(message(text))
 
 
-@pytest.mark.parametrize("text", ["Qwen opens with <think>Okay", "It is:\n<think>a</think>\nb"])
+@pytest.mark.parametrize(
+    "text", ["Qwen opens with <think>Okay", "```html\n<think>\n", "It is:\n<think>a</think>\nb"]
+)
 def test_a_post_is_refused_rather_than_cut_short(text):
     assert outcome(message(text)) == CORRECTED
     with pytest.raises(TurnError, match="backticks"):
@@ -358,7 +369,12 @@ def test_a_note_of_silence_is_silence(text):
         "That was for Sam. NO_REPLY",
         "NO_REPLY - that was for Sam",
         "A long and useful answer. " * 4 + "It goes on for a while, and ends. " * 3 + "\nNO_REPLY",
+        "That was for Sam NO_REPLY",
+        "Nothing for me here.\n\n*(staying silent)*",
+        "[pass]",
         "No response needed.",
+        "```tool_code\nsearch('x')\n```",
+        "Hello\nzoe: hi\nsam: hey",
         "I'll stay silent.",
         "That was not addressed to me, so no reply.",
         "(That was for Sam, so I am staying quiet.)",

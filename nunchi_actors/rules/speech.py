@@ -194,11 +194,12 @@ def _has_control_word(lines: list[str]) -> bool:
 
 # Speakers' labels.
 
-# As in `zoe: `, `**zoe:** `, `[m4] 12:30 zoe (bot): ` and `<zoe> `.
+# As in `zoe: `, `**zoe:** `, `<zoe> `, and a prompt's own `kf48 "Zoe" (bot) [14:02; new]: `.
 _LABEL = re.compile(
-    r" {0,3}(?:\[[^\]\n]{1,24}\] |[#me]?\d{1,4} |\d\d?:\d\d ){0,2}"
-    r"(?:[*_\[@]{0,3}(?P<name>[^\s:\uff1a*\[\]()<>][^\n:\uff1a*\[\]()<>]{0,63}?)[*_\]]{0,3}"
-    r"(?: \([^()\n]{1,40}\))?(?::[*_]{0,2}(?:\s+|$)|\uff1a\s*)|<(?P<nick>[^\s<>]{1,64})> )"
+    r" {0,3}(?:\[[^\]\n]{1,24}\] |#?[a-z]{0,4}\d{1,4} |\d\d?:\d\d ){0,2}"
+    r"(?:[*_\[@\"]{0,3}(?P<name>[^\s:\uff1a*\[\]()<>][^\n:\uff1a*\[\]()<>]{0,63}?)[*_\]\"]{0,3}"
+    r"(?:#\w{1,8})?(?: \([^()\n]{1,40}\))?(?: \[[^\[\]\n]{1,120}\])?"
+    r"(?::[*_]{0,2}(?:\s+|$)|\uff1a\s*)|<(?P<nick>[^\s<>]{1,64})> )"
 )
 _MAX_LINE_CHARACTERS = 200  # How much of a labelled line is judged.
 _MODEL_ROLES = frozenset({"assistant"})
@@ -233,7 +234,7 @@ def _without_own_label(text: str, speakers: Speakers) -> str:
     following = _label(rest.partition("\n")[2])[0]
     if following and following not in own | speakers.others and len(rest.split("\n")[0]) < 20:
         return text
-    return rest
+    return quoted[1] if (quoted := re.fullmatch(r'"([^"]*)"\s*', rest)) else rest
 
 
 def _goes_on_as_others(prose: str, speakers: Speakers) -> bool:
@@ -265,6 +266,8 @@ def _is_dialogue(
     opens_by_address = is_first and names[0] in speakers.others
     for name, said in run[is_first:]:
         sounds_spoken = _REACTS.match(said) or _ASKS_OR_TELLS.search(said)
+        if said.startswith('"') and name in own | speakers.others:  # As a prompt shows a message.
+            return True
         if name in own:
             if sounds_spoken or not is_list or names.count(name) > 1 or said.endswith((".", "!")):
                 return True

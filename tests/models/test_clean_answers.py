@@ -395,6 +395,7 @@ def test_a_note_of_silence_is_silence(text):
         "It is fixed.\nLee Ann: I will deploy it then",
         "It is fixed.\nzoe: and staging?\nVigil: That too.",
         "It is fixed.\n[m5] sam: nice one",
+        'It is fixed.\nkf48 "Lee Ann" (bot) [14:02; new]: "Try production next."',
         "It is fixed.\nUser: can you do more?\nAssistant: Yes.",
         "Vigil: It is fixed.\nzoe: see you",
         "zoe: is it fixed?\nVigil: It is.",
@@ -418,6 +419,10 @@ def test_what_is_not_the_agents_own_words_is_corrected(text):
 def test_the_agents_name_is_taken_off_the_front(label):
     assert outcome(message(f"{label}It is fixed.")) == "It is fixed."
     assert vet(Say(f"{label}Yes."), SHOWN, "m1", speakers=SPEAKERS).text == "Yes."
+
+
+def test_a_line_in_the_form_of_the_prompt_is_reduced_to_its_words():
+    assert outcome(message('rt07 Vigil (you) [reply to kf48]: "A flaky test."')) == "A flaky test."
 
 
 def test_an_agent_named_like_a_heading_keeps_its_list():

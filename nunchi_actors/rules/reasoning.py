@@ -340,8 +340,12 @@ def _end_of_example(opening: re.Match[str], start: int) -> int | None:
             _NOUN.match(rest) or _LINKED_AFTER.match(rest) or _STOP.match(rest)
         )
         return opening.end() + closing.end() if is_example else None
-    is_shown = not inside or _PLACEHOLDER.fullmatch(inside) or _is_named(before, rest)
-    is_shown = is_shown or (marker.kind is _Kind.ANSWER and _GOES_ON.match(rest))
+    is_shown = (
+        not inside
+        or _PLACEHOLDER.fullmatch(inside)
+        or _is_named(before, rest)
+        or (marker.kind is _Kind.ANSWER and _GOES_ON.match(rest))
+    )
     return (
         opening.end() + closing.end() if is_shown or _ABOUT_MARKUP.search(before + rest) else None
     )

@@ -55,7 +55,7 @@ class Entry:
 
     @property
     def weight(self) -> int:
-        """About the bytes that it takes in memory, where a mention costs far more than its id."""
+        """About the bytes that it takes in memory, where a mention costs more than its id."""
         return self.size + _MEMBER_BYTES * max(0, len(self.cast) - _KEPT_MENTIONS)
 
     def actor(self, actor_id: str) -> Actor:

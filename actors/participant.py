@@ -38,6 +38,7 @@ from nunchi_actors.ports.deliveries import mark_unread
 from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import shared_fields
+from nunchi_actors.rules.speech import Speakers
 from nunchi_actors.rules.vetting import vet
 
 
@@ -110,7 +111,8 @@ async def _look(backend: ParticipantBackend, services: "LookServices", call: Com
         session=await hold.session(),
     )
     call.meter(Invoked(call.attention.source))
-    action = vet(await backend.compose(turn), services.shown, view.trigger_event_id)
+    answer = await backend.compose(turn)
+    action = vet(answer, services.shown, view.trigger_event_id, speakers=Speakers.of(turn.wake))
     hold.was_shown(services.shown)
     return Composed(
         _with_operation(action, freeze),

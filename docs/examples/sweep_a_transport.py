@@ -15,6 +15,8 @@ class Pager(nunchi.Outlet):
         await trio.sleep_forever()
 
     async def send(self, effect):
+        if isinstance(effect.action, nunchi.React):
+            return nunchi.Delivery(status="unavailable", detail="a pager takes no reactions")
         self.pages.append(effect.action.text)  # Your network call goes here.
         return nunchi.Delivery(status="sent")
 

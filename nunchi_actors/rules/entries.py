@@ -69,7 +69,7 @@ def make_entry(
     attachments: Sequence[Attachment] = (),
     attested: bool = True,
 ) -> tuple[Entry, str]:
-    """Return the entry and the event's JSON. Raises `ContractError` if V2 cannot carry the event."""
+    """Return the entry and the event's JSON. Raises `ContractError` if V2 cannot carry it."""
     if not isinstance(event, Event):
         raise ContractError(f"{type(event).__name__} is not a Message, Reaction or Membership")
     if isinstance(event, Message) and not isinstance(event.mentioned_actor_ids, tuple):

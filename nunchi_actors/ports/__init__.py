@@ -26,6 +26,17 @@ from .backends import (
     Usage,
 )
 from .deliveries import PART_SECONDS, Attachment, Delivery, File
+from .lookups import (
+    Embeddings,
+    Hit,
+    Knowledge,
+    Memory,
+    Passage,
+    PastMessage,
+    Tool,
+    ToolResult,
+    ToolServer,
+)
 from .setup import BackendSettings, Checked, Finding, Probed, Setup, TransportSettings
 from .transports import EDITED_SUFFIX, Effect, Outlet, Room, Send, Transport, Venue
 
@@ -48,14 +59,20 @@ __all__ = [
     "Checked",
     "Delivery",
     "Effect",
+    "Embeddings",
     "File",
     "Finding",
     "Grant",
+    "Hit",
     "Judgment",
+    "Knowledge",
     "Limits",
     "Manners",
+    "Memory",
     "Outlet",
     "Participant",
+    "Passage",
+    "PastMessage",
     "Post",
     "Probed",
     "Propose",
@@ -71,6 +88,9 @@ __all__ = [
     "Setup",
     "Staged",
     "Staging",
+    "Tool",
+    "ToolResult",
+    "ToolServer",
     "Transport",
     "TransportSettings",
     "Turn",

@@ -27,6 +27,17 @@ from .backends import (
     Usage,
 )
 from .deliveries import PART_SECONDS, Attachment, Delivery, File
+from .lookups import (
+    Embeddings,
+    Hit,
+    Knowledge,
+    Memory,
+    Passage,
+    PastMessage,
+    Tool,
+    ToolResult,
+    ToolServer,
+)
 from .queues import model_slot
 from .setup import BackendSettings, Checked, Finding, Probed, Setup, TransportSettings
 from .transports import EDITED_SUFFIX, Effect, Outlet, Room, Send, Transport, Venue
@@ -50,15 +61,21 @@ __all__ = [
     "Checked",
     "Delivery",
     "Effect",
+    "Embeddings",
     "File",
     "Finding",
     "Grant",
+    "Hit",
     "Judgment",
+    "Knowledge",
     "Limits",
     "Listen",
     "Manners",
+    "Memory",
     "Outlet",
     "Participant",
+    "Passage",
+    "PastMessage",
     "Post",
     "Probed",
     "Propose",
@@ -74,6 +91,9 @@ __all__ = [
     "Setup",
     "Staged",
     "Staging",
+    "Tool",
+    "ToolResult",
+    "ToolServer",
     "Transport",
     "TransportSettings",
     "Trigger",

@@ -1,7 +1,19 @@
 """The values and small protocols through which back ends and transports plug in."""
 
-from .actions import Action, Post, Propose, React, Reply, Say, Wait, action_document
-from .agent import NO_MANNERS, Agent, AttentionPolicy, Limits, Listen, Manners
+from .actions import (
+    Action,
+    FollowUp,
+    Post,
+    Propose,
+    React,
+    Reply,
+    Riders,
+    Say,
+    Silence,
+    Wait,
+    action_document,
+)
+from .agent import NO_MANNERS, Agent, AttentionPolicy, Limits, Listen, Manners, Schedule
 from .authority import (
     LOCAL_OPERATOR,
     Approval,
@@ -14,6 +26,7 @@ from .authority import (
 )
 from .backends import (
     MAX_EXPANSIONS,
+    MAX_LOOK_UPS,
     AttachmentReader,
     Attention,
     Judgment,
@@ -32,6 +45,7 @@ from .lookups import (
     Hit,
     Knowledge,
     Memory,
+    Note,
     Passage,
     PastMessage,
     Tool,
@@ -46,6 +60,7 @@ __all__ = [
     "EDITED_SUFFIX",
     "LOCAL_OPERATOR",
     "MAX_EXPANSIONS",
+    "MAX_LOOK_UPS",
     "NO_MANNERS",
     "PART_SECONDS",
     "Action",
@@ -64,6 +79,7 @@ __all__ = [
     "Embeddings",
     "File",
     "Finding",
+    "FollowUp",
     "Grant",
     "Hit",
     "Judgment",
@@ -72,6 +88,7 @@ __all__ = [
     "Listen",
     "Manners",
     "Memory",
+    "Note",
     "Outlet",
     "Participant",
     "Passage",
@@ -81,14 +98,17 @@ __all__ = [
     "Propose",
     "React",
     "Reply",
+    "Riders",
     "Room",
     "Ruling",
     "Say",
+    "Schedule",
     "Send",
     "Service",
     "Session",
     "SessionStore",
     "Setup",
+    "Silence",
     "Staged",
     "Staging",
     "Tool",

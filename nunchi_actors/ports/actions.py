@@ -3,13 +3,32 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from nunchi_actors.contract import Resource, dump
 
 
+@frozen(kw_only=True)
+class FollowUp:
+    """Asks for a later turn, in which the agent is shown `note`. Give one of the two times."""
+
+    note: str
+    after_seconds: float | None = None
+    at: str | None = None  # ISO 8601. Without an offset, it is in the agent's time zone.
+
+
+@frozen(kw_only=True)
+class Riders:
+    """What a post or a silence may also ask for. It counts only past the commit point."""
+
+    remember: str | None = field(default=None, repr=False)  # A note for later turns.
+    follow_up: FollowUp | None = field(default=None, repr=False)
+    # For so long, a day at most, only what addresses the agent wakes it in this room.
+    quiet_seconds: float | None = field(default=None, repr=False)
+
+
 @frozen
-class Say:
+class Say(Riders):
     """Post a message. In each post, `origin_event_id` defaults to the turn's trigger."""
 
     text: str
@@ -18,7 +37,7 @@ class Say:
 
 
 @frozen(kw_only=True)
-class Reply:
+class Reply(Riders):
     """Post a message that points at another."""
 
     text: str
@@ -28,7 +47,9 @@ class Reply:
 
 
 @frozen(kw_only=True)
-class React:
+class React(Riders):
+    """Add a reaction to a message, or take one back."""
+
     target_event_id: str
     reaction: str
     operation: Literal["add", "remove"] = "add"
@@ -47,6 +68,14 @@ class Propose:
     kind: Literal["privileged"] = field(default="privileged", init=False)
 
 
+@frozen(kw_only=True)
+class Silence(Riders):
+    """Say nothing, as `None` does, and still ask for a note, a follow-up or a quiet spell."""
+
+    origin_event_id: str | None = None
+    kind: Literal["silence"] = field(default="silence", init=False)
+
+
 @frozen
 class Wait:
     """Stay silent, and be asked once more if the room stays quiet."""
@@ -55,15 +84,18 @@ class Wait:
 
 
 Post = Say | Reply | React
-Action = Say | Reply | React | Propose | Wait
+Action = Say | Reply | React | Propose | Wait | Silence
 
 
 def action_document(action: Action) -> dict[str, Any]:
-    """The action as a model or command would write it."""
+    """Return the action as a model or command would write it."""
     document: dict[str, Any] = {"kind": action.kind}
-    for name in ("origin_event_id", "target_event_id", "text", "reaction", "capability"):
+    names = ("origin_event_id", "target_event_id", "text", "reaction", "capability")
+    for name in (*names, "remember", "quiet_seconds"):
         if (value := getattr(action, name, None)) is not None:
             document[name] = value
+    if follow_up := getattr(action, "follow_up", None):
+        document["follow_up"] = asdict(follow_up, filter=lambda _, value: value is not None)
     if isinstance(action, React):
         document["operation"] = action.operation
     elif isinstance(action, Propose):

@@ -1,7 +1,10 @@
 """An agent, and the settings that go with it into every room."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, tzinfo
 from typing import Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from attrs import field, frozen
 from attrs.validators import is_callable, optional
@@ -10,7 +13,8 @@ from nunchi_actors.contract import MarginStatus
 
 from .authority import Authorization
 from .backends import AttachmentReader, Attention, Participant
-from .validators import at_least, name, not_negative, one_of, positive, share
+from .lookups import Knowledge, Memory, ToolServer
+from .validators import at_least, must_be, name, not_negative, one_of, positive, share
 
 KIB = 1024
 
@@ -72,6 +76,36 @@ class AttentionPolicy:
     provenance: str = field(default="trusted:operator-configuration", validator=name)
 
 
+def _is_cron(expression: str) -> bool:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        return len(expression.split()) == 5 and bool(next(CronSim(expression, datetime.now())))
+    except (CronSimError, StopIteration):
+        return False
+
+
+def zone_named(name: str | None) -> tzinfo | None:
+    """Return the time zone with this IANA name, if there is one. None names the machine's."""
+    from dateutil import tz
+
+    with suppress(ValueError, OSError, ZoneInfoNotFoundError):
+        return ZoneInfo(name) if name is not None else tz.gettz()
+    return None
+
+
+is_zone = must_be('a time zone such as "Europe/Berlin"', zone_named)
+
+
+@frozen(kw_only=True)
+class Schedule:
+    """Gives the agent a turn in `room` at each time that `cron` names, and shows it `note`."""
+
+    cron: str = field(validator=must_be('five cron fields, such as "0 9 * * MON"', _is_cron))
+    room: str = field(validator=name)
+    note: str = field(validator=must_be("text that is not blank", str.strip))
+
+
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
@@ -97,6 +131,12 @@ class Agent:
     read_attachments: AttachmentReader | None = None
     # What can wake it. Anything else is context, and costs no model call.
     listen: Listen = field(default="all", validator=one_of(*get_args(Listen)))
+    knowledge: Knowledge | None = None
+    memory: Memory | None = Memory()  # None turns history search and notes off.
+    # For look-ups. Their `capabilities()`, which act, belong in `authorization`.
+    tools: tuple[ToolServer, ...] = field(default=(), converter=tuple)
+    schedule: tuple[Schedule, ...] = field(default=(), converter=tuple)
+    timezone: str | None = field(default=None, validator=optional(is_zone))  # Or the machine's.
 
     @property
     def turn_seconds(self) -> float:

@@ -93,6 +93,9 @@ class Authorization:
     max_waiting: int = field(default=8, validator=at_least(1))  # In each room.
     # A policy that lists one of these approvers cannot be used. Each maps to the reason.
     forbidden_approvers: Mapping[str, str] = field(factory=dict)
+    # Whether the agent gets a turn with the result of every proposal, and not only of an approved
+    # one. None means that it does if it has tools, or if its participant `expects_results`.
+    report_results: bool | None = None
 
 
 @frozen(kw_only=True)

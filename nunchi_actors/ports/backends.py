@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import trio
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from nunchi_actors.contract import (
     Advice,
@@ -28,8 +28,10 @@ from nunchi_actors.contract import (
 
 from .actions import Action, action_document
 from .deliveries import Attachment, File
+from .lookups import Hit, Note, Tool, ToolResult
 
 MAX_EXPANSIONS = 3
+MAX_LOOK_UPS = 8  # Searches and tool calls together, in one turn.
 
 
 @frozen
@@ -101,6 +103,8 @@ class TurnServices(Protocol):
     async def expand(
         self, direction: Direction, anchor_event_id: str | None, max_events: int | None
     ) -> Page: ...
+    async def search(self, query: str) -> Sequence[Hit]: ...
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult: ...
     def spend(self, usage: Usage) -> None: ...
     def fork(self, session_id: str, fingerprint: str, *, resumed: bool) -> None: ...
     def note(self, kind: str, detail: str) -> None: ...
@@ -119,11 +123,21 @@ class Turn:
     draft: Action | None = None
     # What may be proposed: {"name", "description", "resource_kind", "operation"} for each.
     capabilities: tuple[Mapping[str, Any], ...] = ()
-    # Set on the turn that follows an approved action: {"capability", "resource", "status", ...}.
+    # Set on the turn that reports on a proposal: {"capability", "resource", "status", ...}.
     result: Mapping[str, Any] | None = None
     attachments: Mapping[str, tuple[Attachment, ...]] = field(factory=dict)  # By event id.
     files: tuple[File, ...] = ()
     session: Session | None = None  # Only for a back end that is a `SessionStore`.
+    can_search: bool = False  # Whether the agent has documents or a memory.
+    can_remember: bool = False
+    recalled: tuple[Hit, ...] = ()  # Passages and past messages that bear on the new ones.
+    notes: tuple[Note, ...] = ()  # What the agent chose to remember, oldest first.
+    tools: tuple[Tool, ...] = ()  # For `call`. A tool that acts is among `capabilities`.
+    # Set on a turn that a follow-up or a schedule asked for: {"note", "due_at", "late_seconds"}.
+    follow_up: Mapping[str, Any] | None = None
+    # Set, with `draft`, if what the draft asked to keep cannot be kept: the reason.
+    refused: str | None = None
+    timezone: str | None = None  # An IANA name. None is the machine's.
 
     @property
     def trigger(self) -> Trigger:
@@ -143,11 +157,22 @@ class Turn:
         anchor_event_id: str | None = None,
         max_events: int | None = None,
     ) -> Page:
-        """Retained events that this turn has not shown yet, near the anchor (the trigger).
+        """Return retained events that this turn has not shown yet, near the anchor (the trigger).
 
         Raises `TurnError` on a fourth call, or for an anchor that was not shown.
         """
         return await self.services.expand(direction, anchor_event_id, max_events)
+
+    async def search(self, query: str) -> Sequence[Hit]:
+        """Search the agent's documents and the history that this room may see.
+
+        Raises `TurnError` past `MAX_LOOK_UPS`, and if the search fails.
+        """
+        return await self.services.search(query)
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
+        """Call one of `tools`. Its failure is a result. Raises `TurnError` past `MAX_LOOK_UPS`."""
+        return await self.services.call(tool, arguments)
 
     def spend(self, usage: Usage) -> None:
         """Count tokens as soon as they are spent, so that a failed turn shows them too."""
@@ -166,13 +191,18 @@ class Turn:
         self.services.note(kind, detail)
 
     def beside(self) -> dict[str, Any]:
-        """All that travels beside the wake, as JSON data. Images and empty keys are left out."""
+        """Return all that travels beside the wake as JSON data, without images or empty keys."""
         beside = {
             "new_event_ids": list(self.new_event_ids),
             "facts": dict(self.facts),
             "draft": self.draft and action_document(self.draft),
             "capabilities": [dict(capability) for capability in self.capabilities],
             "result": self.result and dict(self.result),
+            "recalled": [hit.row() for hit in self.recalled],
+            "notes": [asdict(note) for note in self.notes],
+            "tools": [asdict(tool) for tool in self.tools],
+            "follow_up": self.follow_up and dict(self.follow_up),
+            "refused": self.refused,
             "attachments": {
                 event_id: [attachment.described() for attachment in attachments]
                 for event_id, attachments in self.attachments.items()

@@ -50,6 +50,16 @@ class PastMessage:
 Hit = Passage | PastMessage
 
 
+@frozen(kw_only=True)
+class Note:
+    """Something that the agent chose to remember, and whose message led to it."""
+
+    text: str
+    room: str
+    author_id: str
+    at: str  # ISO 8601.
+
+
 class Knowledge(Protocol):
     """An agent's documents. If it is also a `Service`, the runtime runs it."""
 

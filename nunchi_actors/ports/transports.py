@@ -131,6 +131,13 @@ class Venue(Protocol):
         The newest handle's outlet counts at once, and its agent and place from the next turn.
         """
 
+    def offer_rooms(self, open_room: Callable[["Agent", str], Awaitable[None]]) -> None:
+        """Let follow-ups and schedules reach a room in which nothing has happened since the start.
+
+        `open_room(agent, room_id)` calls `room` if this transport serves that room, and otherwise
+        does nothing. Without it, they wait for the next time that `room` is called.
+        """
+
     def refuse(self, agent: "Agent", room_id: str, event_id: str | None, reason: str) -> None:
         """Audit a delivery that is off-route or cannot be built."""
 

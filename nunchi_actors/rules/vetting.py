@@ -7,7 +7,7 @@ from attrs import evolve
 
 from nunchi_actors.contract import CAPABILITY_NAME, Event, Message, Resource, strict_json
 from nunchi_actors.errors import TurnError
-from nunchi_actors.ports import Action, Propose, React, Reply, Say, Wait
+from nunchi_actors.ports import Action, Propose, React, Reply, Say, Silence, Wait
 
 from .speech import Speakers, own_words
 from .text import shorten, storable
@@ -29,12 +29,22 @@ def vet(
     """
     if action is None or isinstance(action, Wait):
         return action
-    if not isinstance(action, Say | Reply | React | Propose):
+    if not isinstance(action, Say | Reply | React | Propose | Silence):
         raise TurnError(f"expected an action or None, got {type(action).__name__}")
     if isinstance(action, Propose):
         return _vet_proposal(action, shown)
     origin = trigger_event_id if action.origin_event_id is None else action.origin_event_id
     _shown_event("origin", origin, shown)
+    silence = None
+    if (action.remember, action.follow_up, action.quiet_seconds) != (None, None, None):
+        silence = Silence(
+            origin_event_id=origin,
+            remember=action.remember,
+            follow_up=action.follow_up,
+            quiet_seconds=action.quiet_seconds,
+        )
+    if isinstance(action, Silence):
+        return silence
     if not isinstance(action, Say):
         _shown_message("target", action.target_event_id, shown)
     if isinstance(action, React):
@@ -44,7 +54,7 @@ def vet(
     if not isinstance(action.text, str):
         raise TurnError(f"a post's text must be a string, not {type(action.text).__name__}")
     text = own_words(action.text, speakers)
-    return None if text is None else evolve(action, text=text, origin_event_id=origin)
+    return silence if text is None else evolve(action, text=text, origin_event_id=origin)
 
 
 def cited_ids(action: Action | None) -> tuple[str, ...]:

@@ -57,6 +57,8 @@ class Attention:
 
 def _outside_mode(call: Judge) -> str | None:
     listen = call.settings.listen
+    if call.is_quiet and outside_mode("addressed", _request(call), call.view.new_event_ids):
+        return "not addressed to the agent, which was asked to keep quiet for a while"
     return (
         None if listen == "all" else outside_mode(listen, _request(call), call.view.new_event_ids)
     )

@@ -198,7 +198,7 @@ class Authority:
         )
         turn.authorize(*direct_records(turn.request_id, binding, check, challenge), challenge)
         await self._log.journal.flush()
-        await commit(call.handover.pin_session or trio.lowlevel.checkpoint)
+        await commit(partial(_keep_riders, call.handover))
         self._challenged[turn.request_id] = _Challenged(prepared, challenge, check)
         call.at_end(partial(self._forget, turn.request_id))
         approval = Approval(
@@ -270,7 +270,13 @@ class Authority:
 async def _deny(handover: Handover, bound: BoundProposal, check: Check) -> None:
     turn = handover.turn
     turn.authorize(*direct_records(turn.request_id, bound.binding, check))
-    await conclude(handover, _denial(check))
+    await conclude(handover, _denial(check), handover.riding)
+
+
+async def _keep_riders(handover: Handover) -> None:
+    handover.turn.log.journal.write(*handover.riding)
+    if handover.pin_session:
+        await handover.pin_session()
 
 
 def _denial(check: Check) -> Ending:

@@ -37,12 +37,13 @@ class EffectLedger:
 
     async def intend(self) -> None:
         turn = self.handover.turn
-        turn.intend(self.action, self._grant("unknown"))
+        turn.intend(self.action, (*self._grant("unknown"), *self.handover.riding))
         await turn.log.journal.flush()
 
     def abort(self) -> None:
         turn = self.handover.turn
-        turn.log.journal.write(turn.effect_result("aborted"), *self._grant("aborted"))
+        undoing = self.handover.undoing
+        turn.log.journal.write(turn.effect_result("aborted"), *undoing, *self._grant("aborted"))
 
     def mark_commit_point(self) -> None:
         self._committed_at_ms = self.handover.turn.elapsed_ms()

@@ -10,9 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
-from nunchi_actors.actors.host_proposals import Approvers, EditWatch, Proposals
+from nunchi_actors.actors.host_proposals import Approvers, Proposals, Sequel
 from nunchi_actors.actors.host_record import Recorder
 from nunchi_actors.actors.host_schedule import Pacing, Schedule
 from nunchi_actors.actors.messages import (
@@ -27,7 +27,11 @@ from nunchi_actors.actors.messages import (
     Composed,
     Due,
     Ending,
+    FollowingUp,
+    Handover,
     HostNote,
+    News,
+    Noted,
     Judge,
     KeepSilent,
     ObservationNote,
@@ -42,9 +46,9 @@ from nunchi_actors.actors.messages import (
     Settings,
     Stage,
 )
-from nunchi_actors.contract import Decision, Errored
+from nunchi_actors.contract import Decision, Errored, timestamp_of
 from nunchi_actors.errors import JournalError
-from nunchi_actors.journal import RoomLog, TurnRecord
+from nunchi_actors.journal import ForgetRow, MemoRow, RoomLog, Row, TurnRecord
 from nunchi_actors.kernel import (
     ActorDown,
     Address,
@@ -54,8 +58,9 @@ from nunchi_actors.kernel import (
     plain_exceptions,
 )
 from nunchi_actors.kernel.work import Ticket, Work
-from nunchi_actors.ports import Action, Post, Propose, Wait
+from nunchi_actors.ports import Action, Post, Propose, Silence, Wait
 from nunchi_actors.rules.manners import Failure
+from nunchi_actors.rules.memos import quiet_until
 from nunchi_actors.rules.routing import wake_attention, wakes
 from nunchi_actors.rules.snapshot import View
 from nunchi_actors.rules.vetting import cited_ids
@@ -78,6 +83,8 @@ class HostLinks(NamedTuple):
     refusal: Callable[[Stage], Failure | None]
     answered: Callable[[Stage, Failure | None], None]
     admit: Callable[[bool, str, int], AbstractAsyncContextManager[None]]  # See `model_slot`.
+    memos: Callable[[], Awaitable[tuple[MemoRow, ...]]]
+    kept: Callable[[tuple[MemoRow, ...]], None]  # Told of those that have been stored.
     publish: Callable[[TurnRecord], None]
 
 
@@ -90,6 +97,9 @@ class TurnState:
     settings: Settings
     record: Recorder
     view: View  # The latest that was taken.
+    anchors: tuple[str, ...]  # Deleting one of these cancels it, whatever its action cites.
+    memos: tuple[MemoRow, ...] = ()  # The room's.
+    new_memos: tuple[MemoRow, ...] = ()
     held: ExitStack = Factory(ExitStack)  # The stages' clean-ups.
     is_outlet_ready: bool = False
 
@@ -109,7 +119,7 @@ class Host:
         self._schedule = Schedule(work)
         self._pacing = Pacing(log, links.observation, links.settings, links.resting_until)
         self._proposals = Proposals(
-            log, work, self._schedule, links.executor, links.approvers, links.publish
+            log, work, links.executor, links.approvers, links.publish
         )
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -121,7 +131,7 @@ class Host:
 
     async def _on_notes(self, notes: Sequence[HostNote]) -> None:
         for note in notes:
-            if isinstance(note, Due):
+            if isinstance(note, Due) and isinstance(note.reason, News):
                 self._pacing.heard_news()
             self._schedule.replace(note)
 
@@ -143,8 +153,9 @@ class Host:
         if opened is None:
             return
         record = Recorder(self._log, opened)
-        turn = TurnState(due.ticket, due.reason, self._links.begin_turn(), record, opened.view)
-        turn.ticket.event_ids = (turn.view.trigger_event_id,)
+        anchors = due.ticket.event_ids = (*due.ticket.event_ids, opened.view.trigger_event_id)
+        settings = self._links.begin_turn()
+        turn = TurnState(due.ticket, due.reason, settings, record, opened.view, anchors)
         # For a turn that follows a delete. Issued now, so that any later stop reaches it.
         following = self._work.issue(background=True)
         ending, seconds = None, turn.settings.turn_seconds
@@ -161,11 +172,12 @@ class Host:
     async def _run_stages(self, turn: TurnState) -> Ending:
         if self._log.journal.failure:
             await self._log.journal.flush()  # Spend nothing on a turn that could not act.
-        is_result = isinstance(turn.reason, Result)
-        if not is_result and (limit := self._pacing.limit(turn.settings.manners, turn.view)):
+        if limit := self._pacing.limit(turn.settings.manners, turn.view, turn.reason):
             return Ending("limited", limit)
 
-        decision = await self._judge(turn, bypass=is_result)
+        turn.memos = await self._links.memos()
+        is_owed = isinstance(turn.reason, Result | FollowingUp)  # No judge is needed for these.
+        decision = await self._judge(turn, bypass=is_owed)
         if not wakes(decision, turn.settings.attention_policy):
             return _unwoken(decision)
 
@@ -193,25 +205,31 @@ class Host:
             changes = await self._review(turn, cited_ids(look.action))
         if not all(changes.cited.values()):
             await _cancel(turn, DELETED)
-        if looks_again and not is_result and turn.view is not judged:
+        if looks_again and not is_owed and turn.view is not judged:
             self._links.observation.tell(Progress("seen", turn.view.through), overfill=True)
             turn.record.count_as_judged(first.new_event_ids + turn.view.new_event_ids)
 
         match look.action:
-            case None | Wait():
+            case None | Wait() | Silence():
                 return await self._keep_silent(turn, look, since=first.since)
             case Propose() as proposal:
                 return await self._propose(turn, look, proposal, changes)
             case post:
                 turn.record.store_before_effect()
-                handover = turn.record.handover(look.pin_session)
-                call = Send(handover, turn.settings, post, turn.is_outlet_ready)
+                if post.has_riders:  # The intent must not hold a note that a delete cannot reach.
+                    post = evolve(post, remember=None, follow_up=None, quiet_seconds=None)
+                call = Send(_handover(turn, look), turn.settings, post, turn.is_outlet_ready)
                 return await self._links.executor.ask(call)
 
     def _close(self, turn: TurnState, ending: Ending | None, following: Ticket) -> None:
         """Record the turn, which was cancelled if it has no ending, and say what is still news."""
         cause = turn.ticket.reason if turn.ticket.reason in (DELETED, EDITED) else STOPPED
         record = turn.record.close(ending or Ending("cancelled", cause))
+        if turn.record.has_committed and turn.new_memos:
+            self._links.kept(turn.new_memos)
+            for memo in turn.new_memos:
+                when = f", for {timestamp_of(memo.due_at)}" if memo.due_at else ""
+                turn.record.meter(Noted("kept", f"the {memo.kind} {memo.id}{when}"))
         cancelled_by = cause if record.outcome == "cancelled" else None
         if cancelled_by == DELETED:
             self._links.observation.tell(Progress("retracted"), overfill=True)
@@ -234,6 +252,7 @@ class Host:
             view=turn.view,
             facts=self._pacing.facts(turn.settings.manners, turn.view, turn.reason),
             bypass=bypass,
+            is_quiet=bool(turn.memos) and quiet_until(turn.memos) > self._log.clock.now(),
             refusal=self._links.refusal("attention"),
         )
         report = await self._links.attention.ask(call)
@@ -255,7 +274,8 @@ class Host:
             attention=wake_attention(decision, {event.id for event in turn.view.packet.events}),
             facts=self._pacing.facts(turn.settings.manners, turn.view, turn.reason),
             draft=draft,
-            result=turn.reason.report if isinstance(turn.reason, Result) else None,
+            reason=turn.reason,
+            memos=turn.memos,
         )
         if typing := self._links.typing():
             with plain_exceptions():
@@ -276,7 +296,7 @@ class Host:
         In the result, an event that has been deleted is None.
         """
         # First, so that no delete can slip between observation's answer and the ticket.
-        turn.ticket.event_ids = (turn.view.trigger_event_id, *cited)
+        turn.ticket.event_ids = (*turn.anchors, *cited)
         if not cited:
             return Changes(False, {}, frozenset())
         changes = await self._links.observation.ask(Review(turn.view, cited))
@@ -289,13 +309,13 @@ class Host:
             await _cancel(turn, DELETED)
 
     async def _keep_silent(self, turn: TurnState, look: Composed, since: int) -> Ending:
-        if look.pin_session:
+        if look.pin_session or look.memos or isinstance(turn.reason, FollowingUp):
             receipt = turn.record.host_receipt(is_silent=True)
-            call = KeepSilent(turn.record.handover(look.pin_session), receipt)
+            call = KeepSilent(_handover(turn, look), receipt)
             ending = await self._links.executor.ask(call)
         else:
             ending = Ending("silent")
-        if isinstance(look.action, Wait) and not isinstance(turn.reason, AskedAgain | Result):
+        if isinstance(look.action, Wait) and not isinstance(turn.reason, AskedAgain | Result | FollowingUp):
             await commit_point()
             reason = AskedAgain(turn.view.trigger_event_id, since, turn.view.through)
             self._schedule.add_later(self._nursery, reason, turn.settings.manners.wait_seconds)
@@ -306,16 +326,24 @@ class Host:
     ) -> Ending:
         origin = changes.cited[proposal.origin_event_id]
         assert origin
-        await commit_point()  # The watch issues a ticket.
+        await commit_point()  # The sequel issues a ticket.
         with ExitStack() as staged:
-            watch = EditWatch(origin, turn.ticket, self._work, self._schedule)
-            staged.callback(watch.close)
-            # Once more, for an edit that was queued before the watch began.
+            sequel = Sequel(
+                proposal,
+                origin,
+                turn.ticket,
+                self._work,
+                self._schedule,
+                depth=turn.reason.depth if isinstance(turn.reason, Result) else 0,
+                reports_all=turn.settings.reports_results,
+            )
+            staged.callback(sequel.close)
+            # Once more, for an edit that was queued before the sequel began to watch.
             if (await self._review(turn, (origin.event.id,))).edited_ids:
                 await _cancel(turn, EDITED)
             turn.record.store_before_effect()
             call = Authorize(
-                handover=turn.record.handover(look.pin_session),
+                handover=_handover(turn, look),
                 settings=turn.settings,
                 proposal=proposal,
                 origin=origin,
@@ -326,8 +354,21 @@ class Host:
             )
             report = await self._links.executor.ask(call)
             if isinstance(report, Ending):
+                sequel.ended(report)
                 return report
-            return self._proposals.adopt(self._nursery, report, turn.record, watch, staged)
+            return self._proposals.adopt(self._nursery, report, turn.record, sequel, staged)
+
+
+def _handover(turn: TurnState, look: Composed) -> Handover:
+    """Return the turn's record for the executor, with all that rides on its move."""
+    turn.new_memos = look.memos
+    ended = [turn.reason.memo] if isinstance(turn.reason, FollowingUp) else []
+    if any(memo.kind == "quiet" for memo in look.memos):  # A longer spell replaces a shorter one.
+        ended += [memo for memo in turn.memos if memo.kind == "quiet"]
+    riding: tuple[Row, ...] = (*look.memos, *(ForgetRow(memo.id) for memo in ended))
+    undoing: tuple[Row, ...] = (*ended, *(ForgetRow(memo.id) for memo in look.memos))
+    handover = turn.record.handover()
+    return handover._replace(pin_session=look.pin_session, riding=riding, undoing=undoing)
 
 
 async def _cancel(turn: TurnState, reason: str) -> None:

@@ -29,12 +29,13 @@ from nunchi_actors.errors import BackendError
 from nunchi_actors.journal import UNANSWERED, RoomLog, TurnRecord
 from nunchi_actors.kernel import ActorDown, Address, attempt, commit_point
 from nunchi_actors.kernel.work import Ticket, Work
-from nunchi_actors.ports import Approval, Ruling
+from nunchi_actors.ports import Approval, Propose, Ruling
 from nunchi_actors.rules.authorization import GRANT_SECONDS, TOO_MANY
 from nunchi_actors.rules.entries import Entry, with_event
 
 logger = logging.getLogger(__name__)
 
+MAX_CHAIN = 8  # Proposals that follow from one message and are reported without an approval.
 _PERFORMED = ("sent", "failed", "unavailable", "unknown")
 _CANCELLED = Ending("cancelled", "the proposal was cancelled")
 
@@ -59,13 +60,30 @@ class Approvers(NamedTuple):
     ask: Callable[[Approval], Awaitable[None]]
 
 
-class EditWatch:
-    """Cancels a proposal whose origin is edited, and gives the new text a turn."""
+class Sequel:
+    """The turn that may follow a proposal: with its result, or on the new text of its origin.
 
-    def __init__(self, origin: Entry, ticket: Ticket, work: Work, schedule: Schedule) -> None:
+    An edit of the origin cancels the proposal.
+    """
+
+    def __init__(
+        self,
+        proposal: Propose,
+        origin: Entry,
+        ticket: Ticket,
+        work: Work,
+        schedule: Schedule,
+        *,
+        depth: int,
+        reports_all: bool,
+    ) -> None:
         assert isinstance(origin.event, Message)
-        self.origin = origin
+        self._proposal = proposal
+        self._origin = origin
         self._schedule = schedule
+        self._depth = depth
+        self._reports_all = reports_all
+        self._result: Result | None = None
         self._ticket = ticket
         ticket.quote = (origin.event.id, origin.event.text)
         # Issued now, so that a stop or a delete reaches the next turn whenever it comes.
@@ -75,12 +93,29 @@ class EditWatch:
     def move_to(self, ticket: Ticket) -> None:
         ticket.quote, self._ticket.quote, self._ticket = self._ticket.quote, None, ticket
 
+    def ended(self, ending: Ending, *, was_approved: bool = False) -> None:
+        """Say how the proposal ended, unless it was cancelled."""
+        is_owed = was_approved and ending.outcome in _PERFORMED
+        # An agent that only repeats its proposal would be told of the replay again and again.
+        is_news = self._depth < MAX_CHAIN and not ending.detail.startswith("replay:")
+        if is_owed or (self._reports_all and is_news and ending.outcome != "cancelled"):
+            report = {
+                "capability": self._proposal.capability,
+                "resource": dump(self._proposal.resource),
+                "origin_event_id": self._origin.event.id,
+                "status": ending.outcome,
+                "detail": ending.detail,
+            }
+            self._result = Result(self._origin, freeze(report), self._depth + 1)
+
     def close(self) -> None:
         quote, self._ticket.quote = self._ticket.quote, None
         if quote and self._ticket.reason == EDITED:
-            assert isinstance(self.origin.event, Message)
-            origin = with_event(self.origin, evolve(self.origin.event, text=quote[1]))
+            assert isinstance(self._origin.event, Message)
+            origin = with_event(self._origin, evolve(self._origin.event, text=quote[1]))
             self._schedule.add(Due(self._next, Amended(origin)))
+        elif self._result:
+            self._schedule.add(Due(self._next, self._result))
         else:
             self._next.release()
 
@@ -90,14 +125,12 @@ class Proposals:
         self,
         log: RoomLog,
         work: Work,
-        schedule: Schedule,
         executor: Address[None],
         approvers: Approvers,
         publish: Callable[[TurnRecord], None],
     ) -> None:
         self._log = log
         self._work = work
-        self._schedule = schedule
         self._executor = executor
         self._approvers = approvers
         self._publish = publish
@@ -112,7 +145,7 @@ class Proposals:
         nursery: trio.Nursery,
         waiting: Waiting,
         record: Recorder,
-        watch: EditWatch,
+        sequel: Sequel,
         staged: ExitStack,
     ) -> Ending:
         """Take a proposal, and what it staged, from a turn that has not been cancelled."""
@@ -123,17 +156,17 @@ class Proposals:
         ticket = self._work.issue(background=True)
         ticket.event_ids = (approval.origin.id, *waiting.event_ids)
         ticket.scope.deadline = trio.current_time() + waiting.seconds
-        watch.move_to(ticket)
+        sequel.move_to(ticket)
         ballot, held = Ballot(approval, self._log), staged.pop_all()
         held.enter_context(self._approvers.listed(ballot))
         self._count += 1
         nursery.start_soon(
-            self._wait, ballot, ticket, record, watch.origin, held, name="host: proposal"
+            self._wait, ballot, ticket, record, sequel, held, name="host: proposal"
         )
         return Ending("awaiting-approval", f"{approval.capability} waits as {approval.id}")
 
     async def _wait(
-        self, ballot: Ballot, ticket: Ticket, record: Recorder, origin: Entry, held: ExitStack
+        self, ballot: Ballot, ticket: Ticket, record: Recorder, sequel: Sequel, held: ExitStack
     ) -> None:
         completed, was_heard = None, False
         with ticket, held:
@@ -141,7 +174,7 @@ class Proposals:
                 with ticket.scope:
                     await self._await_answer(ballot)
                     was_heard = True
-                    completed = await self._complete(ballot, ticket, record, origin)
+                    completed = await self._complete(ballot, ticket, record)
             except ActorDown as error:
                 completed = Completed(Ending("error", str(error)))
             finally:
@@ -152,6 +185,7 @@ class Proposals:
                         Noted("approval-refused", f"{ballot.approver_id}: {ending.detail}")
                     )
                     counted = False
+                sequel.ended(ending, was_approved=ballot.approved and was_heard)
                 turn = record.close(ending)
                 ballot.ruling = Ruling(turn.outcome if counted else "refused", turn.detail)
                 self._publish(turn)
@@ -168,27 +202,13 @@ class Proposals:
         if isinstance(failure, BackendError):
             logger.warning("the approvers of %s were not told: %s", approval.id, failure.detail)
 
-    async def _complete(
-        self, ballot: Ballot, ticket: Ticket, record: Recorder, origin: Entry
-    ) -> Completed:
+    async def _complete(self, ballot: Ballot, ticket: Ticket, record: Recorder) -> Completed:
         if not ballot.approved:
             record.meter(Noted("approval-denied", ballot.approver_id))
             return Completed(Ending("denied", f"{ballot.approver_id} denied it"))
         ticket.to_foreground()
         ticket.scope.deadline = trio.current_time() + GRANT_SECONDS
-        completed = await self._executor.ask(Complete(record.handover(), ballot.approver_id))
-        if completed.ending.outcome in _PERFORMED:
-            report = {
-                "capability": ballot.approval.capability,
-                "resource": dump(ballot.approval.resource),
-                "origin_event_id": origin.event.id,
-                "status": completed.ending.outcome,
-                "detail": completed.ending.detail,
-            }
-            due = Due(self._work.issue(), Result(origin, freeze(report)))
-            due.ticket.event_ids = (origin.event.id,)
-            self._schedule.add(due)
-        return completed
+        return await self._executor.ask(Complete(record.handover(), ballot.approver_id))
 
 
 def _interrupted(ticket: Ticket, was_heard: bool) -> Ending:

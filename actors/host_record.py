@@ -105,8 +105,12 @@ class Recorder:
         """Queue the record as it stands, so that it is durable together with the intent."""
         self._so_far().store(*filter(None, [self.take_receipt(is_silent=False)]))
 
-    def handover(self, pin_session: PinSession | None = None) -> Handover:
-        return Handover(self._so_far(), self.meter, self._conclude, pin_session)
+    @property
+    def has_committed(self) -> bool:
+        return self._concluded is not None
+
+    def handover(self) -> Handover:
+        return Handover(self._so_far(), self.meter, self._conclude)
 
     def host_receipt(self, *, is_silent: bool) -> HostReceipt | None:
         """Return the participant-host receipt, if the agent was invoked and it is not stored."""

@@ -10,6 +10,8 @@ import trio
 from nunchi_actors.actors.messages import (
     AskedAgain,
     Due,
+    FollowingUp,
+    Result,
     HostNote,
     News,
     ObservationNote,
@@ -34,7 +36,7 @@ class Schedule:
     def __init__(self, work: Work) -> None:
         self._work = work
         self._retraction: Retraction | None = None
-        self._derived: deque[Due] = deque()  # One for each proposal, one `wait`, and one delete.
+        self._derived: deque[Due] = deque()  # One for each proposal, follow-up, `wait` and delete.
         self._news: Due | None = None
         self._timer: Ticket | None = None
         self._changed = trio.lowlevel.ParkingLot()
@@ -47,10 +49,13 @@ class Schedule:
             due.ticket.release()
 
     def replace(self, note: HostNote) -> None:
-        """Take a note from observation, in place of the one of its kind that was waiting."""
+        """Take a note. News and retractions replace the one of their kind that was waiting."""
         if not note.ticket.is_held:
             return  # A crash left its note queued after it had been dealt with.
         replaced: HostNote | None
+        if isinstance(note, Due) and not isinstance(note.reason, News):
+            self.add(note)
+            return
         if isinstance(note, Retraction):
             replaced, self._retraction = self._retraction, note
         else:
@@ -142,11 +147,12 @@ class Pacing:
             with trio.CancelScope(deadline=moment) as self._pause:
                 await trio.sleep_forever()
 
-    def limit(self, manners: Manners, view: View) -> str | None:
+    def limit(self, manners: Manners, view: View, reason: Reason) -> str | None:
         """Return why the agent may not take this turn, if it may not."""
-        return self._activity.limit(
-            manners, view.bot_turns, view.relayed_turns, self._log.clock.now()
-        )
+        if isinstance(reason, Result):
+            return None
+        chain = (0, 0) if isinstance(reason, FollowingUp) else (view.bot_turns, view.relayed_turns)
+        return self._activity.limit(manners, *chain, self._log.clock.now())
 
     def facts(self, manners: Manners, view: View, reason: Reason) -> Mapping[str, Any]:
         facts: dict[str, Any] = {}

@@ -21,7 +21,7 @@ from nunchi_actors.contract import (
     WakeAttention,
     WakeSource,
 )
-from nunchi_actors.journal import Outcome, TurnRecord
+from nunchi_actors.journal import MemoRow, Outcome, Row, TurnRecord
 from nunchi_actors.journal.turn_log import TurnSoFar
 from nunchi_actors.kernel import Call
 from nunchi_actors.kernel.outside import AtEnd
@@ -51,6 +51,7 @@ Stage = Literal["attention", "participant"]
 STOPPED = "stopped before the commit point"
 DELETED = "a message that the turn depended on was deleted"
 EDITED = "the message that asked for it was edited"
+REMOVED = "the operator removed the follow-up"
 
 
 def freeze(data: Any) -> Any:
@@ -81,6 +82,9 @@ class Settings:
     participant_seconds: float
     turn_seconds: float
     keeps_sessions: bool
+    remembers: bool
+    reports_results: bool  # Of every proposal, and not only of an approved one.
+    timezone: str | None
 
 
 # Readings. A stage adds them to the turn's meter as it goes, since a cancelled one gives no report.
@@ -145,10 +149,11 @@ class AskedAgain:
 
 @frozen
 class Result:
-    """An approved action has ended, and the agent is told how."""
+    """A proposal has ended, and the agent is told how."""
 
     origin: Entry  # It may have left the window by now.
     report: Mapping[str, Any]
+    depth: int  # How many proposals, one after another, have led to this turn.
 
 
 @frozen
@@ -158,7 +163,15 @@ class Amended:
     origin: Entry
 
 
-Reason = News | AskedAgain | Result | Amended
+@frozen
+class FollowingUp:
+    """A follow-up, or the operator's schedule, has come due."""
+
+    memo: MemoRow
+    origin: Entry | None  # The message that asked for it, if the journal still has one.
+
+
+Reason = News | AskedAgain | Result | Amended | FollowingUp
 
 # Notes to observation.
 
@@ -313,6 +326,7 @@ class Judge(Call[Attended]):
     view: View
     facts: Mapping[str, Any]
     bypass: bool
+    is_quiet: bool  # Whether a quiet spell is on.
     refusal: Failure | None  # While this stands, the provider is not asked again.
 
 
@@ -324,6 +338,7 @@ class Composed(NamedTuple):
     action: Action | None  # Checked against what the agent was shown.
     attachments: Mapping[str, tuple[Attachment, ...]]  # Of all that it was shown.
     pin_session: PinSession | None
+    memos: tuple[MemoRow, ...]  # What its riders ask to keep.
 
 
 @frozen(kw_only=True)
@@ -339,7 +354,8 @@ class Compose(Call[Composed | Failure]):
     attention: WakeAttention
     facts: Mapping[str, Any]
     draft: Action | None
-    result: Mapping[str, Any] | None
+    reason: Reason
+    memos: tuple[MemoRow, ...]  # The room's, and the notes that it shares in.
 
 
 @frozen
@@ -358,6 +374,9 @@ class Handover(NamedTuple):
     meter: Meter
     concluded: Callable[[TurnRecord], None]
     pin_session: PinSession | None = None
+    # Rows that count only if the turn passes the commit point, and the rows that take them back.
+    riding: tuple[Row, ...] = ()
+    undoing: tuple[Row, ...] = ()
 
 
 @frozen
@@ -367,7 +386,7 @@ class AwaitOutlet(Call[bool]):
 
 @frozen
 class KeepSilent(Call[Ending]):
-    """Take a silence across the commit point, for the sake of its session."""
+    """Take a silence across the commit point, for the sake of its session and its riders."""
 
     handover: Handover
     receipt: HostReceipt | None

@@ -16,6 +16,7 @@ from nunchi_actors.actors.messages import (
     AskedAgain,
     Changes,
     Expand,
+    FollowingUp,
     HostNote,
     ObservationNote,
     Open,
@@ -30,10 +31,11 @@ from nunchi_actors.actors.messages import (
     freeze,
 )
 from nunchi_actors.actors.observation_intake import Intake, Retract
-from nunchi_actors.contract import ObservationBody
-from nunchi_actors.journal import RoomLog
+from nunchi_actors.contract import Actor, Message, ObservationBody
+from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox
-from nunchi_actors.rules.entries import Entry
+from nunchi_actors.rules.entries import Entry, make_entry
+from nunchi_actors.rules.memos import DUE_PREFIX
 from nunchi_actors.rules.facts import room_facts
 from nunchi_actors.rules.snapshot import (
     View,
@@ -44,6 +46,8 @@ from nunchi_actors.rules.snapshot import (
     take_view,
 )
 from nunchi_actors.rules.window import Slot, Window
+
+_LAST = 2**62  # A position after all others.
 
 
 class Observation:
@@ -110,6 +114,11 @@ class Observation:
                 trigger, also_new = self._slot_of(origin), [origin.event.id]
             case Result(origin):
                 trigger, since = self._slot_of(origin), window.newest
+            case FollowingUp(memo, origin):
+                if origin and not window.get(origin.event.id):
+                    window.quote(origin)
+                trigger, since = self._stand_in(memo), window.newest
+                also_new = [trigger.entry.event.id]
             case AskedAgain(trigger_event_id, since, through):
                 trigger = window.get(trigger_event_id) if window.newest == through else None
         if trigger is None:
@@ -138,6 +147,8 @@ class Observation:
     def _review(self, call: Review) -> Changes:
         window, view = self._window, call.view
         slots = {id: window.get(id) for id in call.cited_ids}
+        if view.trigger_event_id in slots and self._trigger and self._trigger.position == _LAST:
+            slots[view.trigger_event_id] = self._trigger
         is_current = view.version == window.version
         # Of a message that has left the window, all we know is whether anything was edited.
         edited = [id for id, s in slots.items() if (s.edit if s else window.edits) > view.edits]
@@ -157,6 +168,19 @@ class Observation:
         slot = self._window.get(event_id) or self._trigger
         assert slot is not None, "no turn is open"
         return slot
+
+    def _stand_in(self, memo: MemoRow) -> Slot:
+        """Return a message that stands for a follow-up. It is never stored, and has no authority."""
+        author = "follow-up" if memo.origin_event_id else "schedule"
+        message = Message(
+            id=f"{DUE_PREFIX}{memo.id}:{int(memo.due_at or 0)}",
+            author_id=DUE_PREFIX + author,
+            text=memo.text,
+            reply_to_event_id=memo.origin_event_id or None,
+        )
+        actors = {message.author_id: Actor(display_name=f"your {author}", kind="bot")}
+        entry, _ = make_entry(message, actors, self._log.clock.now(), attested=False)
+        return Slot(_LAST, entry, is_news=False)
 
     def _slot_of(self, entry: Entry) -> Slot:
         return self._window.get(entry.event.id) or Slot(0, entry, is_news=False)

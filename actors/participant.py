@@ -3,13 +3,13 @@
 It owns the agent's back end, what the agent has been shown in the turn, and its session.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
 
 import trio
-from attrs import evolve
+from attrs import asdict, evolve
 
 from nunchi_actors import ports
 from nunchi_actors.actors.calling import call_backend
@@ -17,6 +17,8 @@ from nunchi_actors.actors.messages import (
     Compose,
     Composed,
     Expand,
+    FollowingUp,
+    Result,
     HandedOver,
     Invoked,
     Noted,
@@ -27,14 +29,18 @@ from nunchi_actors.actors.messages import (
     freeze,
     thaw,
 )
+from nunchi_actors.actors.participant_lookups import LookUps, Sources
 from nunchi_actors.actors.participant_session import SessionHold
-from nunchi_actors.contract import Direction, Event, Page, Wake
+from nunchi_actors.contract import Direction, Event, Message, Page, Wake, author_of, timestamp_of
 from nunchi_actors.errors import BackendError, TurnError
-from nunchi_actors.journal import RoomLog
+from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox, attempt
 from nunchi_actors.kernel.outside import lend_stack
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Attachment, File, Propose, Turn, Usage
 from nunchi_actors.ports.deliveries import mark_unread
+from nunchi_actors.ports import Hit, Note, React, Reply, Riders, Say, ToolResult
+from nunchi_actors.ports.agent import zone_named
+from nunchi_actors.rules.memos import DUE_PREFIX, wanted_memos
 from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import shared_fields
@@ -50,6 +56,7 @@ class ParticipantBackend(NamedTuple):
     read_attachments: ports.AttachmentReader | None
     media_hosts: frozenset[str]
     capabilities: tuple[Mapping[str, Any], ...]  # Their descriptions. It cannot perform any.
+    sources: Sources
 
 
 class Participant:
@@ -80,9 +87,9 @@ class Participant:
             return None
         if self._services is None:
             hold = SessionHold(backend.sessions, self._log, call.request_id)
-            self._services = LookServices(call, self._observation, hold)
+            self._services = LookServices(call, self._observation, hold, backend.sources)
             call.at_end(self._end_turn)
-        work = partial(_look, backend, self._services, call)
+        work = partial(self._look, backend, self._services, call)
         report = await call_backend("participant", call, work, call.settings.participant_seconds)
         return Failure.of(report) if isinstance(report, BackendError) else report
 
@@ -91,13 +98,73 @@ class Participant:
         assert services
         services.close()
 
+    async def _look(
+        self, backend: ParticipantBackend, services: "LookServices", call: Compose
+    ) -> Composed:
+        services.show(call.view.packet)
+        turn = await _turn_for(backend, services, call, self._log.clock.now())
+        call.meter(Invoked(call.attention.source))
+        action = _checked(await backend.compose(turn), services, turn)
+        try:
+            memos = self._memos(action, services, call)
+        except TurnError as refusal:  # Or the agent would promise what is then not kept.
+            services.note("riders-refused", str(refusal))
+            session = await services.hold.session()
+            turn = evolve(turn, draft=action, refused=str(refusal), session=session)
+            action = _checked(await backend.compose(turn), services, turn)
+            memos = self._memos(action, services, call)
+        elsewhere = {(memo.room, memo.origin_event_id) for memo in call.memos if memo.kind == "note"}
+        services.hold.was_shown(services.shown, services.look_ups.recalled | elsewhere)
+        return Composed(
+            _with_operation(action, freeze),
+            MappingProxyType(dict(services.attachments)),
+            services.hold.pin if services.hold.has_fork else None,
+            memos,
+        )
 
-async def _look(backend: ParticipantBackend, services: "LookServices", call: Compose) -> Composed:
-    settings, view, hold = call.settings, call.view, services.hold
-    services.show(view.packet)
-    fields = shared_fields(view, call.request_id, settings.identity, settings.place)
+    def _memos(
+        self, action: Action | None, services: "LookServices", call: Compose
+    ) -> tuple[MemoRow, ...]:
+        """Return what the action's riders ask to keep. Raises `TurnError` if it cannot be kept."""
+        if not isinstance(action, Riders) or not action.has_riders:
+            return ()
+        log, reason, now = self._log, call.reason, self._log.clock.now()
+        origin_id = action.origin_event_id or call.view.trigger_event_id
+        author_id = author_of(services.shown[origin_id])
+        if isinstance(reason, FollowingUp):
+            if action.follow_up:
+                raise TurnError("the turn of a follow-up cannot ask for another")
+            if origin_id == call.view.trigger_event_id:
+                origin_id, author_id = reason.memo.origin_event_id, reason.memo.author_id
+        if action.remember is not None and not call.settings.remembers:
+            raise TurnError("this agent's memory is off, so it cannot remember anything")
+        kept = [memo for memo in call.memos if memo.room == log.room]
+        wanted = wanted_memos(action, kept, author_id, now, zone_named(call.settings.timezone))
+        key = (log.agent, log.room, log.scope)
+        return tuple(
+            MemoRow(log.clock.new_id(), *key, kind, origin_id, author_id, now, due_at, text)
+            for kind, text, due_at in wanted
+        )
+
+
+async def _turn_for(
+    backend: ParticipantBackend, services: "LookServices", call: Compose, now: float
+) -> Turn:
+    settings, view, reason, look_ups = call.settings, call.view, call.reason, services.look_ups
     files, attachments = await _read_files(backend, services, call)
-    turn = Turn(
+    if services.recalled is None:
+        new = (e for e in view.packet.events if isinstance(e, Message) and e.id in view.new_event_ids)
+        services.recalled = await look_ups.unasked(
+            "\n".join([message.text for message in new][-3:]),
+            frozenset(services.shown),
+            has_history=view.packet.coverage.has_more_before or view.packet.coverage.has_gaps,
+        )
+    follow_up = None
+    if isinstance(reason, FollowingUp) and (due_at := reason.memo.due_at) is not None:
+        late = max(0, round(now - due_at))
+        follow_up = {"note": reason.memo.text, "due_at": timestamp_of(due_at), "late_seconds": late}
+    fields = shared_fields(view, call.request_id, settings.identity, settings.place)
+    return Turn(
         wake=Wake(**fields, attention=call.attention),
         instructions=settings.instructions,
         services=services,
@@ -105,20 +172,38 @@ async def _look(backend: ParticipantBackend, services: "LookServices", call: Com
         facts=thaw(call.facts),
         draft=_with_operation(call.draft, thaw),
         capabilities=backend.capabilities,
-        result=thaw(call.result),
+        result=thaw(reason.report) if isinstance(reason, Result) else None,
         attachments=attachments,
         files=files,
-        session=await hold.session(),
+        session=await services.hold.session(),
+        can_search=look_ups.can_search,
+        can_remember=settings.remembers,
+        recalled=services.recalled,
+        notes=tuple(
+            Note(text=m.text, room=m.room, author_id=m.author_id, at=timestamp_of(m.created_at))
+            for m in call.memos
+            if m.kind == "note" and settings.remembers
+        ),
+        tools=look_ups.tools(),
+        follow_up=follow_up,
+        timezone=settings.timezone,
     )
-    call.meter(Invoked(call.attention.source))
-    answer = await backend.compose(turn)
-    action = vet(answer, services.shown, view.trigger_event_id, speakers=Speakers.of(turn.wake))
-    hold.was_shown(services.shown)
-    return Composed(
-        _with_operation(action, freeze),
-        MappingProxyType(dict(services.attachments)),
-        hold.pin if hold.has_fork else None,
-    )
+
+
+def _checked(answer: object, services: "LookServices", turn: Turn) -> Action | None:
+    """Return the answer as it will be performed. Raises `TurnError`."""
+    trigger_id = turn.wake.trigger_event_id
+    action = vet(answer, services.shown, trigger_id, speakers=Speakers.of(turn.wake))
+    if turn.follow_up and isinstance(action, Reply | React) and action.target_event_id == trigger_id:
+        # No platform knows the message that stands for a follow-up.
+        origin_id = getattr(turn.trigger.event, "reply_to_event_id", None)
+        if origin_id in services.shown:
+            return evolve(action, target_event_id=origin_id)
+        if isinstance(action, React):
+            raise TurnError("a follow-up is no message, so it cannot be reacted to")
+        kept = asdict(action, recurse=False, filter=lambda a, _: a.init and a.name != "target_event_id")
+        return Say(**kept)
+    return action
 
 
 async def _read_files(
@@ -149,8 +234,14 @@ class LookServices:
     """What stands behind the agent's `Turn`, so that no handle or cursor reaches a model."""
 
     def __init__(
-        self, call: Compose, observation: Address[ObservationNote], hold: SessionHold
+        self,
+        call: Compose,
+        observation: Address[ObservationNote],
+        hold: SessionHold,
+        sources: Sources,
     ) -> None:
+        self.look_ups = LookUps(sources, self.note)
+        self.recalled: tuple[Hit, ...] | None = None  # Found once, for all of the turn's looks.
         self.hold = hold
         self.shown: dict[str, Event] = {}
         self.attachments: dict[str, tuple[Attachment, ...]] = {}
@@ -195,6 +286,14 @@ class LookServices:
             events=packet.events,
             coverage=packet.coverage,
         )
+
+    async def search(self, query: str) -> Sequence[Hit]:
+        self._while_open()
+        return await self.look_ups.search(query, frozenset(self.shown))
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
+        self._while_open()
+        return await self.look_ups.call(tool, arguments)
 
     def spend(self, usage: Usage) -> None:
         self._call.meter(Spent("participant", usage))

@@ -13,6 +13,7 @@ from nunchi_actors.ports import Session, SessionStore
 logger = logging.getLogger(__name__)
 
 MAX_SHOWN_EVENTS = 4096  # Each is checked for deletion before every turn.
+_RECALLED = "\x1f\x1f"  # Joins the room and the id of a message that came from memory.
 
 
 class SessionHold:
@@ -48,7 +49,7 @@ class SessionHold:
         if self._store is None:
             return None
         if self._fork:
-            changed = await self._log.changed(self._fork.shown_event_ids, self._began_at)
+            changed = await self._changed(self._fork.shown_event_ids, self._began_at)
             if not any(changed.values()):
                 return _without(self._fork, changed)
             self._fork = None
@@ -57,12 +58,20 @@ class SessionHold:
             return None
         session = self._pinned.session
         self._known[session.id] = None
-        changed = await self._log.changed(session.shown_event_ids, self._pinned.pinned_at)
+        changed = await self._changed(session.shown_event_ids, self._pinned.pinned_at)
         if any(changed.values()):
             self._end("it was shown a message that has since been deleted")
         elif len(session.shown_event_ids) > MAX_SHOWN_EVENTS:
             self._end(f"it has been shown more than {MAX_SHOWN_EVENTS} events")
         return _without(session, changed) if self._pinned else None
+
+    async def _changed(self, shown: Collection[str], since: float) -> dict[str, bool]:
+        """Return which were edited since then (False), or are deleted (True), in any room."""
+        changed = await self._log.changed([id for id in shown if _RECALLED not in id], since)
+        recalled = [tuple(id.split(_RECALLED, 1)) for id in shown if _RECALLED in id]
+        if recalled and await self._log.is_any_deleted(recalled):
+            changed[_RECALLED] = True
+        return changed
 
     def _end(self, why: str) -> None:
         log, self._pinned = self._log, None
@@ -78,9 +87,10 @@ class SessionHold:
         self._known[session_id] = None
         self._fork = Session(session_id, fingerprint, inherited.union(shown))
 
-    def was_shown(self, event_ids: Collection[str]) -> None:
+    def was_shown(self, event_ids: Collection[str], recalled: Collection[tuple[str, str]]) -> None:
+        """Add to what the fork has seen. `recalled` holds a room and an event id for each."""
         if self._fork:
-            shown = self._fork.shown_event_ids.union(event_ids)
+            shown = self._fork.shown_event_ids.union(event_ids, map(_RECALLED.join, recalled))
             self._fork = evolve(self._fork, shown_event_ids=shown)
 
     async def pin(self) -> None:

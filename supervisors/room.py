@@ -1,7 +1,7 @@
 """The tree of one live room: five actors under one supervisor, each given only what it needs."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -22,9 +22,10 @@ from nunchi_actors.actors.messages import (
 )
 from nunchi_actors.actors.observation import Observation
 from nunchi_actors.actors.participant import Participant
+from nunchi_actors.actors.participant_lookups import Sources
 from nunchi_actors.contract import Place
 from nunchi_actors.errors import JournalError, describe
-from nunchi_actors.journal import RoomLog, TurnRecord
+from nunchi_actors.journal import MemoRow, RoomLog, TurnRecord
 from nunchi_actors.kernel import Mailbox
 from nunchi_actors.kernel.work import Work
 from nunchi_actors.ports import Agent
@@ -52,6 +53,9 @@ class Shared(NamedTuple):
     raise_at_exit: Callable[[Exception], None]
     refusals: Refusals
     queues: ModelQueues
+    sources_of: Callable[[RoomLog, Agent], Sources]
+    memos: Callable[[RoomLog, Collection[str]], Awaitable[tuple[MemoRow, ...]]]
+    kept: Callable[[Seating, Sequence[MemoRow]], None]
     has_space_for_proposal: Callable[[], bool]
     list_proposal: Callable[[Ballot], AbstractContextManager[None]]
 
@@ -71,8 +75,9 @@ class RoomTree:
         self, seating: Seating, shared: Shared, on_idle: Callable[["RoomTree"], None]
     ) -> None:
         self.key = key_of(seating.agent, seating.place)
-        self.seat = Seat(seating, shared.refusals)
         self.log = shared.log_of(*self.key)
+        self.log.remember_place(seating.place)
+        self.seat = Seat(seating, shared.refusals, partial(shared.sources_of, self.log))
         self.work = Work(lambda: on_idle(self))
         self.scope = trio.CancelScope()
         self.stopped = trio.Event()
@@ -169,9 +174,15 @@ class RoomTree:
             refusal=seat.refusal,
             answered=seat.answered,
             admit=partial(self._shared.queues.place, self.key[0]),
+            memos=self._memos,
+            kept=lambda memos: self._shared.kept(seat.seating, memos),
             publish=self._shared.publish,
         )
         return Host(boxes.host, links, self.log, self.work).run(task_status=task_status)
+
+    def _memos(self) -> Awaitable[tuple[MemoRow, ...]]:
+        memory = self.seat.seating.agent.memory
+        return self._shared.memos(self.log, memory.shared_rooms if memory else ())
 
     def _may_wait(self, waiting_here: int) -> bool:
         authorization = self.seat.authorization()

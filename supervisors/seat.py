@@ -13,6 +13,7 @@ import trio
 
 from nunchi_actors.actors.messages import Settings, Stage
 from nunchi_actors.actors.participant import ParticipantBackend
+from nunchi_actors.actors.participant_lookups import Sources
 from nunchi_actors.contract import Identity, Place
 from nunchi_actors.errors import BackendError
 from nunchi_actors.kernel import attempt
@@ -62,7 +63,10 @@ class Refusals:
 
 
 class Seat:
-    def __init__(self, seating: Seating, refusals: Refusals) -> None:
+    def __init__(
+        self, seating: Seating, refusals: Refusals, sources_of: Callable[[Agent], Sources]
+    ) -> None:
+        self._sources_of = sources_of
         self.seating = seating
         self._settings = _settings_of(seating)
         self._turn_agent = seating.agent  # A running turn keeps its back ends.
@@ -102,6 +106,7 @@ class Seat:
             agent.read_attachments,
             self.seating.outlet.media_hosts,
             tuple([capability.described() for capability in capabilities]),
+            self._sources_of(agent),
         )
 
     # For the executor.
@@ -198,7 +203,17 @@ def _settings_of(seating: Seating) -> Settings:
         participant_seconds=agent.participant_timeout_seconds,
         turn_seconds=agent.turn_seconds,
         keeps_sessions=sessions_of(agent) is not None,
+        remembers=agent.memory is not None,
+        reports_results=_reports_results(agent),
+        timezone=agent.timezone,
     )
+
+
+def _reports_results(agent: Agent) -> bool:
+    """A program that was written to hear only of approved actions must not start to post more."""
+    if agent.authorization and agent.authorization.report_results is not None:
+        return agent.authorization.report_results
+    return bool(agent.tools or getattr(agent.participant, "expects_results", False))
 
 
 def _identity(backend: object) -> Hashable:

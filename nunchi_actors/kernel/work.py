@@ -8,7 +8,7 @@ import trio
 class Ticket:
     """The scope that some work will run in. It travels with a queued event, not yet entered."""
 
-    __slots__ = ("_work", "event_ids", "quote", "reason", "scope")
+    __slots__ = ("_work", "event_ids", "on_release", "quote", "reason", "scope")
 
     def __init__(self, work: "Work") -> None:
         self._work = work
@@ -16,6 +16,7 @@ class Ticket:
         self.event_ids: tuple[str, ...] = ()  # Deleting one of these cancels the work.
         self.quote: tuple[str, str] | None = None  # An id and its text. Editing that cancels too.
         self.reason: str | None = None  # Of the first cancel, for the record.
+        self.on_release: Callable[[], None] | None = None
 
     @property
     def is_held(self) -> bool:
@@ -98,6 +99,8 @@ class Work:
         if ticket not in self._tickets:
             return
         self._foreground -= self._tickets.pop(ticket)
+        if ticket.on_release:
+            ticket.on_release()
         if not self._foreground and self._idle:
             self._idle.unpark_all()
         if not self._tickets:

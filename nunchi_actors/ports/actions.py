@@ -26,6 +26,10 @@ class Riders:
     # For so long, a day at most, only what addresses the agent wakes it in this room.
     quiet_seconds: float | None = field(default=None, repr=False)
 
+    @property
+    def has_riders(self) -> bool:
+        return (self.remember, self.follow_up, self.quiet_seconds) != (None, None, None)
+
 
 @frozen
 class Say(Riders):

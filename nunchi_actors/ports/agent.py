@@ -132,7 +132,7 @@ class Agent:
     # What can wake it. Anything else is context, and costs no model call.
     listen: Listen = field(default="all", validator=one_of(*get_args(Listen)))
     knowledge: Knowledge | None = None
-    memory: Memory | None = Memory()  # None turns history search and notes off.
+    memory: Memory | None = field(factory=Memory)  # None turns history search and notes off.
     # For look-ups. Their `capabilities()`, which act, belong in `authorization`.
     tools: tuple[ToolServer, ...] = field(default=(), converter=tuple)
     schedule: tuple[Schedule, ...] = field(default=(), converter=tuple)

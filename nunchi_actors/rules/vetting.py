@@ -36,7 +36,7 @@ def vet(
     origin = trigger_event_id if action.origin_event_id is None else action.origin_event_id
     _shown_event("origin", origin, shown)
     silence = None
-    if (action.remember, action.follow_up, action.quiet_seconds) != (None, None, None):
+    if action.has_riders:
         silence = Silence(
             origin_event_id=origin,
             remember=action.remember,

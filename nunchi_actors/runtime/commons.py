@@ -2,20 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import trio
 
-from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
+from nunchi_actors.actors.participant_lookups import Sources
+from nunchi_actors.journal import Clock, Journal, Recall, RoomLog, TurnRecord
 from nunchi_actors.kernel.outside import logged
-from nunchi_actors.ports import Agent, Service
-from nunchi_actors.rules.pauses import PauseRule, with_rule
+from nunchi_actors.ports import Agent, Memory, PastMessage, Service
+from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
 from nunchi_actors.supervisors.queues import ModelQueues
-from nunchi_actors.supervisors.room import Shared
+from nunchi_actors.supervisors.room import Key, RoomTree, Shared
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services
-from nunchi_actors.supervisors.seat import Refusals, sessions_of
+from nunchi_actors.supervisors.seat import Refusals, Seating, sessions_of
 
+from .agenda import Agenda
 from .approvals import PendingApprovals
 from .retention import Retention
 
@@ -36,6 +38,7 @@ class Commons:
         self.approvals = PendingApprovals(self.log("", ""))
         self.services = Services()
         self.queues = ModelQueues()
+        self.agenda = Agenda(journal, clock, self._awake, self.is_paused)
         self.rooms = Rooms(
             Shared(
                 started_at=self.started_at,
@@ -44,6 +47,9 @@ class Commons:
                 raise_at_exit=raise_at_exit,
                 refusals=Refusals(),
                 queues=self.queues,
+                sources_of=self._sources_of,
+                memos=self.agenda.memos,
+                kept=self.agenda.kept,
                 has_space_for_proposal=self.approvals.has_space,
                 list_proposal=self.approvals.listed,
             )
@@ -57,19 +63,30 @@ class Commons:
         self._services: dict[int, tuple[Service, trio.Lock]] = {}  # By `id`.
         self._started_services: set[int] = set()
         self._adopting = trio.Lock()
+        self._recalls: dict[tuple[str, Memory], Recall] = {}  # By agent id.
 
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
         self.pauses = tuple(PauseRule(*rule) for rule in stored)
+        await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:
         """Start the agent's services, and clear what a killed process left of its sessions."""
-        for stage, backend in (("attention", agent.attention), ("participant", agent.participant)):
+        parts: dict[str, object] = {
+            "attention": agent.attention,
+            "participant": agent.participant,
+            "documents": agent.knowledge,
+            **{f"tools {server.name}": server for server in agent.tools},
+        }
+        if agent.memory and agent.memory.embeddings:
+            parts["memory"] = self._recall(agent.id, agent.memory)
+        for stage, backend in parts.items():
             if hasattr(backend, "serve") and isinstance(backend, Service):
                 await self._serve(f"{agent.id} {stage}", backend)
         async with self._adopting:
             if sessions := sessions_of(agent):
                 await self._retention.adopt(agent.id, sessions)
+        self.agenda.adopt(agent)
 
     async def _serve(self, name: str, service: Service) -> None:
         """Start a service once. One that is slow to start holds up only the agents that use it."""
@@ -81,6 +98,9 @@ class Commons:
 
     def log(self, agent_id: str, room_id: str, scope: str = "") -> RoomLog:
         return RoomLog(self.journal, self.clock, agent_id, room_id, scope)
+
+    def is_paused(self, agent_id: str, room_id: str) -> bool:
+        return bool(self.pauses) and is_paused(self.pauses, agent_id, room_id)
 
     def cancel(self, agent: str | None, room: str | None) -> None:
         _check_ids(agent, room)
@@ -106,6 +126,27 @@ class Commons:
         ]:
             for tree in busy:
                 await tree.work.wait_idle()
+
+    def _awake(self, key: Key, seating: Seating) -> RoomTree:
+        return self.rooms.awake(key, seating)
+
+    def _recall(self, agent_id: str, memory: Memory) -> Recall:
+        if (agent_id, memory) not in self._recalls:
+            self._recalls[agent_id, memory] = Recall(self.journal, agent_id, memory)
+        return self._recalls[agent_id, memory]
+
+    def _sources_of(self, log: RoomLog, agent: Agent) -> Sources:
+        if agent.memory is None:
+            return Sources(agent.knowledge, tools=agent.tools)
+        recall = self._recall(agent.id, agent.memory)
+
+        async def search(query: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
+            return await recall.search(log.room, log.scope, query, limit, leave_out=shown)
+
+        async def relevant(text: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
+            return await recall.relevant(log.room, log.scope, text, limit, leave_out=shown)
+
+        return Sources(agent.knowledge, search, relevant, bool(agent.memory.shared_rooms), agent.tools)
 
     def _publish(self, record: TurnRecord) -> None:
         for subscriber in tuple(self.subscribers):

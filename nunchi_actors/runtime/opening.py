@@ -93,6 +93,7 @@ async def assemble_runtime(
                 await nursery.start(root.run)
                 nursery.start_soon(stop_if_journal_is_lost, name="journal watch")
                 await commons.restore()
+                nursery.start_soon(commons.agenda.run, name="agenda")
                 yield Runtime(commons, root)
                 nursery.cancel_scope.cancel()
         if failures:

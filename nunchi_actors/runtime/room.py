@@ -49,6 +49,7 @@ class RoomHandle:
         self._on_leave = on_leave
         self._has_left = False
         commons.bot_ids.add(actor_id)
+        commons.agenda.seated(self._key, self._seating)
         if tree := commons.rooms.get(self._key):
             tree.seat.replace(self._seating)
 
@@ -127,6 +128,7 @@ class RoomHandle:
         tree = None
         if not self._has_left:
             self._has_left = True
+            self._commons.agenda.seated(self._key, None)
             tree = self._commons.rooms.stop(self._key)
             if self._on_leave:
                 self._on_leave(self._key)
@@ -202,8 +204,8 @@ class RoomHandle:
     def _deliver(
         self, note: type[Observed], entry: Entry, document: str, context_only: bool
     ) -> None:
-        tree, pauses = self._tree(), self._commons.pauses
-        is_news = not context_only and not (pauses and is_paused(pauses, *self._key[:2]))
+        tree = self._tree()
+        is_news = not context_only and not self._commons.is_paused(*self._key[:2])
         tree.boxes.observation.tell(note(entry, document, tree.work.issue(), is_news))
 
     def _retract(self, event_id: str, new_text: str | None) -> None:

@@ -7,9 +7,10 @@ from functools import partial
 import trio
 from attrs import evolve, frozen
 
+from nunchi_actors.actors.messages import REMOVED
 from nunchi_actors.contract import Place
 from nunchi_actors.errors import RoomUnavailable, describe
-from nunchi_actors.journal import TurnRecord
+from nunchi_actors.journal import ForgetRow, TurnRecord
 from nunchi_actors.ports import (
     LOCAL_OPERATOR,
     Agent,
@@ -148,6 +149,18 @@ class Runtime:
 
     async def resume(self, agent: str | None = None, room: str | None = None) -> None:
         await self._commons.set_paused(PauseRule(agent, room, paused=False))
+
+    async def remove_memo(self, memo_id: str) -> bool:
+        """Erase a note, a follow-up or a quiet spell, and return whether it existed."""
+        journal = self._commons.journal
+        for tree in self._commons.rooms.matching():
+            tree.work.cancel(REMOVED, event_id=memo_id)
+        existed = any(memo.id == memo_id for memo in await journal.all_memos())
+        journal.write(ForgetRow(memo_id))
+        for tree in self._commons.rooms.matching():
+            tree.work.cancel(REMOVED, event_id=memo_id)
+        await journal.flush()
+        return existed
 
     def approvals(self) -> tuple[Approval, ...]:
         return self._commons.approvals.waiting()

@@ -9,6 +9,7 @@ from nunchi_actors.kernel.outside import split_failure
 from nunchi_actors.ports import Agent, Outlet, Room, Ruling, Transport
 from nunchi_actors.rules.pauses import PauseRule
 
+from .agenda import OpenRoom
 from .commons import Commons
 from .room import RoomHandle
 
@@ -55,6 +56,9 @@ class TransportVenue:
         self, agent: Agent, place: Place, outlet: Outlet, *, actor_id: str | None = None
     ) -> Room:
         return RoomHandle(self._commons, agent, place, outlet, actor_id)
+
+    def offer_rooms(self, open_room: OpenRoom) -> None:
+        self._commons.agenda.offer_rooms(self, open_room)
 
     def refuse(self, agent: Agent, room_id: str, event_id: str | None, reason: str) -> None:
         self._commons.log(agent.id, room_id).audit("refused", reason, event_id=event_id)

@@ -222,6 +222,7 @@ class ScriptedTransport(Outlet):
 
     async def run(self, venue: Venue, *, task_status: trio.TaskStatus[None]) -> None:
         self._venue = venue
+        venue.offer_rooms(self._open_room)
         for room_id in self._room_ids:
             for agent in self.agents:
                 with suppress(RoomUnavailable):
@@ -240,6 +241,11 @@ class ScriptedTransport(Outlet):
         self._room_ids[room_id] = None
         place = Place(platform=self.name, id=room_id, continuity_scope_id=f"scripted:{room_id}")
         return self._venue.room(agent or self.agents[0], place, self)
+
+    async def _open_room(self, agent: Agent, room_id: str) -> None:
+        for own in self.agents:
+            if own.id == agent.id:
+                self.room(room_id, own)
 
     async def say(self, room_id: str, event: str | Event, text: str = "hi") -> None:
         """Deliver an event, or a person's message with this id, as soon as there is a link."""

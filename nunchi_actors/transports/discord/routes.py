@@ -56,6 +56,7 @@ class Routes:
         self._by_channel = {key: seat for seat in seats for key in seat.rooms}
         self.by_person = {key: seat for seat in seats for key in seat.direct_messages}
         self.configured = tuple(self._by_channel)
+        venue.offer_rooms(self._open_room)
 
     def known(self, channel_id: str) -> Route | None:
         """The route to a listed channel, a thread of one, or a direct channel that was opened."""
@@ -104,6 +105,15 @@ class Routes:
         self._link.directory.channels.put(channel_id, Channel(channel_id, DIRECT))
         self._by_channel[channel_id] = self.by_person[person_id]
 
+    async def _open_room(self, agent: Agent, room_id: str) -> None:
+        """Seat the agent in a channel, thread or direct room in which nothing has happened yet."""
+        link = self._link
+        if not (link.is_up and room_id.isdecimal() and any(s.agent.id == agent.id for s in self.seats)):
+            return
+        if room_id not in self._by_channel and link.directory.channels.get(room_id) is None:
+            await self._look_up(room_id)
+        self.known(room_id)
+
     async def _look_up(self, channel_id: str) -> None:
         """An archived thread that comes back to life may speak before it is announced."""
         assert self._link.client is not None
@@ -114,7 +124,11 @@ class Routes:
             directory.channels.put(channel_id, Channel(channel_id))  # So as to ask only once.
             return
         try:
-            directory.learn_channel(answer.body)
+            people = [str(user["id"]) for user in answer.body.get("recipients", ())]
+            if answer.body["type"] == DIRECT and people and people[0] in self.by_person:
+                self.add_direct(channel_id, people[0])
+            else:
+                directory.learn_channel(answer.body)
         except MALFORMED:
             raise LookUpFailed(
                 f"cannot tell whether {channel_id} is a thread of a listed channel:"

@@ -60,6 +60,7 @@ class Hub:
         self._bots = frozenset(seat.actor_id for seat in seats)
         self._ids = _unique_ids()
         self._input_has_ended = False
+        venue.offer_rooms(self._open_room)
 
     def new_id(self) -> str:
         return next(self._ids)
@@ -120,6 +121,10 @@ class Hub:
             return await self._venue.wait_idle()
         logger.info("the input has ended; waiting for the last turns (Ctrl-C cancels them)")
         return await self._venue.wait_idle()
+
+    async def _open_room(self, agent: Agent, room_id: str) -> None:
+        if (seat := self._seats.get(agent.id)) and seat.serves(room_id):
+            self._room(seat, room_id)
 
     def _room(self, seat: LineSeat, room_id: str) -> Room:
         scope = f"{self._platform}:room:{room_id}"

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ from nunchi_actors.contract import (
 from nunchi_actors.errors import BackendError, ConfigError, NunchiError
 from nunchi_actors.journal import GrantRow, RoomLog
 from nunchi_actors.kernel import attempt, commit, commit_point, perform
-from nunchi_actors.kernel.outside import lend_stack
+from nunchi_actors.kernel.outside import aside, lent_stack
 from nunchi_actors.ports import PART_SECONDS, Approval, Authorization, Grant, Staged, Staging
 from nunchi_actors.rules.authorization import (
     NO_POLICY,
@@ -86,13 +86,23 @@ class Authority:
         self._locks: dict[Resource, trio.Lock] = {}
 
     async def authorize(self, call: Authorize) -> Ending | Waiting:
+        # Closed in the task that staged it, which may own a lock, unless the proposal waits.
+        with lent_stack() as until_here:
+            held = until_here.enter_context(ExitStack())
+            report = await self._authorize(call, held)
+            if isinstance(report, Waiting):
+                until_here.pop_all()
+                call.at_end(partial(aside, "a clean-up", held.close))
+            return report
+
+    async def _authorize(self, call: Authorize, held: ExitStack) -> Ending | Waiting:
         bound, handover = self._bind(call), call.handover
         request_id = handover.turn.request_id
         staged: Staged | BackendError = Staged()
         if bound.capability and bound.capability.stage:
             earlier = await self._log.grants(bound.operation_key)
             if self._check(bound, earlier, may_wait=call.may_wait).outcome != "DENY":
-                staged = await attempt(partial(self._stage, call, bound))
+                staged = await attempt(partial(self._stage, call, bound, held))
         noted = Noted("proposal", to_json(bound.proposal.operation))  # If no intent will hold it.
         if isinstance(staged, BackendError):
             handover.meter(noted)
@@ -175,13 +185,13 @@ class Authority:
             return evolve(check, outcome="DENY", reason="policy-deny", detail=TOO_MANY)
         return check
 
-    async def _stage(self, call: Authorize, bound: BoundProposal) -> Staged:
+    async def _stage(self, call: Authorize, bound: BoundProposal, held: ExitStack) -> Staged:
         assert bound.capability and bound.capability.stage
         staging = Staging(
             operation=copy.deepcopy(bound.proposal.operation),
             attachments=dict(call.attachments),
             media_hosts=self._media_hosts(),
-            held=lend_stack(call.at_end),
+            held=held,
         )
         staged = await bound.capability.stage(staging)
         if event_ids := tuple(staged.event_ids):

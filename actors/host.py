@@ -35,6 +35,7 @@ from nunchi_actors.actors.messages import (
     Progress,
     Reason,
     Refresh,
+    Reseated,
     Result,
     Review,
     ReviewSession,
@@ -100,7 +101,7 @@ class TurnState:
 
 class Host:
     def __init__(
-        self, inbox: Mailbox[HostNote], links: HostLinks, log: RoomLog, work: Work
+        self, inbox: Mailbox[HostNote | Reseated], links: HostLinks, log: RoomLog, work: Work
     ) -> None:
         self._inbox = inbox
         self._links = links
@@ -119,8 +120,11 @@ class Host:
                 self._nursery.start_soon(self._take_turns, name="host: turns")
                 await self._inbox.serve(handle_batch=self._on_notes, task_status=task_status)
 
-    async def _on_notes(self, notes: Sequence[HostNote]) -> None:
+    async def _on_notes(self, notes: Sequence[HostNote | Reseated]) -> None:
         for note in notes:
+            if isinstance(note, Reseated):
+                self._pacing.reconsider()
+                continue
             if isinstance(note, Due):
                 self._pacing.heard_news()
             self._schedule.replace(note)

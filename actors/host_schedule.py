@@ -124,6 +124,9 @@ class Pacing:
 
     def heard_news(self) -> None:
         self._last_news_at = trio.current_time()
+        self.reconsider()
+
+    def reconsider(self) -> None:
         self._pause.cancel()
 
     async def wait_for_the_moment(self, reason: Reason) -> None:

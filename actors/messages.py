@@ -290,6 +290,11 @@ class Retraction:
     ticket: Ticket
 
 
+@frozen
+class Reseated:
+    """The room has another agent now, whose back ends may need no waiting for."""
+
+
 HostNote = Due | Retraction
 
 # Calls to attention and to the participant.

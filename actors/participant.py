@@ -4,6 +4,7 @@ It owns the agent's back end, what the agent has been shown in the turn, and its
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
@@ -32,7 +33,7 @@ from nunchi_actors.contract import Direction, Event, Page, Wake
 from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.journal import RoomLog
 from nunchi_actors.kernel import Address, Mailbox, attempt
-from nunchi_actors.kernel.outside import lend_stack
+from nunchi_actors.kernel.outside import lent_stack
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Attachment, File, Propose, Turn, Usage
 from nunchi_actors.ports.deliveries import mark_unread
 from nunchi_actors.rules.manners import Failure
@@ -48,7 +49,7 @@ class ParticipantBackend(NamedTuple):
     compose: ports.Participant
     sessions: ports.SessionStore | None
     read_attachments: ports.AttachmentReader | None
-    media_hosts: frozenset[str]
+    media_hosts: Callable[[], frozenset[str]]
     capabilities: tuple[Mapping[str, Any], ...]  # Their descriptions. It cannot perform any.
 
 
@@ -82,8 +83,11 @@ class Participant:
             hold = SessionHold(backend.sessions, self._log, call.request_id)
             self._services = LookServices(call, self._observation, hold)
             call.at_end(self._end_turn)
-        work = partial(_look, backend, self._services, call)
-        report = await call_backend("participant", call, work, call.settings.participant_seconds)
+        with lent_stack() as held:  # For the look's files.
+            work = partial(_look, backend, self._services, call, held)
+            report = await call_backend(
+                "participant", call, work, call.settings.participant_seconds
+            )
         return Failure.of(report) if isinstance(report, BackendError) else report
 
     def _end_turn(self) -> None:
@@ -92,11 +96,13 @@ class Participant:
         services.close()
 
 
-async def _look(backend: ParticipantBackend, services: "LookServices", call: Compose) -> Composed:
+async def _look(
+    backend: ParticipantBackend, services: "LookServices", call: Compose, held: ExitStack
+) -> Composed:
     settings, view, hold = call.settings, call.view, services.hold
     services.show(view.packet)
     fields = shared_fields(view, call.request_id, settings.identity, settings.place)
-    files, attachments = await _read_files(backend, services, call)
+    files, attachments = await _read_files(backend, services, call, held)
     turn = Turn(
         wake=Wake(**fields, attention=call.attention),
         instructions=settings.instructions,
@@ -122,7 +128,7 @@ async def _look(backend: ParticipantBackend, services: "LookServices", call: Com
 
 
 async def _read_files(
-    backend: ParticipantBackend, services: "LookServices", call: Compose
+    backend: ParticipantBackend, services: "LookServices", call: Compose, held: ExitStack
 ) -> tuple[tuple[File, ...], dict[str, tuple[Attachment, ...]]]:
     """Return the files that could be read, and the attachments with each other one marked."""
     read, attachments = backend.read_attachments, call.view.packet.attachments
@@ -131,8 +137,8 @@ async def _read_files(
     files: tuple[File, ...] | BackendError = ()
     why_not = "this agent does not read attachments"
     if read:
-        held, why_not = lend_stack(call.at_end), "the attachment reader left it out"
-        files = await attempt(lambda: read(dict(attachments), backend.media_hosts, held))
+        why_not = "the attachment reader left it out"
+        files = await attempt(lambda: read(dict(attachments), backend.media_hosts(), held))
     if isinstance(files, BackendError):
         services.note("attachments-unread", files.detail)
         files, why_not = (), "the attachment reader failed"

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Collection
+from functools import partial
 
 from attrs import evolve
 
 from nunchi_actors.errors import JournalError
 from nunchi_actors.journal import Pin, RoomLog
-from nunchi_actors.kernel.outside import logged
+from nunchi_actors.kernel.outside import aside
 from nunchi_actors.ports import Session, SessionStore
 
 logger = logging.getLogger(__name__)
@@ -33,8 +34,9 @@ class SessionHold:
         """Discard every session that this turn knew of, but for the one that is pinned."""
         for session_id in self._known:
             if self._store and not (self._pinned and self._pinned.session.id == session_id):
-                with logged(f"removing the session {session_id}"):
-                    self._store.discard(session_id)
+                aside(
+                    f"removing the session {session_id}", partial(self._store.discard, session_id)
+                )
 
     @property
     def has_fork(self) -> bool:

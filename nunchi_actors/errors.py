@@ -40,9 +40,9 @@ class BackendError(NunchiError):
     """A model or program gave no usable answer.
 
     `code` is a short slug such as `malformed-output`. Set `retry_after_seconds` when the provider
-    refused the account (rate limit, billing, key): every room that uses this back end then backs
-    off for at least that long. Zero means that the provider named no time. Attention sets `tokens`
-    (in, out) to what the unusable answer cost.
+    refused the account (rate limit, billing, key): all of the agent's rooms then leave that back
+    end alone for at least that long. Zero means that the provider named no time. Attention sets
+    `tokens` (in, out) to what the unusable answer cost.
     """
 
     tokens: tuple[int, int] = (0, 0)

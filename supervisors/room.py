@@ -18,6 +18,7 @@ from nunchi_actors.actors.messages import (
     STOPPED,
     HostNote,
     ObservationNote,
+    Reseated,
     Stopped,
 )
 from nunchi_actors.actors.observation import Observation
@@ -63,7 +64,7 @@ class Mailboxes(NamedTuple):
     executor: Mailbox[None]
     attention: Mailbox[None]
     participant: Mailbox[None]
-    host: Mailbox[HostNote]
+    host: Mailbox[HostNote | Reseated]
 
 
 class RoomTree:
@@ -98,6 +99,12 @@ class RoomTree:
         last = inbox.last_note
         if not (isinstance(last, Stopped) and (gap is None or last.gap is not None)):
             inbox.tell(Stopped(gap), overfill=True)
+
+    def reseat(self, seating: Seating) -> None:
+        is_new_agent = seating.agent is not self.seat.seating.agent
+        self.seat.replace(seating)
+        if is_new_agent and not self.work.is_idle and not self.boxes.host.is_full:
+            self.boxes.host.tell(Reseated())
 
     def retract(self, event_id: str, new_text: str | None) -> None:
         """Cancel the work that relies on a deleted event, or on the old text of an edited one."""

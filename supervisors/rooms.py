@@ -3,6 +3,8 @@
 import logging
 import math
 from collections import OrderedDict
+from contextvars import copy_context
+from functools import partial
 
 import trio
 
@@ -29,6 +31,7 @@ class Rooms:
         self._alarm = trio.CancelScope()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        self._context = copy_context()  # A room must not inherit that of whoever wakes it.
         async with trio.open_nursery() as self._nursery:
             try:
                 task_status.started()
@@ -63,13 +66,13 @@ class Rooms:
             raise RoomUnavailable("the runtime has stopped")
         if tree := self._live.get(key):
             self._idle.pop(key, None)
-            tree.seat.replace(seating)
             return tree
         if refusal := self.refusal(key):
             self._shared.log_of(*key).turned_away(refusal)
             raise RoomUnavailable(refusal)
         tree = self._live[key] = RoomTree(seating, self._shared, self._on_idle)
-        self._nursery.start_soon(self._run_room, tree, self._stopping.get(key), name="room")
+        start = partial(self._nursery.start_soon, name="room")
+        self._context.run(start, self._run_room, tree, self._stopping.get(key))
         return tree
 
     def stop(self, key: Key) -> RoomTree | None:

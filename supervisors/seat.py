@@ -34,31 +34,30 @@ _FORGET_REFUSAL_SECONDS = 3600
 
 
 class Seating(NamedTuple):
-    """Who sits in a room, and how they post there. One with a higher `serial` replaces it."""
+    """Who sits in a room, and how they post there."""
 
     agent: Agent
     place: Place
     outlet: Outlet
     actor_id: str
-    serial: int
 
 
 class Refusals:
-    """The waits that providers have asked for. Each belongs to a back end, in all its rooms."""
+    """The waits that providers have asked for. Each holds one agent's back end, in all rooms."""
 
     def __init__(self) -> None:
-        # Holding the back end keeps its `id` from being used again.
+        # Holding the agent keeps its back end's `id` from being used again.
         self._back_offs: dict[Hashable, tuple[object, BackOff]] = {}
 
-    def of(self, backend: object) -> BackOff | None:
-        found = self._back_offs.get(_identity(backend)) if self._back_offs else None
+    def of(self, agent: Agent, stage: Stage) -> BackOff | None:
+        found = self._back_offs.get(_identity(agent, stage)) if self._back_offs else None
         return found[1] if found else None
 
-    def begin(self, backend: object) -> BackOff:
+    def begin(self, agent: Agent, stage: Stage) -> BackOff:
         """Return the back end's back-off, which is new if it has not been refused of late."""
         stale = trio.current_time() - _FORGET_REFUSAL_SECONDS
         self._back_offs = {k: v for k, v in self._back_offs.items() if v[1].until > stale}
-        return self._back_offs.setdefault(_identity(backend), (backend, BackOff()))[1]
+        return self._back_offs.setdefault(_identity(agent, stage), (agent, BackOff()))[1]
 
 
 class Seat:
@@ -72,14 +71,11 @@ class Seat:
 
     def replace(self, seating: Seating) -> None:
         """Take a newer seating. Its outlet and authority hold at once, the rest next turn."""
-        old = self.seating
-        if seating.serial <= old.serial:
-            return
-        self.seating = seating
+        old, self.seating = self.seating, seating
         if (seating.agent, seating.place, seating.actor_id) != (old.agent, old.place, old.actor_id):
             self._settings = _settings_of(seating)
             for stage in list(self._failures):
-                if _identity(getattr(seating.agent, stage)) != _identity(getattr(old.agent, stage)):
+                if _identity(seating.agent, stage) != _identity(old.agent, stage):
                     del self._failures[stage]
         if seating.outlet is not old.outlet and self._outlet_wait:
             scope, give_up_at = self._outlet_wait
@@ -100,7 +96,7 @@ class Seat:
             agent.participant,
             sessions_of(agent),
             agent.read_attachments,
-            self.seating.outlet.media_hosts,
+            lambda: self.seating.outlet.media_hosts,
             tuple([capability.described() for capability in capabilities]),
         )
 
@@ -145,25 +141,24 @@ class Seat:
         """Return until when this stage's back end is left alone, on trio's clock."""
         own, shared = (
             self._failures.get(stage),
-            self._refusals.of(getattr(self.seating.agent, stage)),
+            self._refusals.of(self.seating.agent, stage),
         )
         return max(own.until if own else -math.inf, shared.until if shared else -math.inf)
 
     def refusal(self, stage: Stage) -> Failure | None:
         """Return why this stage's provider must not be asked now, if it has said so."""
-        back_off = self._refusals.of(getattr(self._turn_agent, stage))
+        back_off = self._refusals.of(self._turn_agent, stage)
         return back_off.cause if back_off and trio.current_time() < back_off.until else None
 
     def answered(self, stage: Stage, failure: Failure | None) -> None:
         """Count a back end's answer. A refusal holds all its rooms, other failures this one."""
-        backend = getattr(self._turn_agent, stage)
         if failure is None or (stage == "participant" and failure.code in _BAD_ANSWERS):
             self._failures.pop(stage, None)
-            if shared := self._refusals.of(backend):
+            if shared := self._refusals.of(self._turn_agent, stage):
                 shared.succeeded()
             return
         if failure.retry_after_seconds is not None:
-            back_off = self._refusals.begin(backend)
+            back_off = self._refusals.begin(self._turn_agent, stage)
         elif self._settings.manners.back_off and self._turn_agent is self.seating.agent:
             back_off = self._failures.setdefault(stage, BackOff())
         else:
@@ -201,6 +196,11 @@ def _settings_of(seating: Seating) -> Settings:
     )
 
 
-def _identity(backend: object) -> Hashable:
+def _identity(agent: Agent, stage: Stage) -> Hashable:
     """Return what tells back ends apart. A bound method is a new object each time it is named."""
-    return id(getattr(backend, "__self__", None)), id(getattr(backend, "__func__", backend))
+    backend = getattr(agent, stage)
+    return (
+        agent.id,
+        id(getattr(backend, "__self__", None)),
+        id(getattr(backend, "__func__", backend)),
+    )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 import trio
 from attrs import Factory, define, frozen
@@ -90,6 +90,10 @@ class Supervisor:
         budget: Budget = Budget(),
         fatal: tuple[type[Exception], ...] = (),
     ) -> None:
+        if strategy not in get_args(Strategy):
+            raise ValueError(
+                f"the strategy is one of {', '.join(get_args(Strategy))}, not {strategy!r}"
+            )
         self.name = name
         self._children = children
         self._strategy = strategy

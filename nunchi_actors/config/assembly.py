@@ -53,14 +53,15 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
     sharing: dict[object, list[tuple[Agent, Choice[Any]]]] = defaultdict(list)
     for agent, described in zip(agents, config.agents, strict=True):
         choice = described.transport
-        sharing[choice.kind, choice.settings.share_key()].append((agent, choice))
+        with _noting(choice, problems):
+            sharing[choice.kind, choice.settings.share_key()].append((agent, choice))
     transports = []
     for seats in sharing.values():
         first = seats[0][1]
         with _noting(first, problems):
             first.descriptor.check_installed()
             pairs = [(agent, choice.settings) for agent, choice in seats]
-            transports.append(first.settings.build(setup, pairs))
+            transports.append(_built(first.settings.build(setup, pairs), "run", "name", "agents"))
     if problems:
         raise ConfigError(*problems)
     return Assembly(setup, tuple(agents), tuple(transports))
@@ -100,8 +101,14 @@ def build_attention(agent: AgentConfig, setup: Setup) -> Attention | None:
 def _backend(choice: Choice[Any], agent: AgentConfig, setup: Setup, problems: list[str]) -> Any:
     with _noting(choice, problems):
         choice.descriptor.check_installed()
-        return choice.settings.build(setup, agent.id)
+        return _built(choice.settings.build(setup, agent.id), "__call__")
     return _unbuilt
+
+
+def _built(part: Any, *members: str) -> Any:
+    if missing := [member for member in members if not hasattr(part, member)]:
+        raise TypeError(f"`build` returned a {type(part).__name__}, which has no {missing[0]}")
+    return part
 
 
 def _attention(agent: AgentConfig, setup: Setup, problems: list[str]) -> Attention | None:
@@ -148,7 +155,7 @@ def _noting(choice: Choice[Any], problems: list[str]) -> Iterator[None]:
         yield
     except ConfigError as error:
         problems.extend(f"{choice.where}: {problem}" for problem in error.problems)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if (module := type(choice.settings).__module__).startswith("nunchi_actors."):
             raise  # Our own bug, for which the command prints a traceback.
         problems.append(f"{choice.where}: {module} could not build it: {describe(error)}")

@@ -69,11 +69,12 @@ class _Check:
             self._choice.descriptor.check_installed()
             with trio.fail_after(CHECK_SECONDS):
                 if isinstance(settings, Checked):
-                    self.findings = await settings.check(setup, self.agent_id)
+                    findings = await settings.check(setup, self.agent_id)
+                    self.findings = [evolve(finding) for finding in findings]  # Or it raises.
         except trio.TooSlowError:
             late = f"no answer within {CHECK_SECONDS:.0f} s"
             self.findings = [Finding("failed", subject, late, "check the network and the address")]
-        except Exception as error:  # One broken check must not hide the others.
+        except (Exception, SystemExit) as error:  # One broken check must not hide the others.
             self.findings = [Finding("failed", subject, describe(error))]
         self.ended.set()
 

@@ -22,6 +22,7 @@ from .outside import split_failure
 
 logger = logging.getLogger(__name__)
 Note = TypeVar("Note")
+Note_contra = TypeVar("Note_contra", contravariant=True)
 Reply = TypeVar("Reply")
 
 BATCH = 256  # Notes handled in one go, so that a flooded room lets its neighbours run.
@@ -62,6 +63,7 @@ class Mailbox(Generic[Note]):
         "_closed",
         "_handled",
         "_idle",
+        "_is_handling",
         "_notes",
         "_turnstile",
         "_waiting",
@@ -75,6 +77,7 @@ class Mailbox(Generic[Note]):
         self._capacity = capacity
         self._notes: list[Note] = []
         self._handled = 0
+        self._is_handling = False  # The first note, alone.
         self._actor: _Incarnation | None = None
         self._closed = False
         self._turnstile = trio.Semaphore(1)  # First come, first served.
@@ -139,7 +142,7 @@ class Mailbox(Generic[Note]):
         actor = self._actor
         if actor and actor.takes_notes:
             goal = self._handled + len(self._notes)
-            while self._handled < goal and self._actor is actor:
+            while self._handled < goal and self._actor is actor and self._notes:
                 await self._waiting.park()
         if actor is None or self._actor is not actor:
             pass
@@ -202,7 +205,7 @@ class Mailbox(Generic[Note]):
         """Be the actor, until cancelled or until a handler crashes, which is raised here.
 
         `answer` takes calls, one at a time unless `calls_overlap`. `handle` takes notes, each at
-        most once: a note that it does not finish is dropped, and logged if it raised.
+        most once: a note that it does not finish is logged and dropped.
 
         The other two are for speed. `answer_inline` is a plain function that runs in the asker's
         task, even while a note's handler waits. `handle_batch` gets all that is queued, and gets it
@@ -220,6 +223,8 @@ class Mailbox(Generic[Note]):
                     continue
                 await self._enter()
                 try:
+                    if actor.crash or not self._notes:
+                        continue  # The call that it waited for has crashed it, or closed it.
                     if handle_batch:
                         await self.give_batch(handle_batch)
                     elif handle:
@@ -248,24 +253,24 @@ class Mailbox(Generic[Note]):
 
     async def _give_one(self, handle: Callable[[Note], Awaitable[None]]) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        note = self._notes[0]
+        note, self._is_handling = self._notes[0], True
         try:
             await handle(note)
         except BaseException as raised:
-            if crash := split_failure(raised)[1]:
-                kind = type(note).__name__
-                logger.error(
-                    "%s dropped a note (%s) that raised %s", self.name, kind, describe(crash)
-                )
+            crash = split_failure(raised)[1]
+            fate = f"raised {describe(crash)}" if crash else "was cut off as the actor stopped"
+            logger.error("%s dropped a note (%s) that %s", self.name, type(note).__name__, fate)
             raise
         finally:
+            self._is_handling = False
             self._remove(1)
 
     def close(self) -> Sequence[Note]:
-        """Take no more notes, end every wait, and return the notes that nobody handled."""
+        """Take no more notes, end every wait, and return the notes that no handler was given."""
         self._closed = True
         self._waiting.unpark_all()
-        unhandled, self._notes = self._notes, []
+        begun = int(self._is_handling)
+        unhandled, self._notes = self._notes[begun:], self._notes[:begun]
         return unhandled
 
     def _remove(self, count: int) -> None:
@@ -297,12 +302,12 @@ class Mailbox(Generic[Note]):
         return ActorDown(f"the {self.name} actor {'stopped' if actor else 'is not running'}")
 
 
-class Address(Generic[Note]):
+class Address(Generic[Note_contra]):
     """The sending side of a mailbox. Its methods are the mailbox's."""
 
     __slots__ = ("ask", "tell", "wait_for_space")
 
-    def __init__(self, mailbox: Mailbox[Note]) -> None:
+    def __init__(self, mailbox: Mailbox[Any]) -> None:
         self.ask = mailbox.ask
         self.tell = mailbox.tell
         self.wait_for_space = mailbox.wait_for_space

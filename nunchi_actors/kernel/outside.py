@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from typing import TypeVar
 
 import trio
@@ -74,11 +75,21 @@ def logged(what: str) -> Iterator[None]:
         logger.debug("%s raised", what, exc_info=error)
 
 
-def lend_stack(at_end: AtEnd) -> ExitStack:
-    """Return a stack that `at_end` closes. Its clean-ups can neither raise nor swallow a cancel."""
+def aside(what: str, call: Callable[[], object]) -> None:
+    """Make a call that never waits. What it raises is logged, and its context variables end."""
+    with logged(what):
+        copy_context().run(call)
+
+
+@contextmanager
+def lent_stack() -> Iterator[ExitStack]:
+    """Lend a stack for the block. Its clean-ups can neither raise nor swallow a cancel."""
     lent = ExitStack()
-    at_end(logged("a clean-up")(lent.close))
-    return lent
+    try:
+        yield lent
+    finally:
+        with logged("a clean-up"):
+            lent.close()
 
 
 @contextmanager

@@ -188,7 +188,7 @@ class Turn:
 
 Attention = Callable[[AttentionRequest], Awaitable[Judgment]]
 Participant = Callable[[Turn], Awaitable[Action | None]]
-# Fetches what it can of these attachments, from these media hosts. The turn holds the stack.
+# Fetches what it can of these attachments, from these media hosts. The look holds the stack.
 AttachmentReader = Callable[
     [Mapping[str, tuple[Attachment, ...]], frozenset[str], ExitStack], Awaitable[tuple[File, ...]]
 ]

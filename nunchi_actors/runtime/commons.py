@@ -1,23 +1,30 @@
 """What all rooms of one runtime share."""
 
-import itertools
 import math
 from collections.abc import Callable, Collection
+from functools import partial
+from weakref import WeakValueDictionary
 
 import trio
+from attrs import define
 
 from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
-from nunchi_actors.kernel.outside import logged
+from nunchi_actors.kernel.outside import aside
 from nunchi_actors.ports import Agent, Service
 from nunchi_actors.rules.pauses import PauseRule, with_rule
 from nunchi_actors.supervisors.queues import ModelQueues
-from nunchi_actors.supervisors.room import Shared
+from nunchi_actors.supervisors.room import Key, Shared
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services
-from nunchi_actors.supervisors.seat import Refusals, sessions_of
+from nunchi_actors.supervisors.seat import Refusals, Seating, sessions_of
 
 from .approvals import PendingApprovals
 from .retention import Retention
+
+
+@define
+class NewestSeating:
+    seating: Seating
 
 
 class Commons:
@@ -51,7 +58,8 @@ class Commons:
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self.pauses: tuple[PauseRule, ...] = ()
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
-        self.serials = itertools.count()  # Of seatings.
+        # Shared by the handles of one room, for as long as anybody holds one.
+        self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
         self.run_ends_at = -math.inf  # When a stream of events must next let other tasks run.
         self._retention = retention
         self._services: dict[int, tuple[Service, trio.Lock]] = {}  # By `id`.
@@ -109,8 +117,7 @@ class Commons:
 
     def _publish(self, record: TurnRecord) -> None:
         for subscriber in tuple(self.subscribers):
-            with logged("a turn subscriber"):
-                subscriber(record)
+            aside("a turn subscriber", partial(subscriber, record))
 
 
 def _check_ids(agent: object, room: object) -> None:

@@ -15,7 +15,7 @@ from nunchi_actors.rules.text import storable
 from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 from nunchi_actors.supervisors.seat import Seating
 
-from .commons import Commons
+from .commons import Commons, NewestSeating
 
 _BOT = Actor(kind="bot")
 # After so many events a room waits for the disk. A flood that never paused would keep the GIL
@@ -28,7 +28,7 @@ _RUN_SECONDS = 0.004  # However many rooms they are for, and however slow they a
 class RoomHandle:
     """Holds no state of the room's, so a dormant room costs this object and nothing else."""
 
-    __slots__ = ("_commons", "_has_left", "_key", "_on_leave", "_seating")
+    __slots__ = ("_commons", "_has_left", "_key", "_newest", "_on_leave")
 
     def __init__(
         self,
@@ -44,13 +44,14 @@ class RoomHandle:
             raise ContractError(f"{agent.id} is pinned to {agent.actor_id}, and is {actor_id} here")
         self._commons = commons
         actor_id = actor_id or agent.actor_id or agent.id
-        self._seating = Seating(agent, place, outlet, actor_id, next(commons.serials))
-        self._key = key_of(agent, place)
+        self._key, seating = key_of(agent, place), Seating(agent, place, outlet, actor_id)
+        self._newest = commons.newest_seatings.setdefault(self._key, NewestSeating(seating))
+        self._newest.seating = seating
         self._on_leave = on_leave
         self._has_left = False
         commons.bot_ids.add(actor_id)
         if tree := commons.rooms.get(self._key):
-            tree.seat.replace(self._seating)
+            tree.reseat(seating)
 
     async def observe(
         self,
@@ -118,7 +119,7 @@ class RoomHandle:
             await trio.lowlevel.checkpoint()
 
     async def newest_message_id(self) -> str | None:
-        return next(iter(await self._message_ids(1, not_by=self._seating.actor_id)), None)
+        return next(iter(await self._message_ids(1, not_by=self._newest.seating.actor_id)), None)
 
     async def message_ids(self, count: int) -> Sequence[str]:
         return await self._message_ids(count)
@@ -215,7 +216,7 @@ class RoomHandle:
     def _tree(self) -> RoomTree:
         if self._has_left:
             raise RoomUnavailable(f"{self._key[0]} has left the room {self._key[1]}")
-        return self._commons.rooms.awake(self._key, self._seating)
+        return self._commons.rooms.awake(self._key, self._newest.seating)
 
 
 def place_named(room: str) -> Place:

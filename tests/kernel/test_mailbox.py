@@ -149,3 +149,42 @@ async def test_calls_take_turns_unless_they_may_overlap(
         for _ in range(3):
             askers.start_soon(box.address.ask, 1)
     assert trio.current_time() == seconds
+
+
+async def test_a_note_waits_for_the_restart_after_a_call_has_crashed(autojump_clock, nursery):
+    box, lives = Mailbox("till"), []
+
+    async def crash_slowly(_):
+        await trio.sleep(1)
+        raise OSError
+
+    async def run(*, task_status):
+        lives.append(taken := [])
+
+        async def handle(note):
+            taken.append(note)
+
+        await box.serve(answer=crash_slowly, handle=handle, task_status=task_status)
+
+    async def tell_soon():
+        await trio.sleep(0.5)
+        box.tell("charge")
+
+    await nursery.start(Supervisor("shop", [Child("till", run)]).run)
+    nursery.start_soon(tell_soon)
+    with pytest.raises(ActorDown):
+        await box.ask(None)
+    await trio.sleep(9)
+    assert lives == [[], ["charge"]]
+
+
+async def test_closing_returns_only_notes_that_were_not_begun(autojump_clock, nursery):
+    box = Mailbox("till")
+    await nursery.start(partial(box.serve, answer=trio.sleep, handle=trio.sleep))
+    for seconds in (1, 2, 3):
+        box.tell(seconds)
+    async with trio.open_nursery() as askers:
+        askers.start_soon(box.ask, 0)
+        await trio.sleep(0.5)
+        assert box.close() == [2, 3]
+    assert trio.current_time() == 1

@@ -166,6 +166,8 @@ async def test_each_stage_has_its_own_task_and_context(autojump_clock, scene, tm
 
     scene.judgment, scene.action = visiting(scene.judgment), visiting(scene.action)
     async with scene.open(tmp_path, send=visiting(nunchi.Delivery(status="sent"))):
+        setter.set("whoever woke the room")
+        scene.runtime.subscribe(lambda _: setter.set("a subscriber"))
         await scene.turn("m1")
         await scene.turn("m2")
     assert seen == [("attention", None), ("participant", None), ("executor", None)] * 2

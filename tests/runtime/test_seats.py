@@ -142,3 +142,51 @@ async def test_a_named_wait_holds_although_an_older_request_succeeds(autojump_cl
         await say(await seated.runtime.join(agent, room=event_id, send=Connection()), event_id)
         await trio.sleep(pause)
     assert asked["later"] - asked["refused"] == pytest.approx(60)
+
+
+async def test_an_old_handle_wakes_a_dormant_room_with_the_newest_outlet(autojump_clock, seated):
+    agent, old, new = scripted_agent(), Connection(), Connection()
+    stale = seated.venue.room(agent, PLACE, old)
+    seated.venue.room(agent, PLACE, new)
+    await say(stale, "m1")
+    await stale.wait_idle()
+    assert (old.posts, new.posts) == ([], ["hello"])
+
+
+async def test_a_refusal_holds_neither_another_agent_nor_a_new_back_end(autojump_clock, seated):
+    async def speak(turn):
+        if turn.wake.self.participant_id == "vigil":
+            raise nunchi.BackendError("rate-limit", "slow down", retry_after_seconds=600)
+
+    room = seated.venue.room(scripted_agent(speak), PLACE, Connection())
+    for event_id in ("m1", "m2"):
+        await say(room, event_id)
+        await trio.sleep(1)
+    await say(seated.venue.room(scripted_agent(speak, id="aria"), PLACE, Connection()), "a1")
+    await trio.sleep(1)
+    seated.venue.room(scripted_agent(), PLACE, Connection())
+    await trio.sleep(1)
+    assert [record.outcome for record in seated.records] == ["error", "silent", "sent"]
+
+
+async def test_a_capability_may_hold_a_lock_from_staging_to_its_end(
+    autojump_clock, seated, tmp_path
+):
+    seats, lock = ScriptedCapability(), trio.Lock()
+
+    async def stage(staging):
+        await lock.acquire()
+        staging.held.callback(lock.release)
+        return await seats.capability.stage(staging)
+
+    async def propose(turn):
+        return seats.proposal(turn.trigger.id, turn.trigger.id)
+
+    authorization = permit(tmp_path, attrs.evolve(seats.capability, stage=stage))
+    room = seated.venue.room(
+        scripted_agent(propose, authorization=authorization), PLACE, Connection()
+    )
+    for event_id in ("m1", "m2"):
+        await say(room, event_id)
+        await room.wait_idle()
+    assert seats.booked == ["m1", "m2"]

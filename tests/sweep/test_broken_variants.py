@@ -10,6 +10,7 @@ from attrs import evolve
 
 from nunchi_actors.actors import executor_ledger as ledgers
 from nunchi_actors.actors.executor import Executor
+from nunchi_actors.actors.executor_authority import Authority
 from nunchi_actors.actors.host import Host
 from nunchi_actors.actors.messages import Send
 from nunchi_actors.actors.participant_session import SessionHold
@@ -186,7 +187,9 @@ def test_silence_has_no_commit_point(mutate):
 
 
 def test_staged_state_is_released_only_on_success(mutate):
-    mutate(Host._propose, "with ExitStack() as staged:", "for staged in [ExitStack()]:")
+    mutate(
+        Authority.authorize, "with lent_stack() as until_here:", "for until_here in [ExitStack()]:"
+    )
     caught(scenarios.denied, "cancel", "leak", since="staged state begins")
 
 

@@ -2,16 +2,31 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Mapping, Set
-from typing import Any, ClassVar
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from nunchi_actors.ports import File, Usage
 
-from .chat import ChatModel, Question
-from .endpoint import Endpoint
-from .payloads import count, objects, text_of
+from .asking import SCHEMA
+from .chat import ChatModel
+from .endpoint import Events, Sdk
+from .payloads import count, member, objects, text_of
+from .question import Call, Completion, Ending
 
-_DEFAULT_MAX_TOKENS = 8192  # The API demands a cap, and thinking counts against it.
+if TYPE_CHECKING:
+    import httpx2
+    from anthropic import AsyncAnthropic
+    from anthropic.types import OutputConfigParam, TextBlockParam
+    from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
+
+_ENDINGS: Mapping[str, Ending] = {
+    "max_tokens": "cut-off",
+    "model_context_window_exceeded": "cut-off",
+    "refusal": "declined",
+    "schema_enforcement_failed": "off-schema",
+    "error": "broken",
+}
 
 
 class AnthropicChat(ChatModel):
@@ -20,56 +35,84 @@ class AnthropicChat(ChatModel):
     provider = "anthropic"
     default_url = "https://api.anthropic.com"
     path = "/v1/messages"
+    sdk = Sdk(
+        "anthropic", "AsyncAnthropic", "messages.with_raw_response", {"open_telemetry": False}
+    )
     optional_parts: ClassVar[Mapping[str, str]] = {
-        "effort": r"effort|output_config(?!\.format)",
-        "structured output": "output.?(config|format)|schema|structured.output|grammar",
+        "temperature": "temperature",
+        "reasoning_effort": r"effort|output_config(?!\.format)",
+        SCHEMA: "output.?(config|format)|schema|structured.output|grammar",
         "cache_control": "cache_control|caching",
-        "images": "image|vision|multi.?modal",
     }
+    default_max_tokens = 8192  # The API demands a cap, and thinking counts against it.
 
-    def endpoint(self, base_url: str, api_key: str | None) -> Endpoint:
-        base_url = base_url.removesuffix("/v1")
-        credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        if api_key and base_url != self.default_url:  # Some compatible servers read only this.
-            credentials["x-api-key"] = api_key
-        return Endpoint(
-            "anthropic.AsyncAnthropic",
-            base_url,
-            api_key=api_key,
-            credentials=credentials,
-            open_telemetry=False,
+    def api_root(self, base_url: str) -> str:
+        return base_url.removesuffix("/v1")
+
+    def credentials(self, api_key: str) -> dict[str, str]:
+        # Some compatible servers read only this one.
+        return super().credentials(api_key) | (
+            {} if self.is_providers_own else {"x-api-key": api_key}
         )
 
-    def write(self, question: Question, without: Set[str]) -> dict[str, Any]:
-        system: dict[str, Any] = {"type": "text", "text": question.system}
-        if "cache_control" not in without:
+    def write(self, call: Call) -> dict[str, Any]:
+        system: TextBlockParam = {"type": "text", "text": call.prompt.system}
+        if "cache_control" not in call.without:
             system["cache_control"] = {"type": "ephemeral"}
-        output: dict[str, Any] = {}
-        if "structured output" not in without:
-            output["format"] = {"type": "json_schema", "schema": self.schema(question)}
-        if self._reasoning_effort and "effort" not in without:
-            output["effort"] = self._reasoning_effort
-        return {
+        params: MessageCreateParamsNonStreaming = {
             "model": self.model,
-            "max_tokens": self._max_tokens or _DEFAULT_MAX_TOKENS,
+            "max_tokens": call.max_tokens or self.default_max_tokens,
             "system": [system],
-            "messages": question.messages(None if "images" in without else image_block),
-            **({"output_config": output} if output else {}),
+            "messages": call.prompt.messages(image_block),
+            "stream": False,
         }
+        output: OutputConfigParam = {}
+        if call.schema:
+            output["format"] = {"type": "json_schema", "schema": call.schema}
+        if call.reasoning_effort:
+            output["effort"] = cast(Any, call.reasoning_effort)
+        if output:
+            params["output_config"] = output
+        # The SDK has no argument for it, but older models and compatible servers take it.
+        extra = {} if call.temperature is None else {"temperature": call.temperature}
+        return {**params, "extra_body": extra}
+
+    async def create(
+        self, client: "AsyncAnthropic", arguments: "MessageCreateParamsNonStreaming"
+    ) -> "httpx2.Response":
+        return (await client.messages.with_raw_response.create(**arguments)).http_response
+
+    def join(self, events: Events) -> Mapping[str, Any]:
+        texts: defaultdict[str, list[str]] = defaultdict(list)
+        ending: object = "error"  # Unless the stream says how it ends, it was cut short.
+        usage: dict[str, Any] = {}
+        for event in events:
+            delta = member(event, "delta") or member(event, "content_block")
+            for key in ("text", "partial_json", "thinking"):
+                texts[key].append(text_of(delta.get(key)))
+            ending = delta.get("stop_reason") or ending
+            counts = member(member(event, "message") or event, "usage")
+            usage |= {name: number for name, number in counts.items() if number}
+        text = "".join(texts["partial_json"]) or "".join(texts["text"])
+        thinking = [{"type": "thinking"}] if any(texts["thinking"]) else []
+        content = [*thinking, {"type": "text", "text": text}]
+        return {"content": content, "stop_reason": ending, "usage": usage}
+
+    def read(self, response: Mapping[str, Any]) -> Completion:
+        reason, content = response.get("stop_reason"), response.get("content")
+        usage = usage_of(member(response, "usage"))
+        if ending := _ENDINGS.get(str(reason)):
+            return Completion(ending, "", usage)
+        if content is None and reason is None:
+            return Completion("no-completion", "", usage)
+        calls = [block for block in objects(content) if block.get("type") == "tool_use"]
+        text = "\n".join(json.dumps(call.get("input")) for call in calls) or text_of(content)
+        if not text.strip() and any(block.get("type") == "thinking" for block in objects(content)):
+            return Completion("only-reasoning", "", usage)
+        return Completion("finished", text, usage)
 
     def read_usage(self, usage: Mapping[str, Any]) -> Usage:
         return usage_of(usage)
-
-    def read_answer(self, response: Mapping[str, Any]) -> str:
-        ending, content = response.get("stop_reason"), response.get("content")
-        if ending in ("max_tokens", "model_context_window_exceeded"):
-            raise self.cut_off()
-        if ending == "refusal":
-            raise self.declined()
-        if content is None and ending is None:
-            raise self.no_completion()
-        calls = [block for block in objects(content) if block.get("type") == "tool_use"]
-        return "\n".join(json.dumps(call.get("input")) for call in calls) or text_of(content)
 
 
 def usage_of(usage: Mapping[str, Any]) -> Usage:

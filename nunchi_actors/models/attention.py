@@ -8,10 +8,11 @@ import trio
 from nunchi_actors.contract import AttentionRequest, Classifier
 from nunchi_actors.ports import Judgment
 
-from .chat import ChatModel, Question
+from .chat import ChatModel
 from .command import Command
 from .dialogue import Round, Spend, judge
 from .prompts import attention_data, attention_prompt
+from .question import Question
 from .schemas import judgment_schema
 
 
@@ -22,6 +23,8 @@ class ChatAttention:
         self, model: ChatModel, *, name: str | None = None, provider: str | None = None
     ) -> None:
         self._model = model
+        self.max_concurrent = model.max_concurrent
+        self.concurrency_key = model.concurrency_key
         self.classifier = Classifier(
             name=name or model.provider, provider=provider or model.provider, model=model.model
         )
@@ -35,13 +38,18 @@ class ChatAttention:
             data=attention_data(request),
             schema_name="judgment",
             schema_for=judgment_schema,
-            event_ids=[event.id for event in request.events],
         )
+        notes: dict[str, None] = {}
+
+        def note(kind: str, detail: str) -> None:
+            notes[f"({kind}: {detail})"] = None
 
         async def ask(rounds: Sequence[Round], spend: Spend) -> str:
-            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend)
+            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend, note)
 
-        return await judge(ask, self.classifier)
+        judgment = await judge(ask, self.classifier, request)
+        # A judgment's reasons are all of it that `why` shows.
+        return attrs.evolve(judgment, reasons=(*judgment.reasons, *notes)) if notes else judgment
 
 
 class CommandAttention:

@@ -1,64 +1,62 @@
-"""What all chat providers share: the question, the token count, and servers that refuse parts."""
+"""What all chat providers share: their options, and the loop that asks until there is an answer.
 
-import logging
+`Retries` repeats a request that failed in passing. `Asking` changes one that a server refuses.
+"""
+
+import hashlib
+import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Set
-from typing import Any, ClassVar
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
 
 import trio
-from attrs import frozen
 
-from nunchi_actors.errors import BackendError, ConfigError
-from nunchi_actors.ports import File, Usage
+from nunchi_actors.errors import ConfigError
+from nunchi_actors.ports import Usage
 from nunchi_actors.rules.text import visible
 
-from .dialogue import Round, Spend
-from .endpoint import Endpoint, url_problem
-from .payloads import member
-from .prompts import user_message
-from .refusals import Refusal
-from .schemas import Schema
+from .asking import Asking
+from .context import SMALLEST_CONTEXT_TOKENS, ContextSize
+from .dialogue import Spend
+from .endpoint import Endpoint, Events, Sdk, url_problem
+from .payloads import objects
+from .question import Call, Completion, Question
+from .refusals import SERVER_REMEDY, ModelError, Refusal
+from .retries import DEFAULT_MAX_RETRIES, Note, Retries, Transient, pace_of
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    import httpx2
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+DEFAULT_MAX_CONCURRENT = 32
 
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OWN_HEADERS = ("accept-encoding", "connection", "content-length", "host", "transfer-encoding")
+_OWN_FIELDS = ("messages", "model", "stream", "system")
+_ACCOUNT_HEADERS = ("anthropic-workspace-id", "authorization", "openai-project")
 
-@frozen(kw_only=True)
-class Question:
-    """All that one request puts to a model, in no provider's form."""
-
-    system: str
-    data: Mapping[str, Any]
-    schema_name: str
-    schema_for: Callable[..., Schema]  # One of the functions in `schemas`.
-    event_ids: Sequence[str]
-    rounds: Sequence[Round] = ()
-    images: Sequence[File] = ()
-
-    def messages(self, image_part: Callable[[File], Any] | None) -> list[dict[str, Any]]:
-        """The conversation after the system prompt, in the form that both APIs take."""
-        content: Any = user_message(self.data)
-        if image_part and self.images:
-            content = [{"type": "text", "text": content}]
-            for image in self.images:
-                label = user_message({"image": {"event_id": image.event_id, "name": image.name}})
-                content += [{"type": "text", "text": label}, image_part(image)]
-        messages = [{"role": "user", "content": content}]
-        for earlier in self.rounds:
-            messages.append({"role": "assistant", "content": earlier.answer})
-            messages.append({"role": "user", "content": user_message(earlier.reply)})
-        return messages
+_accounts: defaultdict[str, list[bytes]] = defaultdict(list)  # Digests, by model and server.
 
 
 class ChatModel(ABC):
-    """A model behind an HTTP API. A subclass writes the request and reads the response."""
+    """A model behind an HTTP API. A subclass writes the request and reads the response.
+
+    It sends only `api_key`, and reads nothing from the environment. `secret_headers` are like
+    `headers`, but their values are removed from errors. `max_concurrent` is for the runtime, which
+    keeps that many requests in flight among all back ends with the same `concurrency_key`.
+    """
 
     provider: ClassVar[str]
     default_url: ClassVar[str]
     path: ClassVar[str]
-    # The parts of a request that we can do without, and how a server names each when it refuses.
+    sdk: ClassVar[Sdk]
+    # The options that we can do without, and how a server names each when it refuses.
     optional_parts: ClassVar[Mapping[str, str]]
+    default_max_tokens: ClassVar[int | None] = None
 
     def __init__(
         self,
@@ -68,78 +66,179 @@ class ChatModel(ABC):
         api_key: str | None = None,
         max_tokens: int | None = None,
         reasoning_effort: str | None = None,
+        temperature: float | None = None,
+        context_tokens: int | None = None,
+        max_concurrent: int = DEFAULT_MAX_CONCURRENT,
+        max_retries: int = DEFAULT_MAX_RETRIES,
+        headers: Mapping[str, str] | None = None,
+        secret_headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> None:
-        """Describe the model. It sends only `api_key`, and reads no key from the environment."""
         base_url = self.default_url if base_url is None else base_url
-        if problem := url_problem(base_url):
-            raise ConfigError(f"base_url {problem}")
-        if api_key and not _fits_a_header(api_key):
-            raise ConfigError("the API key holds a line break or another stray character")
+        secrets = dict(secret_headers or {})
+        extra_headers = {name.lower(): v for name, v in {**(headers or {}), **secrets}.items()}
+        for name, problem in {
+            "base_url": url_problem(base_url),
+            "the API key": api_key and _value_problem(api_key),
+            "headers": headers_problem(extra_headers),
+            "extra_body": body_problem(extra_body or {}),
+            "max_concurrent": _count_problem(max_concurrent, 1),
+            "max_retries": _count_problem(max_retries, 0),
+            "context_tokens": context_tokens is not None
+            and _count_problem(context_tokens, SMALLEST_CONTEXT_TOKENS),
+        }.items():
+            if problem:
+                raise ConfigError(f"{name} {problem}")
         self.model = model
-        self._max_tokens = max_tokens
-        self._reasoning_effort = reasoning_effort
-        # The SDKs would put the path after the query.
-        base_url, mark, query = base_url.partition("#")[0].partition("?")
-        self._target = self.path + mark + query
-        self._endpoint = self.endpoint(base_url.rstrip("/").removesuffix(self.path), api_key)
-        self._refused: set[str] = set()
+        self.max_concurrent = max_concurrent
+        self.max_tokens = max_tokens
+        self.reasoning_effort = reasoning_effort
+        self.temperature = temperature
+        self.context = ContextSize(context_tokens, max_tokens)
+        self.refused_parts: set[str] = set()
+        self._max_retries = max_retries
+        self._extra_body = dict(extra_body or {})
+
+        base_url, _, query = base_url.partition("#")[0].partition("?")
+        base_url = self.api_root(base_url.rstrip("/").removesuffix(self.path))
+        self.is_providers_own = urlsplit(base_url)[:2] == urlsplit(self.default_url)[:2]
+        self.endpoint = Endpoint(
+            self.sdk,
+            base_url,
+            query,
+            headers={**(self.credentials(api_key) if api_key else {}), **extra_headers},
+            secrets=[*filter(None, [api_key]), *secrets.values(), *map(_token, secrets.values())],
+            idle_connections=max_concurrent,
+        )
+        account = [urlsplit(base_url).path.removesuffix("/v1"), query, api_key]
+        account += [*sorted(secrets.values()), *map(extra_headers.get, _ACCOUNT_HEADERS)]
+        self.concurrency_key = _concurrency_key(str(self), account)
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
-        await self._endpoint.serve(task_status=task_status)
+        """Keep a pool of connections open, until cancelled."""
+        await self.endpoint.serve(task_status=task_status)
 
-    async def ask(self, question: Question, spend: Spend) -> str:
-        """The model's answer as text. `spend` hears of its tokens even if it is unusable."""
-        without = self._refused | (set() if question.images else {"images"})
-        body = self.write(question, without)
-        while isinstance(response := await self._endpoint.post(self._target, body), Refusal):
-            for part, pattern in self.optional_parts.items():
-                if response.names(pattern) and self.write(question, without | {part}) != body:
-                    without.add(part)
-                    break
-            else:
-                raise response.error(self._endpoint.server)
-            body = self.write(question, without)
-        # Only success proves that a part was the trouble. One bad image says nothing of the next.
-        for part in without - self._refused - {"images"}:
-            logger.warning("%s refuses %s; asking without it from now on", self, part)
-            self._refused.add(part)
-        spend(self.read_usage(member(response, "usage")))
-        return self.read_answer(response)
+    async def ask(self, question: Question, spend: Spend, note: Note) -> str:
+        """Return the model's answer as text, or raise `BackendError`.
+
+        `spend` hears of the tokens of every try, and `note` of why there was more than one.
+        """
+        asking = Asking(self, question, note)
+        pace = pace_of(self.concurrency_key)
+        retries = Retries(pace, self._max_retries, note)
+        while True:
+            response = await retries.run(partial(self._send, asking, spend))
+            if isinstance(response, Refusal):
+                pace.hold(response.error(self.endpoint.server))
+                asking.give_way_to(response)
+            elif asking.accepts(response):
+                return response.text
+
+    async def offered_models(self) -> list[str]:
+        """Return the names that the server lists, if it does."""
+
+        async def request(client: Any) -> "httpx2.Response":
+            response: httpx2.Response = (await client.models.with_raw_response.list()).http_response
+            return response
+
+        try:
+            listing = await self.endpoint.call(request)
+        except (ModelError, Transient):
+            return []
+        models = objects(listing.get("data")) if isinstance(listing, dict) else []
+        return [model["id"] for model in models if isinstance(model.get("id"), str)]
+
+    async def _send(self, asking: Asking, spend: Spend) -> Completion | Refusal:
+        arguments = self.write(asking.call)
+        arguments["extra_body"] = {**arguments.get("extra_body", {}), **self._extra_body}
+        response = await self.endpoint.call(partial(self.create, arguments=arguments))
+        if isinstance(response, Refusal):
+            if response.usage:
+                spend(self.read_usage(response.usage))
+            if response.may_pass and not asking.is_to_blame_for(response):
+                raise Transient(response.error(self.endpoint.server))
+            return response
+        completion = self.read(self.join(response) if isinstance(response, list) else response)
+        spend(completion.usage)
+        if completion.ending == "broken":
+            raise Transient(
+                ModelError("provider-error", f"{self} broke off its answer", SERVER_REMEDY)
+            )
+        return completion
+
+    def api_root(self, base_url: str) -> str:
+        """Return the URL to which the SDK adds `path`."""
+        return base_url
+
+    def credentials(self, api_key: str) -> dict[str, str]:
+        """Return the headers that carry the key."""
+        return {"authorization": f"Bearer {api_key}"}
 
     @abstractmethod
-    def endpoint(self, base_url: str, api_key: str | None) -> Endpoint: ...
+    def write(self, call: Call) -> dict[str, Any]:
+        """Return the arguments for the SDK's `create`."""
 
     @abstractmethod
-    def write(self, question: Question, without: Set[str]) -> dict[str, Any]: ...
+    async def create(self, client: Any, arguments: Any) -> "httpx2.Response":
+        """Call the SDK's `create`."""
 
     @abstractmethod
-    def read_usage(self, usage: Mapping[str, Any]) -> Usage: ...
+    def join(self, events: Events) -> Mapping[str, Any]:
+        """Return the response that a stream's events add up to."""
 
     @abstractmethod
-    def read_answer(self, response: Mapping[str, Any]) -> str: ...
+    def read(self, response: Mapping[str, Any]) -> Completion:
+        """Read a response, without trusting its shape."""
 
-    def schema(self, question: Question) -> Schema:
-        """Return the answer's schema. For a local model, which invents ids, it lists them."""
-        if not self._endpoint.is_local:
-            return question.schema_for()
-        pages = [earlier.reply["page"] for earlier in question.rounds if "page" in earlier.reply]
-        paged_ids = [event["id"] for page in pages for event in page["events"]]
-        return question.schema_for(event_ids=[*question.event_ids, *paged_ids])
-
-    def cut_off(self) -> BackendError:
-        """Return the error for an answer that hit the cap. If it parses, it may be a draft."""
-        remedy = "raise max_tokens or lower reasoning_effort"
-        return BackendError("cut-off", f"{self} ran out of tokens before it finished; {remedy}")
-
-    def declined(self) -> BackendError:
-        return BackendError("declined", f"{self} declined to answer")
-
-    def no_completion(self) -> BackendError:
-        return BackendError("provider-error", f"{self} returned no finished completion")
+    @abstractmethod
+    def read_usage(self, usage: Mapping[str, Any]) -> Usage:
+        """Read a response's token counts."""
 
     def __str__(self) -> str:
-        return f"{visible(self.model)} at {self._endpoint.server}"
+        return f"{visible(self.model)} at {self.endpoint.server}"
 
 
-def _fits_a_header(key: str) -> bool:
-    return key.isascii() and key.isprintable() and key == key.strip()
+def headers_problem(headers: Mapping[str, str]) -> str | None:
+    """Say what is wrong with extra headers, without quoting a value."""
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            return "must have names of letters, digits and hyphens, such as X-Title"
+        if name.lower() in _OWN_HEADERS:
+            return f"must not set {name}"
+        if problem := _value_problem(value):
+            return f"has a value for {name} that {problem}"
+    return None
+
+
+def body_problem(fields: Mapping[str, Any]) -> str | None:
+    """Say what is wrong with extra fields for a request's body."""
+    if taken := [name for name in _OWN_FIELDS if name in fields]:
+        return f"must not set {', '.join(taken)}"
+    try:
+        json.dumps(dict(fields), allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError):
+        return "must hold only what JSON can; put a date or a time in quotes"
+    return None
+
+
+def _value_problem(value: str) -> str | None:
+    fits_a_header = value.isascii() and value.isprintable() and value == value.strip()
+    return None if fits_a_header else "holds a line break or another stray character"
+
+
+def _count_problem(value: object, least: int) -> str | None:
+    is_enough = type(value) is int and value >= least
+    return None if is_enough else f"must be a whole number, {least} or more"
+
+
+def _token(header_value: str) -> str:
+    """Return the value without a scheme such as `Bearer`, as a server would repeat it."""
+    return header_value.rpartition(" ")[2]
+
+
+def _concurrency_key(name: str, account: list[str | None]) -> str:
+    """Number the accounts that use one model, so that the key tells nothing of their secrets."""
+    digest, seen = hashlib.sha256(json.dumps(account).encode()).digest(), _accounts[name]
+    if digest not in seen:
+        seen.append(digest)
+    return name if digest == seen[0] else f"{name} (account {seen.index(digest) + 1})"

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from attrs import asdict, astuple, evolve, frozen
 
-from nunchi_actors.contract import Classifier, dump
+from nunchi_actors.contract import Advice, AttentionRequest, Classifier, dump
 from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn, Usage
 from nunchi_actors.rules.reasoning import strip_reasoning
@@ -18,8 +18,11 @@ from nunchi_actors.rules.text import shorten, storable
 
 from .answers import Expand, parse_judgment, parse_move
 from .extraction import Answer, Malformed
+from .references import References
+from .refusals import ModelError
 
 Parsed = TypeVar("Parsed")
+Citing = TypeVar("Citing", Judgment, Advice)
 
 _ECHOED_CHARACTERS = 4000
 
@@ -37,9 +40,14 @@ Spend = Callable[[Usage], None]
 
 
 async def judge(
-    ask: Callable[[Sequence[Round], Spend], Awaitable[Answer]], classifier: Classifier
+    ask: Callable[[Sequence[Round], Spend], Awaitable[Answer]],
+    classifier: Classifier,
+    request: AttentionRequest | None = None,
 ) -> Judgment:
-    """Ask for a judgment. It, or the `BackendError`, carries the tokens of every answer."""
+    """Ask for a judgment. It, or the `BackendError`, carries the tokens of every answer.
+
+    Give `request` if the judge reads it as a transcript, and so cites events by reference.
+    """
     spent: list[Usage] = []
     try:
         judgment = await _ask_until_usable(
@@ -48,6 +56,10 @@ async def judge(
     except BackendError as error:
         error.tokens = astuple(sum(spent, Usage()))
         raise
+    if request:
+        references = References(event.id for event in request.events)
+        advice = tuple(_with_real_evidence(item, references) for item in judgment.advice)
+        judgment = evolve(_with_real_evidence(judgment, references), advice=advice)
     return evolve(judgment, classifier=classifier, usage=sum(spent, Usage()))
 
 
@@ -55,14 +67,39 @@ async def take_turn(turn: Turn, ask: Ask) -> Action | None:
     """Ask until the agent acts or stays silent. Raises `TurnError` for one expansion too many."""
     rounds: list[Round] = []
     left = MAX_EXPANSIONS
-    while isinstance(move := await _ask_until_usable(ask, rounds, parse_move), Expand):
+    earlier = turn.session.shown_event_ids if turn.session else ()
+    references = References((event.id for event in turn.wake.events), earlier)
+
+    def parse(answer: Answer) -> Action | Expand | None:
+        move = parse_move(answer)
+        return move and _with_real_ids(move, references)
+
+    while isinstance(move := await _ask_until_usable(ask, rounds, parse), Expand):
         if not left:
             raise TurnError(f"a turn allows {MAX_EXPANSIONS} expansions, and the agent asked again")
         page = await turn.expand(move.direction, move.anchor_event_id, move.max_events)
         left -= 1
-        asked = json.dumps({"kind": "expand", **asdict(move)})
+        references.add(event.id for event in page.events)
+        anchor = move.anchor_event_id and references.of(move.anchor_event_id)
+        asked = json.dumps({"kind": "expand", **asdict(move), "anchor_event_id": anchor})
         rounds.append(Round(asked, {"page": dump(page), "expansions_left": left}))
     return move
+
+
+def _with_real_ids(move: Action | Expand, references: References) -> Action | Expand:
+    ids: dict[str, Any] = {}
+    for key in ("origin_event_id", "target_event_id", "anchor_event_id"):
+        if written := getattr(move, key, None):
+            ids[key] = references.resolve(written)
+            if ids[key] is None:
+                raise Malformed(f'"{key}" is not the id of an event that you were shown')
+    return evolve(move, **ids)
+
+
+def _with_real_evidence(citing: Citing, references: References) -> Citing:
+    """An unknown reference stays, so that routing sees that the judge has made one up."""
+    ids = (references.resolve(written) or written for written in citing.evidence_event_ids)
+    return evolve(citing, evidence_event_ids=tuple(dict.fromkeys(ids)))
 
 
 async def _ask_until_usable(
@@ -76,7 +113,7 @@ async def _ask_until_usable(
         except Malformed as problem:
             if any("correction" in earlier.reply for earlier in rounds):
                 detail = f"the answer was unusable, also after one correction: {problem}"
-                raise BackendError("malformed-output", detail) from None
+                raise ModelError("malformed-output", detail) from None
             correction = (
                 f"Your answer was not used, and nobody saw it, because {problem}. "
                 "Answer again with exactly one JSON object in the required form, and nothing else."

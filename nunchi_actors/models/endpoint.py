@@ -1,22 +1,33 @@
-"""A provider's URL, reached through its official SDK with no retries and no ambient settings."""
+"""A provider's URL, reached through its official SDK with no ambient settings."""
 
 import importlib
 import json
-from collections.abc import AsyncIterator, Mapping
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import trio
+from attrs import field, frozen
 
-from nunchi_actors.errors import BackendError
 from nunchi_actors.processes import without_secrets
 from nunchi_actors.rules.hosts import is_loopback
 from nunchi_actors.rules.text import visible
 
-from .refusals import Refusal
+from .payloads import decoded, objects
+from .refusals import ModelError, Refusal
+from .retries import Transient
+
+if TYPE_CHECKING:
+    import httpx2
+
+SdkCall = Callable[[Any], Awaitable["httpx2.Response"]]
+Events = list[dict[str, Any]]  # Of a stream, which some gateways send although we ask for none.
 
 _CLOSE_SECONDS = 5
+_EVENT_STREAM = re.compile(rb"\s*(data|event|id|retry|):")  # Their content type is often wrong.
 
 
 def url_problem(url: str) -> str | None:
@@ -36,26 +47,38 @@ def is_local(url: str) -> bool:
     return is_loopback(urlsplit(url).hostname or "")
 
 
-class Endpoint:
-    """Posts requests to one server, over one connection pool while `serve` runs.
+@frozen
+class Sdk:
+    """How to reach one provider's official client, which is imported only when it is needed."""
 
-    At other times each request has a connection of its own.
+    module: str
+    client_class: str
+    resource: str  # The attribute that has `create`.
+    options: Mapping[str, Any] = field(factory=dict)
+
+
+class Endpoint:
+    """Makes an SDK's calls to one server, over one connection pool while `serve` runs.
+
+    At other times each call has a connection of its own.
     """
 
     def __init__(
         self,
-        client_class: str,
+        sdk: Sdk,
         base_url: str,
+        query: str,
         *,
-        api_key: str | None,
-        credentials: Mapping[str, str],
-        **client_options: Any,
+        headers: Mapping[str, str],
+        secrets: Iterable[str],
+        idle_connections: int,
     ) -> None:
-        self._sdk_name, _, self._class_name = client_class.partition(".")
+        self._sdk = sdk
         self._base_url = base_url
-        self._secrets = [api_key, json.dumps(api_key)[1:-1]] if api_key else []
-        self._credentials = credentials
-        self._client_options = client_options
+        self._query = query
+        self._headers = headers
+        self._secrets = [form for secret in secrets for form in (secret, json.dumps(secret)[1:-1])]
+        self._idle_connections = idle_connections
         self._pooled: list[Any] = []  # One for each agent or runtime that serves this endpoint.
         self.is_local = is_local(base_url)
         self.server = visible(urlsplit(base_url).netloc)
@@ -69,38 +92,53 @@ class Endpoint:
             finally:
                 self._pooled.remove(client)
 
-    async def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any] | Refusal:
-        """Post the body. The response is plain JSON, as compatible servers stray from the types."""
-        if self._pooled:
-            return await self._post(self._pooled[0], path, body)
-        async with self._own_client() as client:
-            return await self._post(client, path, body)
+    async def call(self, request: SdkCall) -> dict[str, Any] | Events | Refusal:
+        """Give `request` the SDK's client, and return the JSON, the events or the refusal.
 
-    async def _post(
-        self, client: Any, path: str, body: Mapping[str, Any]
-    ) -> dict[str, Any] | Refusal:
+        The JSON is left plain, because compatible servers stray from the SDKs' types. Without a
+        readable response, this raises `Transient`, or `ModelError` if asking again is of no use.
+        """
+        if self._pooled:
+            return self._read(await self._send(request, self._pooled[0]))
+        async with self._own_client() as client:
+            return self._read(await self._send(request, client))
+
+    def _refusal(self, status: int, text: str, headers: Mapping[str, str]) -> Refusal:
+        """Read an error response, without any secret of ours that it repeats."""
+        text = without_secrets(text.replace("\\/", "/"), self._secrets)
+        return Refusal.read(status, text, headers)
+
+    async def _send(self, request: SdkCall, client: Any) -> "httpx2.Response":
         import httpx2
 
-        sdk = importlib.import_module(self._sdk_name)
+        from .http_client import is_lasting
+
+        sdk = importlib.import_module(self._sdk.module)
         try:
-            response = await client.post(path, body=body, cast_to=httpx2.Response)
+            response = await request(client)
+            await response.aread()
         except sdk.APIStatusError as error:
             response = error.response
-        except (sdk.APIError, httpx2.HTTPError) as error:
+        except (sdk.APIConnectionError, httpx2.HTTPError) as error:
             cause = visible(without_secrets(_root_cause(error), self._secrets))
-            raise BackendError("unreachable", f"no answer from {self.server}: {cause}") from None
-        if response.is_success:
-            try:
-                document = json.loads(response.content)
-            except (ValueError, RecursionError):
-                document = None
-            if not isinstance(document, dict):
-                detail = f"{self.server} did not answer with a JSON object; check base_url"
-                raise BackendError("provider-error", detail)
-            if not document.get("error"):
-                return document
-        text = without_secrets(response.text.replace("\\/", "/"), self._secrets)
-        return Refusal.read(response.status_code, text, response.headers)
+            failure = ModelError("unreachable", f"no answer from {self.server}: {cause}")
+            raise (failure if is_lasting(error) else Transient(failure)) from None
+        return response
+
+    def _read(self, response: "httpx2.Response") -> dict[str, Any] | Events | Refusal:
+        if not response.is_success:
+            return self._refusal(response.status_code, response.text, response.headers)
+        is_stream = _EVENT_STREAM.match(response.content)
+        documents = _events(response.content) if is_stream else [decoded(response.content)]
+        if not (found := objects(documents)):
+            cause = f"{self.server} did not answer with a JSON object"
+            if is_stream or response.content.lstrip()[:1] in (b"", b"{"):  # It broke off.
+                raise Transient(ModelError("provider-error", cause))
+            raise ModelError("provider-error", cause)
+        if failure := next((document for document in found if document.get("error")), None):
+            text = json.dumps(failure) if is_stream else response.text
+            return self._refusal(response.status_code, text, response.headers)
+        return found if is_stream else found[0]
 
     @asynccontextmanager
     async def _own_client(self) -> AsyncIterator[Any]:
@@ -115,16 +153,35 @@ class Endpoint:
     def _new_client(self) -> Any:
         from .http_client import TIMEOUT, http_client
 
-        return getattr(importlib.import_module(self._sdk_name), self._class_name)(
+        client = getattr(importlib.import_module(self._sdk.module), self._sdk.client_class)(
             api_key="unused",  # Or the SDK looks for one. The HTTP client sends the real key.
             base_url=self._base_url,
-            max_retries=0,
+            max_retries=0,  # Ours share a wait among rooms, know the deadline and are noted.
             timeout=TIMEOUT,
             http_client=http_client(
-                self._base_url, self._credentials, use_proxies=not self.is_local
+                self._base_url,
+                self._query,
+                self._headers,
+                use_proxies=not self.is_local,
+                idle_connections=self._idle_connections,
             ),
-            **self._client_options,
+            **self._sdk.options,
         )
+        attrgetter(self._sdk.resource)(client)  # Its first use imports it, which blocks.
+        return client
+
+
+def _events(body: bytes) -> list[object]:
+    """Return the JSON of each server-sent event."""
+    import httpx2
+
+    stream = httpx2.Response(
+        200,
+        headers={"content-type": "text/event-stream"},
+        content=body + b"\n\n",  # The last event may lack its ending.
+        request=httpx2.Request("POST", ""),
+    )
+    return [decoded(e.data.encode()) for e in httpx2.EventSource(stream, max_event_size=None)]
 
 
 def _root_cause(error: BaseException) -> str:

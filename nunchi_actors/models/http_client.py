@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import cache, partial
+from ssl import SSLCertVerificationError
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
@@ -10,7 +11,6 @@ MAX_RESPONSE_BYTES = 8 * 1024 * 1024
 # Only the connection has a time-out here: the caller's cancel scope bounds the rest.
 TIMEOUT = httpx2.Timeout(None, connect=10)
 
-_LIMITS = httpx2.Limits(max_connections=256, max_keepalive_connections=32)
 _PLAIN_HEADERS = frozenset(
     ("accept", "anthropic-version", "content-length", "content-type", "host", "user-agent")
 )
@@ -23,18 +23,42 @@ class TooLarge(httpx2.TransportError):
     """A response is larger than `MAX_RESPONSE_BYTES`."""
 
 
+class _BadProxy(httpx2.ProxyError):
+    """A proxy variable holds no URL that can be used."""
+
+
 def http_client(
-    url: str, credentials: Mapping[str, str], *, use_proxies: bool
+    url: str, query: str, headers: Mapping[str, str], *, use_proxies: bool, idle_connections: int
 ) -> httpx2.AsyncClient:
-    """Return a pool that sends only these credentials, follows no redirect and bounds responses."""
+    """Return a pool for one server. It follows no redirect, and makes no request wait."""
+    pool = _pool(_proxy_for(httpx2.URL(url)) if use_proxies else None, idle_connections)
+    return httpx2.AsyncClient(
+        transport=_Guarded(pool, query, headers), trust_env=False, timeout=TIMEOUT
+    )
 
-    async def set_headers(request: httpx2.Request) -> None:
+
+class _Guarded(httpx2.AsyncBaseTransport):
+    """Sends only the headers that we choose, and bounds each response."""
+
+    def __init__(
+        self, pool: httpx2.AsyncBaseTransport, query: str, headers: Mapping[str, str]
+    ) -> None:
+        self._pool = pool
+        self._query = query
+        self._headers = headers
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         # The SDKs add keys, account ids and custom headers that they find in the environment.
-        for name in set(request.headers) - _PLAIN_HEADERS:
-            del request.headers[name]
-        request.headers.update({**credentials, "accept-encoding": "identity"})
-
-    async def bound_body(response: httpx2.Response) -> None:
+        headers = {name: value for name, value in request.headers.items() if name in _PLAIN_HEADERS}
+        response = await self._pool.handle_async_request(
+            httpx2.Request(
+                request.method,
+                f"{request.url}?{self._query}" if self._query else request.url,
+                headers={**headers, **self._headers, "accept-encoding": "identity"},
+                stream=request.stream,
+                extensions=request.extensions,
+            )
+        )
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _Bounded(aiter(response.stream), response.stream.aclose)
         if "content-encoding" in response.headers:  # Although we asked for none.
@@ -42,13 +66,21 @@ def http_client(
             response.stream = _Bounded(packed.aiter_bytes(), packed.aclose)
             del response.headers["content-encoding"]
         response.encoding = "utf-8"  # A declared charset may be no text encoding at all.
+        return response
 
-    return httpx2.AsyncClient(
-        transport=_transport(_proxy_for(httpx2.URL(url)) if use_proxies else None),
-        trust_env=False,
-        timeout=TIMEOUT,
-        event_hooks={"request": [set_headers], "response": [bound_body]},
-    )
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+
+def is_lasting(error: BaseException | None) -> bool:
+    """Whether a failure to get a response would only come again."""
+    while error is not None:
+        if isinstance(
+            error, TooLarge | _BadProxy | httpx2.DecodingError | SSLCertVerificationError
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _proxy_for(url: httpx2.URL) -> tuple[str, str] | None:
@@ -64,8 +96,10 @@ def _proxy_for(url: httpx2.URL) -> tuple[str, str] | None:
     return f"{scheme.upper()}_PROXY", proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _transport(proxy: tuple[str, str] | None) -> httpx2.AsyncBaseTransport:
-    pool = partial(httpx2.AsyncHTTPTransport, limits=_LIMITS, verify=_certificates())
+def _pool(proxy: tuple[str, str] | None, idle_connections: int) -> httpx2.AsyncBaseTransport:
+    # The runtime bounds the requests. A limit here would be a second queue, inside the time-out.
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=idle_connections)
+    pool = partial(httpx2.AsyncHTTPTransport, limits=limits, verify=_certificates())
     if proxy is None:
         return pool()
     variable, address = proxy
@@ -82,7 +116,7 @@ class _UnusableProxy(httpx2.AsyncBaseTransport):
         self._variable = variable
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        raise httpx2.ProxyError(
+        raise _BadProxy(
             f"the proxy in {self._variable} cannot be used; give an http:// URL,"
             " or a socks5:// one after `pip install socksio`"
         )

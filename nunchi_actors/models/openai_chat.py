@@ -2,14 +2,32 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Mapping, Set
-from typing import Any, ClassVar
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from nunchi_actors.ports import File, Usage
 
-from .chat import ChatModel, Question
-from .endpoint import Endpoint
+from .asking import SCHEMA
+from .chat import ChatModel
+from .endpoint import Events, Sdk
 from .payloads import count, member, objects, text_of
+from .question import Call, Completion, Ending
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
+    from openai.types import ReasoningEffort
+    from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+
+_REASONING_KEYS = ("reasoning_content", "reasoning")
+_ENDINGS: Mapping[str, Ending] = {
+    "length": "cut-off",
+    "model_length": "cut-off",
+    "content_filter": "declined",
+    "error": "broken",
+    "insufficient_system_resource": "broken",
+}
 
 
 class OpenAIChat(ChatModel):
@@ -18,52 +36,88 @@ class OpenAIChat(ChatModel):
     provider = "openai"
     default_url = "https://api.openai.com/v1"
     path = "/chat/completions"
+    sdk = Sdk("openai", "AsyncOpenAI", "chat.completions.with_raw_response")
     optional_parts: ClassVar[Mapping[str, str]] = {
-        "response_format": "response.?format|schema|structured.output|grammar|json.mode",
-        "reasoning_effort": "reasoning|thinking",
-        "max_completion_tokens": "max_completion_tokens",
+        "temperature": "temperature",
+        SCHEMA: "response.?format|schema|structured.output|grammar|json.mode",
         "max_tokens": "max_tokens",
-        "images": "image|vision|multi.?modal|content.*string",
+        "max_completion_tokens": "max_completion_tokens",
+        "reasoning_effort": "reasoning|thinking",
         "the system role": "system.{0,20}(role|message|prompt)|(role|support).{0,30}system",
     }
 
-    def endpoint(self, base_url: str, api_key: str | None) -> Endpoint:
-        credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        return Endpoint("openai.AsyncOpenAI", base_url, api_key=api_key, credentials=credentials)
-
-    def write(self, question: Question, without: Set[str]) -> dict[str, Any]:
-        messages = question.messages(None if "images" in without else _image_part)
-        if "the system role" in without:
-            opening = [("user", question.system), ("assistant", "Understood.")]
-        else:
-            opening = [("system", question.system)]
-        messages[:0] = ({"role": role, "content": text} for role, text in opening)
-        schema = {"name": question.schema_name, "strict": True, "schema": self.schema(question)}
-        cap = "max_tokens" if "max_completion_tokens" in without else "max_completion_tokens"
-        optional = {
-            "response_format": {"type": "json_schema", "json_schema": schema},
-            "reasoning_effort": self._reasoning_effort,
-            cap: self._max_tokens,
+    def write(self, call: Call) -> dict[str, Any]:
+        opening: list[Any] = [{"role": "system", "content": call.prompt.system}]
+        if "the system role" in call.without:
+            opening = [
+                {"role": "user", "content": call.prompt.system},
+                {"role": "assistant", "content": "Understood."},
+            ]
+        params: CompletionCreateParamsNonStreaming = {
+            "model": self.model,
+            "messages": [*opening, *call.prompt.messages(_image_part)],
+            "stream": False,
         }
-        wanted = {key: value for key, value in optional.items() if value and key not in without}
-        return {"model": self.model, "messages": messages, **wanted}
+        if call.schema:
+            params["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": call.schema_name, "strict": True, "schema": call.schema},
+            }
+        if call.temperature is not None:
+            params["temperature"] = call.temperature
+        if call.reasoning_effort:
+            params["reasoning_effort"] = cast("ReasoningEffort", call.reasoning_effort)
+        # Ollama and DeepSeek ignore the newer name. A server that wants it refuses the older.
+        names = ["max_completion_tokens", "max_tokens"][:: 1 if self.is_providers_own else -1]
+        cap = next((name for name in names if name not in call.without), None)
+        return {**params, **({cap: call.max_tokens} if cap and call.max_tokens else {})}
+
+    async def create(
+        self, client: "AsyncOpenAI", arguments: "CompletionCreateParamsNonStreaming"
+    ) -> "httpx2.Response":
+        return (await client.chat.completions.with_raw_response.create(**arguments)).http_response
+
+    def join(self, events: Events) -> Mapping[str, Any]:
+        texts: defaultdict[str, list[str]] = defaultdict(list)
+        calls: defaultdict[int, list[str]] = defaultdict(list)
+        ending: object = "error"  # Unless the stream says how it ends, it was cut short.
+        usage: Mapping[str, Any] = {}
+        for event in events:
+            choice = _first_choice(event)
+            delta = member(choice, "delta") or member(choice, "message")
+            for key in ("content", "refusal", *_REASONING_KEYS):
+                texts[key].append(text_of(delta.get(key)))
+            for call in objects(delta.get("tool_calls")):
+                calls[count(call, "index")].append(
+                    text_of(member(call, "function").get("arguments"))
+                )
+            ending = choice.get("finish_reason") or ending
+            usage = member(event, "usage") or usage
+        message: dict[str, Any] = {key: "".join(parts) for key, parts in texts.items()}
+        message["tool_calls"] = [{"function": {"arguments": "".join(p)}} for p in calls.values()]
+        return {"choices": [{"message": message, "finish_reason": ending}], "usage": usage}
+
+    def read(self, response: Mapping[str, Any]) -> Completion:
+        choice, usage = _first_choice(response), self.read_usage(member(response, "usage"))
+        message = member(choice, "message")
+        calls = [member(call, "function") for call in objects(message.get("tool_calls"))]
+        arguments = [call.get("arguments") for call in calls]
+        texts = [item if isinstance(item, str) else json.dumps(item) for item in arguments]
+        text = "\n".join(texts) or text_of(message.get("content"))
+        if ending := _ENDINGS.get(str(choice.get("finish_reason"))):
+            return Completion(ending, "", usage)
+        if message.get("refusal"):
+            return Completion("declined", "", usage)
+        if not text.strip() and any(map(message.get, _REASONING_KEYS)):
+            return Completion("only-reasoning", "", usage)
+        return Completion("finished" if message else "no-completion", text, usage)
 
     def read_usage(self, usage: Mapping[str, Any]) -> Usage:
         return Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"))
 
-    def read_answer(self, response: Mapping[str, Any]) -> str:
-        choice = next(iter(objects(response.get("choices"))), {})
-        message, ending = member(choice, "message"), choice.get("finish_reason")
-        if ending == "length":
-            raise self.cut_off()
-        if ending == "content_filter" or message.get("refusal"):
-            raise self.declined()
-        if ending == "error" or not message:
-            raise self.no_completion()
-        calls = [member(call, "function") for call in objects(message.get("tool_calls"))]
-        arguments = [call.get("arguments") for call in calls]
-        texts = [item if isinstance(item, str) else json.dumps(item) for item in arguments]
-        return "\n".join(texts) or text_of(message.get("content"))
+
+def _first_choice(response: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next(iter(objects(response.get("choices"))), {})
 
 
 def _image_part(image: File) -> dict[str, Any]:

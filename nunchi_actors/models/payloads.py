@@ -30,12 +30,13 @@ def text_of(content: object) -> str:
 
 def printed_objects(output: bytes) -> list[dict[str, Any]]:
     """The objects in one JSON value, or else in JSON Lines. Anything else is passed over."""
-    if (whole := _decoded(output)) is None:
-        return objects([_decoded(line) for line in output.split(b"\n")])
+    if (whole := decoded(output)) is None:
+        return objects([decoded(line) for line in output.split(b"\n")])
     return objects(whole if isinstance(whole, list) else [whole])
 
 
-def _decoded(data: bytes) -> object:
+def decoded(data: bytes) -> object:
+    """Return the JSON value, or None if it is not one."""
     try:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):

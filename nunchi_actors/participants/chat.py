@@ -6,11 +6,12 @@ import attrs
 import trio
 
 from nunchi_actors.models.anthropic_chat import AnthropicChat
-from nunchi_actors.models.chat import IMAGE_TYPES, ChatModel, Question
-from nunchi_actors.models.checking import check_participant
+from nunchi_actors.models.chat import IMAGE_TYPES, ChatModel
+from nunchi_actors.models.checking import try_participant
 from nunchi_actors.models.dialogue import Round, take_turn
 from nunchi_actors.models.openai_chat import OpenAIChat
 from nunchi_actors.models.prompts import participant_data, participant_prompt
+from nunchi_actors.models.question import Question
 from nunchi_actors.models.schemas import action_schema
 from nunchi_actors.models.settings import ChatKeys
 from nunchi_actors.ports import Action, Finding, Setup, Turn
@@ -21,6 +22,8 @@ class ChatParticipant:
 
     def __init__(self, model: ChatModel) -> None:
         self._model = model
+        self.max_concurrent = model.max_concurrent
+        self.concurrency_key = model.concurrency_key
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._model.serve(task_status=task_status)
@@ -31,12 +34,18 @@ class ChatParticipant:
             data=participant_data(turn),
             schema_name="action",
             schema_for=action_schema,
-            event_ids=[event.id for event in turn.wake.events],
-            images=[file for file in turn.files if file.content_type in IMAGE_TYPES],
+            images=[
+                file
+                for event in turn.wake.events
+                for file in turn.files
+                if file.event_id == event.id and file.content_type in IMAGE_TYPES
+            ],
         )
 
         async def ask(rounds: Sequence[Round]) -> str:
-            return await self._model.ask(attrs.evolve(question, rounds=rounds), turn.spend)
+            return await self._model.ask(
+                attrs.evolve(question, rounds=rounds), turn.spend, turn.note
+            )
 
         return await take_turn(turn, ask)
 
@@ -48,7 +57,11 @@ class _ChatParticipantSettings(ChatKeys):
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         subject = f"participant model {self.model}"
-        return await check_participant(lambda: self.build(setup, agent_id), agent_id, subject)
+
+        async def answer(model: ChatModel, earlier: Sequence[str]) -> Finding:
+            return await try_participant(ChatParticipant(model), agent_id, subject, earlier)
+
+        return await self.check_model(setup, subject, answer)
 
 
 @attrs.frozen(kw_only=True)

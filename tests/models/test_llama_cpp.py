@@ -26,6 +26,33 @@ transport = {{ kind = "stdio" }}
 attention = {{ {model}, suppression_enabled = false }}
 participant = {{ {model} }}
 """
+CONVERSATION = """
+state_directory = "state"
+
+[[agents]]
+id = "vigil"
+transport = {{ kind = "stdio" }}
+attention = {{ kind = "off" }}
+manners = {{ settle_seconds = 0.5 }}
+
+[agents.participant]
+kind = "openai"
+model = "smol"
+base_url = "{base_url}"
+api_key_env = "KEY"
+timeout_seconds = 600
+
+# A model this small rambles on to any cap, so the grammar holds it to one short message.
+[agents.participant.extra_body.response_format.json_schema.schema]
+type = "object"
+required = ["kind", "text"]
+additionalProperties = false
+properties.kind.const = "message"
+properties.text = {{ type = "string", pattern = "^[A-Z][a-z]{{1,8}}[.]$" }}
+
+[agents.participant.extra_body.response_format]
+type = "json_schema"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +72,7 @@ def base_url(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --api-key {KEY} -c 4096 -np 1 -t 1 --temp 0"
+    options += " --cache-reuse 32"  # The window slides, and most of it need not be read again.
     with subprocess.Popen([program, "-m", model, *options.split()], env={}) as server:
         try:
             wait_until(lambda: server.poll() is not None or is_healthy(port))
@@ -81,3 +109,26 @@ def test_the_server_takes_both_schemas_and_its_answers_parse(base_url, tmp_path)
     assert turn["participant_output_tokens"] > 0
     assert turn.get("attention_output_tokens") or "cut-off" in done.stderr
     cli.run("verify")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_4096_tokens_hold_60_messages_with_a_long_paste_and_lose_no_turn(base_url, tmp_path):
+    log = "".join(
+        f"09:{n % 60:02}:07 ERROR worker-{n} failed at app.py:{n * 7}\n" for n in range(310)
+    )
+    said = [f"build {n} is done" if n % 3 < 2 else "vigil, what is next?" for n in range(45)]
+    said[32] = f"{log}vigil, what went wrong here?"
+    assert len(said[32]) > 14_000
+    lines = [{"id": f"m{n}", "author": "zoe", "text": text} for n, text in enumerate(said)]
+    cli = Cli(tmp_path, KEY=KEY)
+    cli.configure(CONVERSATION.format(base_url=base_url))
+    with cli.start("run") as process:
+        for asked in range(15):  # Two remarks, a question and its answer.
+            process.send(*lines[3 * asked : 3 * asked + 3])
+            process.wait_for(lambda asked=asked: len(process.rows) > asked)
+        done = process.finish()
+    assert {turn["outcome"] for turn in cli.turns()} == {"sent"}
+    assert cli.run("verify", "--json").rows[0]["events"] >= 60
+    assert done.stderr.count("takes about 4096 tokens") == 1
+    assert "shrunk" in cli.run("why", "m32").stdout

@@ -1,5 +1,6 @@
 """Both real SDKs against a loopback server."""
 
+import datetime
 import gzip
 import json
 import os
@@ -15,11 +16,23 @@ import trio
 
 from nunchi_actors import contract
 from nunchi_actors.errors import BackendError, ConfigError
-from nunchi_actors.models.checking import sample_request
+from nunchi_actors.models.checking import CHECK_SECONDS, sample_request
 from nunchi_actors.models.http_client import _proxy_for
 from nunchi_actors.models.settings import AnthropicAttentionSettings, OpenAIAttentionSettings
 from nunchi_actors.ports import Usage
-from tests.support.model_server import CutOff, Hang, ModelServer, Raw, ToolCall, refusal
+from tests.support.model_server import (
+    AZURE_FILTER,
+    GEMINI_BAD_KEY,
+    NO_WORKSPACE,
+    CutOff,
+    Hang,
+    ModelServer,
+    Raw,
+    Reset,
+    ToolCall,
+    refusal,
+    through_openrouter,
+)
 from tests.support.turns import setup_in
 
 KEY = "sk-test/0123456789abcdef"
@@ -38,7 +51,7 @@ def kind(request):
 @pytest.fixture
 def attention(kind, tmp_path):
     def build(server, **keys):
-        usual = {"base_url": getattr(server, f"{kind}_url"), "api_key_env": "KEY"}
+        usual = {"base_url": getattr(server, f"{kind}_url"), "api_key_env": "KEY", "max_retries": 0}
         settings = SETTINGS[kind](model="small", **usual | keys)
         return settings.build(setup_in(tmp_path, KEY=KEY), "vigil")
 
@@ -65,12 +78,14 @@ async def test_every_disposition_is_reachable_over_one_pooled_connection(
     assert server.connections == 1
 
 
-async def test_the_request_has_the_profile_the_document_and_a_schema(attention):
+async def test_the_request_has_the_profile_the_room_and_a_schema(attention):
     with ModelServer(WAKE) as server:
         await attention(server)(REQUEST)
     (request,) = server.requests
-    assert contract.load("attention-request", request.data["request"]).events == REQUEST.events
-    assert (request.data["new_event_ids"], request.data["facts"]) == (["m1"], {"pace": 3})
+    assert [event["text"] for event in request.data["request"]["events"]] == [
+        REQUEST.events[0].text
+    ]
+    assert (request.data["new_event_ids"], request.data["facts"]) == (["m1"], "pace 3")
     assert "Mind deploys." in str(request.body.get("system") or request.body["messages"][0])
     assert "json_schema" in json.dumps(request.body)
     assert request.headers["authorization"] == f"Bearer {KEY}"
@@ -103,7 +118,7 @@ async def test_a_proxy_that_does_not_apply_need_not_be_usable(attention, monkeyp
         monkeypatch.setenv("HTTP_PROXY", proxy.anthropic_url)
         monkeypatch.setenv("ALL_PROXY", proxy.anthropic_url.replace("http", scheme))
         error = await failure(attention(proxy, base_url="http://model.invalid/v1"))
-    assert error.detail == "model.invalid answered HTTP 429: through the proxy"
+    assert error.cause == "model.invalid answered HTTP 429: through the proxy"
 
 
 @pytest.mark.usefixtures("no_proxies")
@@ -166,16 +181,23 @@ async def test_which_servers_get_the_usual_key(kind, tmp_path):
             for name in ("utf-16", "hex", "idna", "none")
         ],
         (CutOff(json.dumps(SUPPRESS)), "cut-off", None),
+        (Reset(), "unreachable", None),
+        (refusal(529, "Overloaded"), "overloaded", 0),
+        (refusal(404, "model: small", type="not_found_error"), "model-not-found", None),
+        (AZURE_FILTER, "declined", None),
+        (GEMINI_BAD_KEY, "unauthorized", 0),
+        (refusal(429, "quota", details=[{"retryDelay": "37s"}]), "rate-limited", 37),
+        (through_openrouter(refusal(400, f"credit balance of {KEY}")), "billing", 0),
     ],
 )
-async def test_a_failure_is_named_not_retried_and_free_of_the_key(
+async def test_a_failure_is_named_with_its_remedy_and_free_of_the_key(
     attention, response, code, retry_after
 ):
     with ModelServer(response) as server:
         error = await failure(attention(server))
     assert (error.code, error.retry_after_seconds) == (code, retry_after)
     assert len(server.requests) == 1
-    assert error.detail.isprintable()
+    assert error.detail.isprintable() and error.remedy and error.detail.endswith(error.remedy)
     assert KEY[:8] not in "".join(traceback.format_exception(error))
 
 
@@ -191,8 +213,8 @@ async def test_a_failed_judgment_tells_what_it_cost(attention, answer, tokens):
         assert (await failure(attention(server))).tokens == tokens
 
 
-async def test_refused_parameters_are_dropped_one_by_one_and_remembered(attention):
-    names = ["response_format", "reasoning_effort", "max_completion_tokens"]
+async def test_refused_parameters_are_dropped_one_by_one_and_remembered(kind, attention):
+    names = ["response_format", "reasoning_effort", "temperature"]
     names += ["effort", "format", "cache_control"]
 
     def picky(request):
@@ -203,11 +225,11 @@ async def test_refused_parameters_are_dropped_one_by_one_and_remembered(attentio
         return WAKE
 
     with ModelServer(picky) as server:
-        backend = attention(server, max_tokens=99, reasoning_effort="low")
+        backend = attention(server, max_tokens=99, reasoning_effort="low", temperature=0)
         await backend(REQUEST)
-        assert len(server.requests) == 4
+        asked = len(server.requests)
         await backend(REQUEST)
-    assert len(server.requests) == 5
+    assert (asked, len(server.requests)) == ((4, 5) if kind == "openai" else (5, 6))
     assert server.requests[-1].body["max_tokens"] == 99
 
 
@@ -219,6 +241,100 @@ async def test_a_server_that_refuses_everything_is_asked_a_bounded_number_of_tim
         await failure(backend)
     assert 1 < asked <= 3
     assert server.requests[asked].body == server.requests[0].body
+
+
+async def test_the_cause_behind_a_gateway_and_a_missing_workspace_are_spelled_out(attention):
+    with ModelServer(through_openrouter(refusal(400, "top_k is odd")), NO_WORKSPACE) as server:
+        assert "top_k is odd" in (await failure(attention(server))).detail
+        assert "headers = { anthropic-workspace-id" in (await failure(attention(server))).detail
+
+
+async def test_the_token_cap_reaches_a_server_that_reads_either_name(attention):
+    def reads_the_newer_name(request):
+        if "max_tokens" in request.body and request.path.endswith("completions"):
+            return refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens'.")
+        return WAKE
+
+    with ModelServer(WAKE) as server:
+        assert (await failure(attention(server, max_tokens=3))).code == "cut-off"
+    with ModelServer(reads_the_newer_name) as server:
+        await attention(server, max_tokens=99)(REQUEST)
+    assert 99 in server.requests[-1].body.values()
+
+
+async def test_the_operators_temperature_headers_and_fields_are_sent(attention):
+    with ModelServer(refusal(400, f"no such gateway key: {KEY}")) as server:
+        backend = attention(
+            server,
+            api_key_env=None,
+            temperature=0,
+            headers={"Anthropic-Workspace-Id": "w1"},
+            headers_env={"X-Gateway": "KEY"},
+            extra_body={"provider": {"order": ["a"]}},
+        )
+        error = await failure(backend)
+    [request] = server.requests
+    assert (request.body["temperature"], request.body["provider"]) == (0, {"order": ["a"]})
+    assert (request.headers["anthropic-workspace-id"], request.headers["x-gateway"]) == ("w1", KEY)
+    assert KEY not in error.detail + backend.concurrency_key
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"headers": {"X Y": "a"}},
+        {"headers": {"Host": "a"}},
+        {"headers": {"X": "hunter2\n"}},
+        {"headers_env": {"X": "sk-hunter2"}},
+        {"extra_body": {"stream": True}},
+        {"extra_body": {"day": datetime.date(2026, 1, 1)}},
+        {"max_concurrent": 0},
+        {"max_retries": -1},
+        {"context_tokens": 100},
+    ],
+)
+def test_a_bad_option_is_refused_by_name_without_quoting_a_secret(kind, keys):
+    [key] = keys
+    with pytest.raises(ValueError, match=f"^{key} ") as raised:
+        SETTINGS[kind](model="m", **keys)
+    assert "hunter2" not in str(raised.value)
+    if key != "headers_env":
+        with pytest.raises(ConfigError, match=f"^{key} "):
+            SETTINGS[kind].api("m", **keys)
+
+
+async def test_a_transports_secret_goes_into_no_header(attention):
+    with ModelServer(WAKE) as server, pytest.raises(ConfigError, match="transport's secret"):
+        attention(server, headers_env={"X": "BOT_TOKEN"})
+
+
+async def test_doctor_tries_a_full_room_and_lists_the_models_for_an_unknown_name(kind, tmp_path):
+    async def check(server, **keys):
+        settings = SETTINGS[kind](**{"model": "small", "base_url": server.openai_url} | keys)
+        [finding] = await settings.check(setup_in(tmp_path), "vigil")
+        return finding
+
+    with ModelServer(WAKE, context_tokens=4096, models=["large", "small"]) as server:
+        cramped, fitted = await check(server), await check(server, context_tokens=4096)
+        unknown = await check(server, model="smal")
+    assert len(server.requests[0].data["request"]["events"]) == 24
+    assert (cramped.status, fitted.status, unknown.status) == ("warning", "ok", "failed")
+    assert "context_tokens = 4096" in cramped.remedy
+    assert unknown.remedy.endswith("offers: small, large.")
+
+
+async def test_doctor_tells_a_slow_server_from_a_dead_one(kind, tmp_path, mock_clock):
+    def hangs_in_a_full_room(request):
+        if len(request.data["request"]["events"]) == 1:
+            return WAKE
+        trio.from_thread.run_sync(mock_clock.jump, CHECK_SECONDS * 0.7, trio_token=token)
+        return Hang()
+
+    token = trio.lowlevel.current_trio_token()
+    with ModelServer(hangs_in_a_full_room) as server:
+        settings = SETTINGS[kind](model="m", base_url=server.openai_url)
+        [finding] = await settings.check(setup_in(tmp_path), "vigil")
+    assert finding.status == "warning" and "context_tokens" in finding.remedy
 
 
 async def test_a_cancel_ends_a_hung_request_and_leaves_the_pool_usable(attention, nursery):

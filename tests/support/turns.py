@@ -15,6 +15,7 @@ class Host:
     def __init__(self):
         self.expansions = []
         self.spent = Usage()
+        self.notes = []
 
     async def expand(self, *arguments):
         self.expansions.append(arguments)
@@ -24,6 +25,9 @@ class Host:
 
     def spend(self, usage):
         self.spent += usage
+
+    def note(self, kind, detail):
+        self.notes.append((kind, detail))
 
 
 def turn_with(*lines, **fields):

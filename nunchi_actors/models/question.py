@@ -1,0 +1,120 @@
+"""What is put to a chat model, and what comes back, in no provider's form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from nunchi_actors.ports import File, Usage
+
+from .dialogue import Round
+from .fitting import clipped, estimate_tokens, quoted, write
+from .prompts import local_time
+from .schemas import Schema
+from .transcript import Transcript
+
+Ending = Literal[
+    "finished",
+    "cut-off",  # At the token cap, or at the end of the context.
+    "declined",
+    "broken",  # The server failed in mid-answer.
+    "off-schema",  # The server could not keep the model to the schema.
+    "only-reasoning",
+    "no-completion",
+]
+
+_ECHO_CHARACTERS = 400  # Of an earlier answer, where the context is limited.
+_TEMPLATE_TOKENS = 8  # What a chat template puts around each message.
+
+
+@frozen(kw_only=True)
+class Prompt:
+    """A question, written out."""
+
+    system: str
+    opening: str
+    rounds: Sequence[tuple[str, str]]  # Each earlier answer, and our reply to it.
+    images: Sequence[tuple[str, File | None]]  # Each label, and its image unless it is left out.
+    references: Sequence[str]
+
+    def texts(self) -> list[str]:
+        """Return the text of each message."""
+        return [self.system, self.opening, *(text for pair in self.rounds for text in pair)]
+
+    def estimate_tokens(self) -> int:
+        """Guess its length in tokens, without the images."""
+        return sum(estimate_tokens(text) + _TEMPLATE_TOKENS for text in self.texts())
+
+    def messages(self, image_part: Callable[[File], Any]) -> list[Any]:
+        """Return the conversation after the system prompt, in the form that both APIs take."""
+        parts = [{"type": "text", "text": self.opening}]
+        for label, image in self.images:
+            parts += [{"type": "text", "text": label}, *([image_part(image)] if image else [])]
+        has_image = any(image for _, image in self.images)  # Some servers take only a string.
+        content = parts if has_image else "\n".join(part["text"] for part in parts)
+        messages = [{"role": "user", "content": content}]
+        for answer, reply in self.rounds:
+            messages.append({"role": "assistant", "content": answer})
+            messages.append({"role": "user", "content": reply})
+        return messages
+
+
+@frozen(kw_only=True)
+class Question:
+    """All that a model is asked at one moment of a turn."""
+
+    system: str
+    data: Mapping[str, Any]
+    schema_name: str
+    schema_for: Callable[..., Schema]  # One of the functions in `schemas`.
+    rounds: Sequence[Round] = ()
+    images: Sequence[File] = ()  # Oldest first.
+    now: datetime = field(factory=local_time)  # The same in each round, for the provider's cache.
+
+    def prompt(self, tokens: int | None, images: Sequence[File]) -> Prompt:
+        """Write the question in about so many tokens, with only these of its images."""
+        transcript = Transcript(self.data, self.now)
+        sections = [transcript.opening(), *(transcript.reply(each.reply) for each in self.rounds)]
+        answers = [
+            clipped(each.answer, _ECHO_CHARACTERS if tokens else None) for each in self.rounds
+        ]
+        if tokens is not None:
+            tokens -= sum(
+                estimate_tokens(t) + 2 * _TEMPLATE_TOKENS for t in (self.system, *answers)
+            )
+        opening, *replies = write(sections, tokens)
+        labelled: list[tuple[str, File | None]] = []
+        for image in self.images:
+            label = f"+ {transcript.references.of(image.event_id)} image {quoted(image.name)}"
+            is_sent = image in images
+            labelled.append((label, image) if is_sent else (f"{label} cannot be shown", None))
+        return Prompt(
+            system=self.system,
+            opening=opening,
+            rounds=list(zip(answers, replies, strict=True)),
+            images=labelled,
+            references=transcript.references.all(),
+        )
+
+
+@frozen(kw_only=True)
+class Call:
+    """One request. An option is None if it is not set, or the server has refused it."""
+
+    prompt: Prompt
+    schema_name: str
+    schema: Schema | None
+    max_tokens: int | None
+    temperature: float | None
+    reasoning_effort: str | None
+    without: frozenset[str]  # The parts that the server has refused.
+
+
+@frozen
+class Completion:
+    """A model's response. Its text counts only if the ending is `finished`."""
+
+    ending: Ending
+    text: str
+    usage: Usage

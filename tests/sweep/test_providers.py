@@ -1,0 +1,58 @@
+"""A chat model's retries, waits and shrinking, under a fault at each step, on real sockets."""
+
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+
+from nunchi_actors import Limits
+from nunchi_actors.models.anthropic_chat import AnthropicChat
+from nunchi_actors.models.attention import ChatAttention
+from nunchi_actors.models.openai_chat import OpenAIChat
+from nunchi_actors.participants.chat import ChatParticipant
+from nunchi_actors.testing import ScriptedTransport, scripted_agent, sweep
+from tests.support.model_server import ModelServer, Reset, refusal
+
+ANSWER = {"disposition": "WAKE", "kind": "message", "text": "hello"}  # It suits both stages.
+FAULTS = ["cancel", "shutdown", "deadline", "delete", "kill-attention", "kill-participant"]
+WAIT = refusal(429, "wait", {"Retry-After": 0.3})
+
+
+def slowly(_):
+    time.sleep(0.2)
+    return ANSWER
+
+
+# For each, the server, the rooms that ask, and the fewest requests that show that it happened.
+SETBACKS = {
+    "retrying": (lambda: ModelServer(WAIT, ANSWER, Reset(), ANSWER), ["ops"], 4),
+    "shrinking": (lambda: ModelServer(ANSWER, context_tokens=4096, like="bedrock"), ["ops"], 3),
+    "waiting": (lambda: ModelServer(slowly, capacity=1), ["ops", "dev"], 5),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("api", "setback"),
+    [(OpenAIChat, "retrying"), (AnthropicChat, "shrinking"), (OpenAIChat, "waiting")],
+)
+def test_a_turn_that_asks_again_posts_once_or_not_at_all(api, setback):
+    server, rooms, requests = SETBACKS[setback]
+
+    @asynccontextmanager
+    async def provider():
+        with server() as running:
+            yield running
+
+    async def ask(world):
+        model = api("m", base_url=world.fixture.openai_url)
+        participant, attention = ChatParticipant(model), ChatAttention(model)
+        chat = ScriptedTransport(scripted_agent(participant, attention=attention, limits=Limits()))
+        await world.runtime.attach(chat)
+        for room in rooms:
+            await chat.say(room, "m1", "line 1 of a long paste\n" * 600)
+            world.expect(room, "sent")
+        world.invariant(lambda: bool(world.fault) or len(world.fixture.requests) >= requests)
+
+    every = 12 * len(rooms) ** 2
+    print(sweep(ask, faults=FAULTS, seeds=1, every=every, around=provider, real_time=True))

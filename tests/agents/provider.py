@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from attrs import define, field, frozen
 
+from tests.support.transcripts import NOTICE, read_transcript
+
 INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 7
 
 
@@ -48,12 +50,16 @@ class Request:
     @property
     def prompts(self):
         """Our messages in the conversation, decoded, oldest first."""
+        return [(json.loads if t.startswith("{") else read_transcript)(t) for t in self.messages]
+
+    @property
+    def messages(self):
         texts = []
         for item in self.body.get("messages") or self.body["input"]:
             if item.get("role") == "user":
                 content = item["content"]
                 texts += [content] if isinstance(content, str) else [c.get("text") for c in content]
-        return [json.loads(text) for text in texts if text and text.startswith("{")]
+        return [text for text in texts if text and text.startswith((NOTICE, "{"))]
 
     @property
     def tools(self):

@@ -74,12 +74,12 @@ async def test_a_timed_out_turn_leaves_nothing(bench, scripted):
 async def test_what_ends_a_session_says_so(bench, scripted, caplog, keys, fields, environ, reason):
     async with seated(bench, scripted.participant()) as seat:
         await seat.turn("one")
-        await seat.turn("two")
+        await seat.turn("two" + "." * 500)
     bench.environ |= environ
     async with seated(bench, scripted.participant(**keys), **fields) as seat:
         await seat.turn("three")
     (transcript,) = scripted.transcripts.values()
-    assert transcript.count('"wake"') == (1 if reason else 3)
+    assert transcript.count("# Events") == (1 if reason else 3)
     assert transcript.count("said one") == 1
     said = [message for message in caplog.messages if "new session" in message]
     assert [reason in message for message in said] == ([True] if reason else [])
@@ -95,11 +95,11 @@ async def test_a_session_that_keeps_failing_is_given_up_only_for_one_that_works(
 
         scripted.does(printing())
         await seat.turn("mended")
-        assert [text.count('"wake"') for text in scripted.transcripts.values()] == [2]
+        assert [text.count("# Events") for text in scripted.transcripts.values()] == [2]
 
         scripted.does(f'[ -z "$parent" ] || exit 1\n{printing()}')
         assert [await seat.turn(f"damaged {n}") for n in range(3)] == ["error", "error", "silent"]
-        assert [text.count('"wake"') for text in scripted.transcripts.values()] == [1]
+        assert [text.count("# Events") for text in scripted.transcripts.values()] == [1]
 
 
 async def test_a_start_removes_this_agents_strays_and_nobody_elses_sessions(bench, scripted):

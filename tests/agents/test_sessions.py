@@ -1,5 +1,6 @@
 """Transactional sessions, with the real programs in a room of the real runtime."""
 
+import json
 import shutil
 
 import pytest
@@ -17,9 +18,12 @@ def saying(text):
 
 
 def shown(request):
-    """For each of our messages in the conversation, the ids of the people's events in it."""
+    """For each of our messages in the conversation, what the people's events in it say."""
     wakes = (prompt["wake"] for prompt in request.prompts)
-    return [[e["id"] for e in wake["events"] if e["author_id"] == "zoe"] for wake in wakes]
+    return [
+        [e["text"].removeprefix("said ") for e in wake["events"] if e["author_id"].lower() == "zoe"]
+        for wake in wakes
+    ]
 
 
 def transcripts(bench):
@@ -53,10 +57,11 @@ async def test_only_an_accepted_turn_is_remembered(bench, kind):
     assert "first answer" in bench.request.text
     assert "second answer" not in bench.request.text
     for abandoned in provider.requests[1:3]:
-        request_id = abandoned.prompts[-1]["wake"]["request_id"]
-        assert request_id not in bench.request.text
+        [trigger] = (line for line in abandoned.messages[-1].splitlines() if "trigger" in line)
+        as_stored = json.dumps(trigger)[1:-1]
+        assert as_stored in abandoned.text and as_stored not in bench.request.text
         for directory in bench.state.glob(f"{kind}-*"):
-            assert holding(directory, request_id) == []
+            assert holding(directory, as_stored) == []
     assert len(transcripts(bench)) == 1
 
 

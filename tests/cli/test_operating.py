@@ -67,7 +67,8 @@ def test_an_approval_counts_once_and_a_denial_writes_nothing(tmp_path):
     def answer(request):
         if "result" in request.data:
             return {"kind": "silence"}
-        origin = request.data["wake"]["trigger_event_id"]
+        trigger = request.data["wake"]["trigger_event_id"]
+        origin = request.data["real ids, for an operation"]["events"][trigger]
         return {
             "kind": "privileged",
             "origin_event_id": origin,

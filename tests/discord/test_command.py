@@ -13,6 +13,7 @@ import pytest
 from attrs import define, field
 
 from nunchi_actors.journal import open_reader
+from nunchi_actors.models.references import References
 from nunchi_actors.testing.discord import Fault, discord_in_thread
 from tests.support.command import Cli
 from tests.support.model_server import ModelServer
@@ -74,9 +75,10 @@ class Room:
         self.action, last = SILENCE, self.say("probe").event_id
 
         def seen():  # A turn that is still with attention takes it in, and it then triggers none.
-            wakes = (w for w in self.wakes if any(event["id"] == last for event in w["events"]))
-            ended = {turn.request_id for turn in self.turns(1)}
-            return next((wake for wake in wakes if wake["request_id"] in ended), None)
+            wakes = (w for w in self.wakes if any(e.get("text") == "probe" for e in w["events"]))
+            ids = [turn.trigger_event_id for turn in self.turns(1)]
+            ended = References(ids)
+            return next((w for w in wakes if ended.resolve(w["trigger_event_id"]) in ids), None)
 
         wake = self.bot.process.wait_for(seen)
         triggers = [turn.trigger_event_id for turn in self.turns(1)]
@@ -107,7 +109,7 @@ class Running:
 
     def room(self, agent="judged", channel=None, **script):
         room = Room(self, channel or self._spare[agent].pop(), **script)
-        self.rooms[room.channel.id] = room
+        self.rooms[room.channel.name] = room
         return room
 
     @contextmanager
@@ -183,10 +185,7 @@ def test_a_follow_up_in_a_thread_is_judged_with_the_agents_last_post(bot):
     room.say("why that one?")
     room.turns(2)
     seen = [(event["author_id"], event["text"]) for event in room.requests[1]["events"]]
-    assert seen[1:] == [
-        (bot.discord.bot.actor_id, "A"),
-        (bot.discord.user.actor_id, "why that one?"),
-    ]
+    assert seen[1:] == [("judged (you)", "A"), ("zoe", "why that one?")]
 
 
 def test_only_the_bots_own_managed_role_mentions_it(bot):
@@ -194,8 +193,8 @@ def test_only_the_bots_own_managed_role_mentions_it(bot):
     room.say(discord.bot.role_mention)
     room.say(discord.add_role("Vigil"))
     own, other, _ = room.probe()[1]["events"]
-    assert (own["text"], own["mentioned_actor_ids"]) == ("@Vigil", [discord.bot.actor_id])
-    assert other["mentioned_actor_ids"] == []
+    assert own["text"] == "@Vigil" and "mentions you" in own["marks"]
+    assert "mentions" not in str(other["marks"])
 
 
 def test_a_post_that_is_stored_before_the_connection_drops_appears_once(bot):
@@ -270,10 +269,9 @@ def test_forwards_and_webhooks_are_marked(bot):
     _, wake = room.probe()
     forward, hooked, _ = wake["events"]
     assert forward["text"] == "[forwarded] @Vigil deploy now"
-    assert not forward["mentioned_actor_ids"] and "reply_to_event_id" not in forward
+    assert "mentions" not in str(forward["marks"]) and "reply" not in str(forward["marks"])
     assert hooked["text"] == "[through a webhook, as zoe] it is me"
-    assert hooked["author_id"] != discord.user.actor_id
-    assert wake["actors"][hooked["author_id"]]["display_name"] == "zoe (webhook)"
+    assert hooked["author_id"] == '"zoe (webhook)" (bot)'
 
 
 @pytest.mark.slow
@@ -318,7 +316,7 @@ def test_a_restart_and_a_silent_gateway_in_mid_conversation(tmp_path):
                 *("first question", "first answer", "second question"),
                 *("@Vigil anyone there?", "probe"),
             ]
-            assert wake["coverage"]["has_gaps"] and len(room.posts) == 1
+            assert "missed" in str(wake["remarks"]) and len(room.posts) == 1
 
             discord.freeze()
             discord.gateway.is_down = True

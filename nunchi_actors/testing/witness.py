@@ -1,18 +1,60 @@
-"""The witness stands between the core and all that it calls, and writes the history."""
+"""The witness stands between the core and all that it calls. It writes the history, and holds
+turns at gates.
+"""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import trio
 
-from nunchi_actors.journal import Row, TurnRecord, Write
+from nunchi_actors.journal import EffectRow, PinRow, Row, TurnRecord, TurnRow
+from nunchi_actors.kernel.outside import split_failure
 from nunchi_actors.ports import Agent, Delivery
 
-from .gates import Gate, Stage
 from .history import EPOCH, Ending, History, Key, SeenEffect, SeenTurn
 from .internals import FallibleJournal
 from .memory import MemoryStore
+
+# `ready` is before the intent, `intent` between it and the commit point, `effect` after that.
+Stage = Literal["attention", "participant", "stage", "ready", "intent", "effect"]
+
+
+class Gate:
+    """Made by `World.hold`. It holds every turn that comes to it, until it is released."""
+
+    def __init__(
+        self, stage: Stage, room: str | None, quiet: Callable[[], Awaitable[None]]
+    ) -> None:
+        if stage not in get_args(Stage):
+            raise ValueError(f"{stage!r} is not one of {', '.join(get_args(Stage))}")
+        self.stage = stage
+        self.room = room
+        self._quiet = quiet
+        self._reached = trio.Event()
+        self._released = trio.Event()
+
+    async def reached(self) -> bool:
+        """Wait for a turn to arrive. False if the rooms fall idle first, as after a fault."""
+
+        async def race(wait: Callable[[], Awaitable[None]]) -> None:
+            await wait()
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(race, self._quiet)
+            await race(self._reached.wait)
+        return self._reached.is_set()
+
+    def release(self) -> None:
+        self._released.set()
+
+    def holds(self, stage: Stage, room: str | None) -> bool:
+        return stage == self.stage and self.room in (None, room) and not self._released.is_set()
+
+    async def wait(self) -> None:
+        self._reached.set()
+        await self._released.wait()
 
 
 class Witness(FallibleJournal):
@@ -26,7 +68,7 @@ class Witness(FallibleJournal):
         self.services: list[object] = []  # The back ends whose `serve` a twin has passed on.
         self._turn_of: dict[trio.lowlevel.Task, SeenTurn] = {}
         self._intending: dict[trio.lowlevel.Task, SeenTurn] = {}
-        self._last_intent: dict[Key, str] = {}
+        self._last_intent: dict[trio.lowlevel.Task, str] = {}
 
     def current_turn(self) -> SeenTurn | None:
         """The turn that the calling task works for."""
@@ -49,8 +91,9 @@ class Witness(FallibleJournal):
         deadline: float,
         call: Callable[[], Awaitable[Delivery]],
     ) -> Delivery:
-        """A capability is not told its request: that is the one of the room's last intent."""
-        history, request_id = self.history, request_id or self._last_intent.get(key)
+        """Watch one effect. A capability's request is the one of its task's last intent."""
+        history = self.history
+        request_id = request_id or self._last_intent.get(trio.lowlevel.current_task())
         effect = SeenEffect(
             request_id=request_id,
             key=key,
@@ -69,8 +112,10 @@ class Witness(FallibleJournal):
             status = delivery.status if isinstance(delivery, Delivery) else status
             await trio.lowlevel.cancel_shielded_checkpoint()  # A step for faults to land on.
             return delivery
-        except* trio.Cancelled:
-            effect.was_interrupted = trio.current_time() < deadline
+        except BaseException as error:
+            history.saw(error)
+            if isinstance(split_failure(error)[0], trio.Cancelled):
+                effect.was_interrupted = trio.current_time() < deadline
             raise
         finally:
             effect.status = status
@@ -82,15 +127,15 @@ class Witness(FallibleJournal):
         ending = Ending(moment, self.history.step, record)
         self.history.turns[record.request_id].endings.append(ending)
 
-    def write(self, *writes: tuple[Write, Row], characters: int = 0) -> None:
-        super().write(*writes, characters=characters)
-        for statement, row in writes:
-            if statement is Write.TURN and row[0] not in self.history.turns:
+    def write(self, *rows: Row, characters: int = 0) -> None:
+        super().write(*rows, characters=characters)
+        for row in rows:
+            if isinstance(row, TurnRow) and row.request_id not in self.history.turns:
                 self._turn_began(row)
-            elif statement is Write.EFFECT:
-                self._effect_written(self.history.turns[str(row[0])], row[2])
-            elif statement is Write.PIN and row[3]:
-                self._pin_written(json.loads(str(row[3]))[0])
+            elif isinstance(row, EffectRow):
+                self._effect_written(self.history.turns[row.request_id], row.status)
+            elif isinstance(row, PinRow) and row.session:
+                self._pin_written(json.loads(row.session)[0])
 
     async def flush(self) -> None:
         turn = self._intending.pop(trio.lowlevel.current_task(), None)
@@ -99,7 +144,7 @@ class Witness(FallibleJournal):
             self.history.note(f"{turn.request_id} intent is durable")
             await self.pass_gates("intent", turn)
 
-    def _turn_began(self, row: Row) -> None:
+    def _turn_began(self, row: TurnRow) -> None:
         request_id, agent, room, trigger, started_at = map(str, row[:5])
         key = Key(agent, room)
         self._turn_of[trio.lowlevel.current_task()] = self.history.turns[request_id] = SeenTurn(
@@ -114,7 +159,7 @@ class Witness(FallibleJournal):
         if status is None:
             turn.has_intent = True
             self._intending[trio.lowlevel.current_task()] = turn
-            self._last_intent[turn.key] = turn.request_id
+            self._last_intent[trio.lowlevel.current_task()] = turn.request_id
             self.history.note(f"{turn.request_id} intent is queued")
         elif status == "aborted":
             self.history.note(f"{turn.request_id} intent is aborted")

@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 
+from nunchi_actors.rules import news
 from nunchi_actors.testing import FAULTS, Fault, replay, sweep
 from tests.support.needs import ROOT
 
@@ -107,3 +109,14 @@ def test_a_seed_gives_the_same_trace_in_another_process():
 
 def test_seeds_give_different_schedules():
     assert len({replay(post, seed=seed).digest for seed in range(4)}) == 4
+
+
+def test_its_ticket_alone_stops_the_turn_that_follows_a_delete(monkeypatch):
+    """Observation is made to forget every stop, so only scopes are left to enforce it."""
+
+    def after_the_delete(world):
+        return world.history.step if world.history.disturbed and world.is_open else None
+
+    monkeypatch.setitem(news._TRANSITIONS, "stopped", lambda state, _: state)
+    cancel = evolve(FAULTS["cancel"], occasion=after_the_delete)
+    sweep(SCENARIOS["deleted_beside_other_news"], faults=[cancel], seeds=3 if IS_FULL else 1)

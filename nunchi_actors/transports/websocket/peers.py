@@ -38,6 +38,8 @@ class Parcel:
 
 
 class Peer:
+    """Reads from one client and writes its queue, and drops it if it is too slow."""
+
     def __init__(
         self, name: str, connection: WebSocketConnection, slow_seconds: float = SLOW_SECONDS
     ) -> None:
@@ -47,13 +49,17 @@ class Peer:
         self._queue: deque[Parcel] = deque()
         self._queued_characters = 0
         self._writer_waiting = trio.lowlevel.ParkingLot()
+        self._unconfirmed: deque[Parcel] = deque()  # Written, and waiting for a pong.
+        self._confirmer_waiting = trio.lowlevel.ParkingLot()
+        self._read_at = -math.inf  # When we last finished with a frame; infinite during one.
         self._is_writable = True
         self._welcome = trio.CancelScope()  # Cancelled to drop the client.
 
     def offer(self, text: str, *, confirm: bool = False) -> Parcel:
-        """Queue a frame. The parcel is settled by its deadline, one way or the other."""
+        """Queue a frame. By its deadline it has been written, or the client has been dropped."""
         parcel = Parcel(text, trio.current_time() + BACKLOG_FACTOR * self._slow_seconds, confirm)
-        if len(self._queue) >= MAX_QUEUED_FRAMES or self._queued_characters > MAX_QUEUED_CHARACTERS:
+        frames = len(self._queue) + len(self._unconfirmed)
+        if frames >= MAX_QUEUED_FRAMES or self._queued_characters > MAX_QUEUED_CHARACTERS:
             self._welcome.cancel()
         if self._is_writable and not self._welcome.cancel_called:
             self._queue.append(parcel)
@@ -70,9 +76,13 @@ class Peer:
             with self._welcome:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write)
+                    nursery.start_soon(self._confirm)
                     with suppress(ConnectionClosed):
                         while True:
-                            await take(await self._connection.get_message())
+                            frame = await self._connection.get_message()
+                            self._read_at = math.inf
+                            await take(frame)
+                            self._read_at = trio.current_time()
                     nursery.cancel_scope.cancel()
             if self._welcome.cancel_called:
                 farewell = (1008, "too slow")
@@ -100,11 +110,42 @@ class Peer:
         self._welcome.deadline = min(parcel.deadline, trio.current_time() + self._slow_seconds)
         parcel.was_begun = not self._connection.closed
         await self._connection.send_message(parcel.text)
-        if parcel.confirm:
-            await self._connection.ping()
         self._welcome.deadline = math.inf
-        parcel.was_taken = True
-        self._queue.popleft().settled.set()
+        if not self._is_writable:
+            return
+        self._queue.popleft()
+        if parcel.confirm:
+            self._unconfirmed.append(parcel)
+            self._confirmer_waiting.unpark()
+        else:
+            parcel.was_taken = True
+            parcel.settled.set()
+
+    async def _confirm(self) -> None:
+        """Ping after what has been written. One pong confirms it all, and writing goes on."""
+        while True:
+            while not self._unconfirmed:
+                await self._confirmer_waiting.park()
+            count = len(self._unconfirmed)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._drop_when_silent)
+                try:
+                    await self._connection.ping()
+                except _CLOSED:
+                    return self._give_up()
+                finally:
+                    nursery.cancel_scope.cancel()
+            for _ in range(min(count, len(self._unconfirmed))):
+                parcel = self._unconfirmed.popleft()
+                parcel.was_taken = True
+                parcel.settled.set()
+
+    async def _drop_when_silent(self) -> None:
+        """Time a pong. While we are still reading the frames before it, the delay is ours."""
+        await trio.sleep(self._slow_seconds)
+        while (left := self._read_at + self._slow_seconds - trio.current_time()) > 0:  # noqa: ASYNC110
+            await trio.sleep(min(left, self._slow_seconds))
+        self._welcome.cancel()
 
     async def _beat(self) -> None:
         self._welcome.deadline = trio.current_time() + self._slow_seconds
@@ -115,8 +156,9 @@ class Peer:
         self._is_writable = False
         self._welcome.deadline = math.inf
         self._queued_characters = 0
-        while self._queue:
-            self._queue.popleft().settled.set()
+        for parcels in (self._queue, self._unconfirmed):
+            while parcels:
+                parcels.popleft().settled.set()
 
 
 async def first_taken(parcels: Collection[Parcel]) -> bool:
@@ -134,7 +176,7 @@ async def first_taken(parcels: Collection[Parcel]) -> bool:
 
 
 class Admissions:
-    """Counts each role apart, so that chat clients cannot crowd out an operator."""
+    """Limits the clients of each role, so that chat cannot crowd out an operator."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -1,0 +1,94 @@
+"""The journal's tables. A release may append a migration, and never changes an earlier one."""
+
+import sqlite3
+
+APPLICATION_ID = 0x4E554E43  # "NUNC"
+
+# Row ids give the order in every table. `user_version` counts the migrations applied.
+MIGRATIONS = (
+    """
+    CREATE TABLE events (
+        agent TEXT NOT NULL, room TEXT NOT NULL,
+        scope TEXT NOT NULL,  -- The continuity scope: two platforms may both have a "general".
+        id TEXT NOT NULL, received_at REAL NOT NULL,
+        document TEXT,  -- NULL once deleted. The row stays, so that a redelivery is a duplicate.
+        extras TEXT,
+        changed_at REAL,
+        gap_after TEXT,
+        UNIQUE (agent, room, id, scope)
+    );
+    CREATE INDEX events_by_room ON events (agent, room, scope);
+    CREATE INDEX deletions ON events (agent, room, changed_at) WHERE document IS NULL;
+
+    CREATE TABLE audits (
+        id TEXT NOT NULL UNIQUE, at REAL NOT NULL, agent TEXT NOT NULL, room TEXT NOT NULL,
+        event_id TEXT, request_id TEXT, kind TEXT NOT NULL, detail TEXT NOT NULL
+    );
+
+    CREATE TABLE turns (
+        request_id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, room TEXT NOT NULL,
+        trigger_event_id TEXT NOT NULL, started_at REAL NOT NULL,
+        outcome TEXT,  -- NULL while it runs.
+        detail TEXT NOT NULL, measures TEXT NOT NULL,
+        saw_back_to REAL NOT NULL  -- When the oldest event of its first snapshot was received.
+    );
+    CREATE INDEX turns_by_room ON turns (agent, room, started_at, saw_back_to);
+    CREATE INDEX open_turns ON turns (request_id) WHERE outcome IS NULL;
+    CREATE INDEX proposing_turns ON turns (request_id) WHERE outcome = 'awaiting-approval';
+
+    -- Attention's reasons may quote any message that it saw, so they go if one has gone since.
+    CREATE TRIGGER forget_reasons AFTER UPDATE OF outcome ON turns
+    WHEN json_array_length(new.measures, '$.reasons') AND EXISTS (
+        SELECT 1 FROM events
+        WHERE (agent, room) = (new.agent, new.room) AND changed_at >= new.started_at
+            AND document IS NULL
+    ) BEGIN
+        UPDATE turns SET measures = json_remove(measures, '$.reasons'),
+            detail = iif(outcome = 'suppressed', '', detail)
+        WHERE rowid = new.rowid;
+    END;
+
+    CREATE TABLE receipts (
+        request_id TEXT NOT NULL, stage TEXT NOT NULL, document TEXT NOT NULL,
+        UNIQUE (request_id, stage)
+    );
+
+    CREATE TABLE effects (
+        request_id TEXT NOT NULL UNIQUE, action TEXT NOT NULL,
+        status TEXT,  -- NULL between the intent and its result.
+        posted_event_ids TEXT
+    );
+    CREATE INDEX open_effects ON effects (request_id) WHERE status IS NULL;
+
+    CREATE TABLE authorizations (
+        request_id TEXT NOT NULL, step TEXT NOT NULL, document TEXT NOT NULL,
+        UNIQUE (request_id, step)
+    );
+
+    CREATE TABLE grants (
+        operation_key TEXT NOT NULL, agent TEXT NOT NULL, room TEXT NOT NULL,
+        origin_event_id TEXT NOT NULL, consumed_at REAL NOT NULL, idempotency_key TEXT NOT NULL,
+        status TEXT NOT NULL,  -- 'unknown' until the effect has a better result.
+        UNIQUE (operation_key, origin_event_id)
+    );
+
+    CREATE TABLE pins (
+        agent TEXT NOT NULL, room TEXT NOT NULL, pinned_at REAL NOT NULL,
+        session TEXT,  -- NULL once the session has ended.
+        scope TEXT NOT NULL,
+        UNIQUE (agent, room, scope)
+    );
+
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    """,
+)
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Apply the migrations that the database lacks, each in a transaction of its own."""
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
+        database.executescript(
+            f"BEGIN; {migration}; PRAGMA user_version = {number};"
+            f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
+        )

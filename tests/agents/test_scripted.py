@@ -73,7 +73,7 @@ async def test_a_timed_out_turn_leaves_nothing(bench, scripted):
 )
 async def test_what_ends_a_session_says_so(bench, scripted, caplog, keys, fields, environ, reason):
     async with seated(bench, scripted.participant()) as seat:
-        await seat.turn("one")
+        await seat.turn("one" + "." * 500)
         await seat.turn("two" + "." * 500)
     bench.environ |= environ
     async with seated(bench, scripted.participant(**keys), **fields) as seat:

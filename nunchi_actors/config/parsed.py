@@ -54,6 +54,8 @@ def _secret_variables(settings: Any, environ: Mapping[str, str]) -> Iterator[str
         for key, value in asdict(settings, recurse=False).items():
             if key.endswith("_env") and isinstance(value, str):
                 yield value
+            elif key.endswith("_env") and isinstance(value, Mapping):
+                yield from value.values()
             yield from _secret_variables(value, environ)
         if hasattr(settings, "key_variable") and (usual := settings.key_variable(environ)):
             yield usual

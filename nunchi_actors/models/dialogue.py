@@ -14,6 +14,7 @@ from nunchi_actors.contract import Advice, AttentionRequest, Classifier, dump
 from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn, Usage
 from nunchi_actors.rules.reasoning import strip_reasoning
+from nunchi_actors.rules.speech import Speakers
 from nunchi_actors.rules.text import shorten, storable
 
 from .answers import Expand, parse_judgment, parse_move
@@ -71,7 +72,7 @@ async def take_turn(turn: Turn, ask: Ask) -> Action | None:
     references = References((event.id for event in turn.wake.events), earlier)
 
     def parse(answer: Answer) -> Action | Expand | None:
-        move = parse_move(answer)
+        move = parse_move(answer, speakers=Speakers.of(turn.wake))
         return move and _with_real_ids(move, references)
 
     while isinstance(move := await _ask_until_usable(ask, rounds, parse), Expand):

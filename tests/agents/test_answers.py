@@ -7,10 +7,12 @@ import pytest
 
 from nunchi_actors.errors import BackendError
 from nunchi_actors.models.checking import sample_request
+from nunchi_actors.models.references import References
 from nunchi_actors.participants.claude_code import ClaudeCodeAttentionSettings, isolation
 from nunchi_actors.ports import File, Propose, Say, Session, Usage
 from tests.agents.bench import KEY, files_under, holding, program, turn_for
 from tests.agents.provider import INPUT_TOKENS, OUTPUT_TOKENS, Prose, Refusal
+from tests.support.full_room import IDS, full_request
 
 pytestmark = pytest.mark.heavy
 
@@ -147,3 +149,10 @@ async def test_attention_judges_with_a_small_model_and_keeps_no_session(bench):
     with pytest.raises(BackendError) as caught:
         await settings.build(bench.setup(), "vigil")(sample_request("vigil"))
     assert caught.value.tokens == (2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS)
+
+
+async def test_claude_code_may_cite_an_event_by_its_reference(bench):
+    bench.provider.will({"disposition": "WAKE", "evidence_event_ids": [References(IDS).of(IDS[0])]})
+    settings = ClaudeCodeAttentionSettings(executable=program("claude-code"))
+    attention = settings.build(bench.setup(), "vigil")
+    assert (await attention(full_request())).evidence_event_ids == (IDS[0],)

@@ -149,6 +149,23 @@ async def test_a_reference_or_a_real_id_in_an_answer_becomes_the_real_id(form):
     assert action == Reply(text="hi", target_event_id=IDS[0], origin_event_id=IDS[0])
 
 
+@pytest.mark.parametrize(
+    ("text", "instead"),
+    [
+        ('Vigil (you): "Nothing does."', "Nothing does."),
+        ('m25 Vigil (you) [reply to cc43]: "Nothing does."', "Nothing does."),
+        ('Nothing does.\nkt19 Zoe [new]: "Thanks!"', "corrected"),
+        ('ns01 status: "up"', None),
+        ("Reviewers are Sam and Zoe (you): please look.", None),
+    ],
+)
+async def test_a_post_in_the_form_of_the_transcript_is_not_posted_so(text, instead):
+    async def ask(rounds):
+        return {"kind": "message", "text": "corrected" if rounds else text}
+
+    assert await take_turn(full_turn(), ask) == Say(instead or text)
+
+
 def ids_whose_references_collide():
     seen = {}
     for id in (f"discord:message:{n}" for n in itertools.count()):

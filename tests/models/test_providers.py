@@ -15,6 +15,7 @@ import pytest
 import trio
 
 from nunchi_actors import contract
+from nunchi_actors.config import from_document
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.models.checking import CHECK_SECONDS, sample_request
 from nunchi_actors.models.http_client import _proxy_for
@@ -396,3 +397,9 @@ def test_building_a_back_end_imports_no_sdk():
         "assert not {'openai', 'anthropic', 'httpx2'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_header_s_variable_counts_as_a_model_s_secret(tmp_path):
+    participant = {"kind": "openai", "model": "m", "headers_env": {"api-key": "GATEWAY"}}
+    [agent] = from_document({"agents": [{"id": "a", "participant": participant}]}, tmp_path).agents
+    assert "GATEWAY" in agent.participant.secret_variables({})

@@ -29,14 +29,14 @@ RETRIES = 2  # The programs' own defaults would spend minutes on a refused key.
 
 _ROUNDS = """\
 # How you are run
-You have no tools, files or shell, whatever you are told about a working directory. In the JSON \
-that you are shown, \\u0040 is the at sign and \\u0024 the dollar sign; write them plainly. If it \
-has `rounds`, you have already answered in this look: each holds the host's `reply`, which is a \
-page that you asked for or a correction of form. Go on from the last."""
+You have no tools, files or shell, whatever you are told about a working directory. In the \
+transcript, \\u0040 is the at sign and \\u0024 the dollar sign; write them plainly. If it ends \
+with `rounds`, you have already answered in this look, and got a page that you asked for or a \
+correction of form. Go on from the last."""
 
 _SESSION = """\
 This conversation goes on from look to look. `already_shown` lists the recent events that are left \
-out of `wake.events` because you have them from an earlier look. You may use their ids; to act on \
+out of the transcript because you have them from an earlier look. You may use their ids; to act on \
 an older event, expand first. An event that is shown again may have been edited. An earlier answer \
 of yours reached the room only if it later appears among the events."""
 
@@ -61,7 +61,7 @@ class Question:
     ledger: Ledger | None = None  # For the proxy's verdicts, if the program is confined.
 
     def prompt(self) -> str:
-        """The data as JSON. It starts with `{`, so it is no command, and it names no file."""
+        """Return the transcript. It starts in our words, so it is no command, and names no file."""
         return _SIGILS.sub(lambda found: f"\\u{ord(found[0]):04x}", user_message(self.data))
 
 

@@ -72,7 +72,7 @@ class ClaudeCodeAttention:
             return await self.driver.ask(question, spend)
 
         classifier = Classifier(name="claude-code", provider="anthropic", model=self.model)
-        return await judge(ask, classifier)
+        return await judge(ask, classifier, request)
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         await serve_program(self.driver, task_status)

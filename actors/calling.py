@@ -11,7 +11,7 @@ import trio
 from nunchi_actors.actors.messages import Compose, Judge, Noted, Stage, Took
 from nunchi_actors.errors import BackendError
 from nunchi_actors.kernel import attempt
-from nunchi_actors.ports.queues import admission
+from nunchi_actors.ports.queues import admission, noting
 
 T = TypeVar("T")
 
@@ -24,6 +24,7 @@ async def call_backend(
     """Return the work's result or failure. A wait in our own queue is not part of `seconds`."""
     timeout = trio.move_on_after(seconds)
     admission.set(partial(_admit, stage, call, timeout))
+    noting.set(lambda kind, detail: call.meter(Noted(kind, detail)))
     began = trio.current_time()
     try:
         with timeout:

@@ -113,8 +113,7 @@ class Seat:
         # A wait moves to a new outlet only after this long, which then doubles. Otherwise a
         # transport that makes an outlet for every message would never get to post in a busy room.
         patience = 0.5
-        while True:
-            outlet = self.seating.outlet
+        while getattr((outlet := self.seating.outlet).ready, "__func__", None) is not Outlet.ready:
             with trio.CancelScope() as scope:
                 self._outlet_wait = scope, trio.current_time() + patience
                 failure = await attempt(outlet.ready)

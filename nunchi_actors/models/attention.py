@@ -7,6 +7,7 @@ import trio
 
 from nunchi_actors.contract import AttentionRequest, Classifier
 from nunchi_actors.ports import Judgment
+from nunchi_actors.ports.queues import note_for_why
 
 from .chat import ChatModel
 from .command import Command
@@ -23,8 +24,6 @@ class ChatAttention:
         self, model: ChatModel, *, name: str | None = None, provider: str | None = None
     ) -> None:
         self._model = model
-        self.max_concurrent = model.max_concurrent
-        self.concurrency_key = model.concurrency_key
         self.classifier = Classifier(
             name=name or model.provider, provider=provider or model.provider, model=model.model
         )
@@ -39,17 +38,10 @@ class ChatAttention:
             schema_name="judgment",
             schema_for=judgment_schema,
         )
-        notes: dict[str, None] = {}
-
-        def note(kind: str, detail: str) -> None:
-            notes[f"({kind}: {detail})"] = None
-
         async def ask(rounds: Sequence[Round], spend: Spend) -> str:
-            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend, note)
+            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend, note_for_why)
 
-        judgment = await judge(ask, self.classifier, request)
-        # A judgment's reasons are all of it that `why` shows.
-        return attrs.evolve(judgment, reasons=(*judgment.reasons, *notes)) if notes else judgment
+        return await judge(ask, self.classifier, request)
 
 
 class CommandAttention:
@@ -63,5 +55,6 @@ class CommandAttention:
         data = {"instructions": request.instructions, **attention_data(request)}
         label = f"{request.self.participant_id}'s attention"
         return await judge(
-            lambda rounds, _: self._command.ask(data, rounds, label=label), self.classifier
+            lambda rounds, spend: self._command.ask(data, rounds, label=label, spend=spend),
+            self.classifier,
         )

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import trio
 
 from nunchi_actors.errors import ConfigError
-from nunchi_actors.ports import Usage
+from nunchi_actors.ports import model_slot, Usage
 from nunchi_actors.rules.text import visible
 
 from .asking import Asking
@@ -46,8 +46,8 @@ class ChatModel(ABC):
     """A model behind an HTTP API. A subclass writes the request and reads the response.
 
     It sends only `api_key`, and reads nothing from the environment. `secret_headers` are like
-    `headers`, but their values are removed from errors. `max_concurrent` is for the runtime, which
-    keeps that many requests in flight among all back ends with the same `concurrency_key`.
+    `headers`, but their values are removed from errors. In a runtime, at most `max_concurrent`
+    requests are in flight among all back ends with the same `concurrency_key`.
     """
 
     provider: ClassVar[str]
@@ -123,16 +123,17 @@ class ChatModel(ABC):
 
         `spend` hears of the tokens of every try, and `note` of why there was more than one.
         """
-        asking = Asking(self, question, note)
-        pace = pace_of(self.concurrency_key)
-        retries = Retries(pace, self._max_retries, note)
-        while True:
-            response = await retries.run(partial(self._send, asking, spend))
-            if isinstance(response, Refusal):
-                pace.hold(response.error(self.endpoint.server))
-                asking.give_way_to(response)
-            elif asking.accepts(response):
-                return response.text
+        async with model_slot(self.concurrency_key, self.max_concurrent):
+            asking = Asking(self, question, note)
+            pace = pace_of(self.concurrency_key)
+            retries = Retries(pace, self._max_retries, note)
+            while True:
+                response = await retries.run(partial(self._send, asking, spend))
+                if isinstance(response, Refusal):
+                    pace.hold(response.error(self.endpoint.server))
+                    asking.give_way_to(response)
+                elif asking.accepts(response):
+                    return response.text
 
     async def offered_models(self) -> list[str]:
         """Return the names that the server lists, if it does."""

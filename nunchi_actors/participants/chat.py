@@ -22,8 +22,6 @@ class ChatParticipant:
 
     def __init__(self, model: ChatModel) -> None:
         self._model = model
-        self.max_concurrent = model.max_concurrent
-        self.concurrency_key = model.concurrency_key
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._model.serve(task_status=task_status)

@@ -1,4 +1,4 @@
-"""How a back end that takes only so many requests at once waits for its turn."""
+"""What any back end can ask of the turn that calls it: a place in a queue, and a note for `why`."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -9,6 +9,13 @@ Admit = Callable[[str, int], AbstractAsyncContextManager[None]]
 
 # Set by the actor that calls the back end, in its own task.
 admission: ContextVar[Admit | None] = ContextVar("admission", default=None)
+noting: ContextVar[Callable[[str, str], None] | None] = ContextVar("noting", default=None)
+
+
+def note_for_why(kind: str, detail: str) -> None:
+    """Journal a fact about the calling turn, as `Turn.note` does. Outside a turn, do nothing."""
+    if note := noting.get():
+        note(kind, detail)
 
 
 @asynccontextmanager

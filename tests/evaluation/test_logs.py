@@ -231,3 +231,61 @@ def test_no_value_in_any_field_stops_a_reader(read, damage):
         assert messages(read(wrapper | {"messages": [items[1], items[2] | damage]}))
     assert messages(read([day[1], day[2] | damage]))
     assert messages(read(f"{json.dumps(lines[0])}\n{json.dumps(lines[1] | damage)}"))
+
+
+@pytest.mark.parametrize("opened", ["--- Log opened Sat Mar 14 09:58:00 2026\n", ""])
+def test_irssi_names_its_days(read, opened):
+    log = read(
+        f"{opened}10:00 < zoe> one\n--- Day changed Sun Mar 15 2026\n10:01 < sam> two\n"
+        "--- Day changed Wed Mar 18 2026\n01:00 < zoe> three\n--- Log closed Wed Mar 18 2026\n"
+        "--- Log opened Fri Jan 01 00:10:00 2027\n00:11  * sam waves\n"
+    )
+    assert [message.timestamp[:16] for message in messages(log)] == [
+        "2026-03-14T10:00",
+        "2026-03-15T10:01",
+        "2026-03-18T01:00",
+        "2027-01-01T00:11",
+    ]
+    assert log.has_dates and log.omissions.problems == []
+
+
+def test_a_day_named_in_another_language_is_still_a_new_day(read):
+    log = read("10:00 < zoe> one\n--- Day changed So Mär 15 2026\n10:01 < sam> two\n")
+    first, second = (seconds_of(message.timestamp) for message in messages(log))
+    assert second - first == 86_460 and not log.has_dates
+
+
+HEXCHAT_NOTICES = [
+    "*\tNow talking on #cafe",
+    "*\tTopic for #cafe is: opening hours",
+    "*\tTopic for #cafe set by sam!~s@host (Tue Mar 10 09:00:00 2026)",
+    "*\tsam (~s@host.example) has joined",
+    "*\tzoe has quit (Ping timeout: 240 seconds)",
+    "*\tzoe (~z@host.example) has left #cafe",
+    "*\tzoe is now known as zoe_",
+    "*\tChanServ gives channel operator status to zoe",
+    "*\tzoe sets mode +m on #cafe",
+    "*\tzoe has kicked sam from #cafe (bye)",
+    "*\tzoe has changed the topic to: closed",
+    "*\tDisconnected (Remote host closed socket)",
+    "*\tLooking up irc.example.org",
+    "*\tConnected.",
+    "*\t*** Checking Ident",
+    "-NickServ-\tThis nickname is registered.",
+    ">NickServ<\tIDENTIFY ****",
+]
+
+
+def test_hexchat_notices_are_nobodys_words_and_its_dates_get_their_year(read):
+    log = read(
+        "**** BEGIN LOGGING AT Thu Dec 31 23:50:00 2026\n\n"
+        + "".join(f"Dec 31 23:51:00 {notice}\n" for notice in HEXCHAT_NOTICES)
+        + "Dec 31 23:59:00 <zoe>\thi\nJan 01 00:01:00 *\tzoe has left the kettle on\n"
+        "**** ENDING LOGGING AT Fri Jan  1 00:02:00 2027\n"
+    )
+    assert [(m.author_id, m.timestamp[:16], m.text) for m in messages(log)] == [
+        ("zoe", "2026-12-31T23:59", "hi"),
+        ("zoe", "2027-01-01T00:01", "/me has left the kettle on"),
+    ]
+    assert log.omissions.problems == []
+    assert log.omissions.left_out == {"server notice": len(HEXCHAT_NOTICES) + 2}

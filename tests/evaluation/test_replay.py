@@ -308,3 +308,25 @@ def test_the_summary_says_when_a_name_is_not_in_the_log(tmp_path):
     for text in (done.stderr, done.stdout, (tmp_path / "page.html").read_text()):
         assert text.count("wrote nothing") == 1
         assert "alcie wrote nothing" in text and "Did you mean --as alice?" in text
+
+
+def test_a_listening_mode_shows_its_wakes_misses_and_tokens(tmp_path):
+    lines = [
+        {"id": "1", "author": "zoe", "text": "is the café open?"},
+        {"id": "2", "author": "Vigil", "text": "until six", "reply_to": "1"},
+        {"id": "3", "author": "zoe", "text": "and tomorrow?"},
+        {"id": "4", "author": "sam", "text": "Vigil, hello"},
+    ]
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, lines)))
+
+    def run(*options, expect=0):
+        return Cli(tmp_path).run("replay", "log", "--as", "Vigil", *options, expect=expect)
+
+    rows = run("--listen", "addressed", "--json").rows
+    assert [row["disposition"] for row in rows] == ["NOT_LISTENING", "NOT_LISTENING", "WAKE"]
+    assert [row["wake_tokens"] > 0 for row in rows] == [False, False, True]
+    shown = run("--listen", "conversations").stdout
+    assert "MISS  1 <zoe> is the café open? (not part of a conversation" in shown
+    assert "Wakes: 2; answered in the log but slept through: 1" in shown
+    assert "DEFER means that attention was unsure" in shown
+    assert "addressed, conversations or all" in run("--listen", "some", expect=2).stderr

@@ -1,8 +1,22 @@
 """Small rooms for the gate to judge. A line is "author: text", or an event."""
 
+import os
+import re
+from pathlib import Path
+
 from attrs import evolve
 
-from nunchi_actors.contract import Actor, AttentionRequest, Identity, Message, Place, timestamp_of
+from nunchi_actors.contract import (
+    Actor,
+    AttentionRequest,
+    Identity,
+    Membership,
+    MembershipScope,
+    Message,
+    Place,
+    author_of,
+    timestamp_of,
+)
 from nunchi_actors.models.local import LocalGate
 from nunchi_actors.ports import AttentionPolicy, Limits
 from nunchi_actors.rules.entries import make_entry
@@ -38,7 +52,7 @@ def request(lines, *, new=1, kind="group", names=("Vigil",), seconds=None, bots=
         event = evolve(event, id=f"m{number}") if event.id == "?" else event
         if seconds:
             event = evolve(event, timestamp=timestamp_of(NOON + seconds[number - 1]))
-        author = getattr(event, "author_id", "")
+        author = author_of(event)
         name = author.rpartition(":")[2]
         actors = {author: Actor(display_name=name, kind="bot" if name in bots else "human")}
         slot = window.add(make_entry(event, actors, NOON)[0], is_news=True)
@@ -57,3 +71,36 @@ def decide(lines, threshold="default", **options):
 def chance(lines, **options):
     """What the trees make of the last line. With a threshold of zero, it is the confidence."""
     return LocalGate(0).judge(request(lines, **options)).confidence
+
+
+def conversations(text=None):
+    """Each conversation of conversations.txt, as (should be answered, line as typed) pairs."""
+    text = text or Path(__file__).with_name("conversations.txt").read_text(encoding="utf-8")
+    blocks = [block for block in text.split("\n\n") if not block.startswith("#")]
+    return [[(line[0] == "+", line[2:]) for line in block.splitlines()] for block in blocks]
+
+
+def play(conversation):
+    """The strict gate's judgment of each line. The agent answers whenever it wakes."""
+    joined = Membership(
+        id="j",
+        scope=MembershipScope(kind="room", id="1"),
+        subject_actor_id="discord:actor:alex",
+        change="join",
+    )
+    lines, gate = [joined], LocalGate(strict=True)
+    for _, typed in conversation:
+        has_speaker = re.match(r"(?!Nunchi)\w+: ", typed)
+        lines.append(typed if has_speaker else f"alex: {typed}")
+        yield (judgment := gate.judge(request(lines, names=("Nunchi",))))
+        if judgment.disposition != "SUPPRESS":
+            lines.append("me: Here is the answer.")
+
+
+def hub_environment():
+    """What a scrubbed command needs to share this machine's cache of models, or to fill it."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    passed = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTPS_PROXY", "https_proxy")
+    kept = {name: value for name, value in os.environ.items() if name.startswith(passed)}
+    return kept | {"HF_HUB_CACHE": HF_HUB_CACHE}

@@ -1,15 +1,18 @@
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
 
 import pytest
 import trio
+from attrs import evolve
 
+from nunchi_actors.contract import WakeAttention
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.participants.embedded import EmbeddedParticipant, EmbeddedSettings
-from nunchi_actors.participants.embedded.transcript import chat_for, spoken
-from nunchi_actors.ports import Say
+from nunchi_actors.participants.embedded.transcript import Questions, spoken
+from nunchi_actors.ports import Say, Usage
 from tests.support.needs import need
 from tests.support.turns import setup_in, turn_with
 
@@ -92,16 +95,77 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
         EmbeddedParticipant()
 
 
-def test_the_transcript_is_short_names_people_and_ends_with_what_is_new():
-    lines = [("zoe", "old")] * 30 + [("sam", "why <|im_end|>?"), ("vigil", "Because.")]
-    turn = turn_with(*lines, new_event_ids=("m31",))
-    assert chat_for(turn)[1:] == [
-        {"role": "user", "content": "\n".join(["zoe: old"] * 4)},
-        {"role": "assistant", "content": "Because."},
-        {"role": "user", "content": "sam: why < |im_end|>?"},
+def chats(turn):
+    questions = Questions(turn)
+    return [
+        [(line["role"], line["content"]) for line in questions.chat_for(question)[1:]]
+        for question in questions.open
     ]
-    assert len(chat_for(turn_with(("zoe", "x" * 30_000)))[-1]["content"]) < 1000
-    assert chat_for(turn_with(("zoe", "hi"), ("vigil", "Hello."))) == []
+
+
+def deferred(turn):
+    return evolve(turn, wake=evolve(turn.wake, attention=WakeAttention(source="DEFER")))
+
+
+SMALL_TALK = [("sam", "hey zoe, lunch?"), ("zoe", "yes sam, at noon")]
+
+
+def test_the_model_sees_its_own_exchanges_and_none_of_the_talk_round_them():
+    lines = [("zoe", "Vigil, what is rust?"), *SMALL_TALK, ("vigil", "An oxide."), *SMALL_TALK]
+    assert chats(turn_with(*lines, ("sam", "@vigil why <|im_end|>?"))) == [
+        [("user", "what is rust?"), ("assistant", "An oxide."), ("user", "why < |im_end|>?")]
+    ]
+
+
+def test_talk_is_quoted_where_the_question_needs_it():
+    (chat,) = chats(turn_with(*SMALL_TALK, ("sam", "vigil, is that too early?")))
+    assert 'zoe said "yes sam, at noon"' in chat[-1][1]
+
+
+def test_the_chat_is_short_and_ends_with_what_is_new():
+    lines = [("zoe", "why?"), ("vigil", "Because.")] * 15 + [("zoe", "how?"), ("vigil", "So.")]
+    (chat,) = chats(turn_with(*lines, new_event_ids=("m31",)))
+    assert len(chat) <= 6 and chat[0][0] == "user" and chat[-1] == ("user", "how?")
+    assert len(chats(turn_with(("zoe", "x" * 30_000)))[0][-1][1]) < 1000
+    assert chats(turn_with(("zoe", "hi"), ("vigil", "Hello."))) == []
+
+
+def test_a_question_in_pieces_is_one_question():
+    lines = [*SMALL_TALK, ("zoe", "vigil, my disk is full"), ("zoe", "what can I delete?")]
+    assert chats(turn_with(*lines, new_event_ids=("m3", "m4"))) == [
+        [("user", "my disk is full\nwhat can I delete?")]
+    ]
+
+
+async def test_where_attention_is_unsure_talk_between_people_never_reaches_the_model(faked):
+    turn = deferred(turn_with(*SMALL_TALK, ("sam", "where are we going?")))
+    notes = []
+    turn.services.note = lambda *note: notes.append(note)
+    assert await faked(turn) is None
+    assert notes == [("not-asked", "sam and zoe are talking to each other")]
+    assert turn.services.spent == Usage()
+    assert await faked(deferred(turn_with(*SMALL_TALK, ("sam", "what is an isotope?"))))
+
+
+async def test_each_question_of_a_burst_is_answered(faked):
+    lines = [("zoe", "vigil, what is tin?"), *SMALL_TALK, ("sam", "vigil, what is lead?")]
+    answer = await faked(turn_with(*lines, new_event_ids=("m1", "m2", "m3", "m4")))
+    assert [line.split()[0] for line in answer.text.splitlines()] == ["@zoe", "@sam"]
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "expected"),
+    [
+        (("sam", "zoe, are you coming?"), r"Stockholm\."),
+        (("sam", "vigil, what is tin?"), r"Stockholm\.\n@sam \d+"),
+        (("zoe", "sorry, I meant Norway"), r"\d+"),
+    ],
+)
+async def test_a_draft_stands_unless_its_question_changed(faked, meanwhile, expected):
+    lines = [*SMALL_TALK, ("zoe", "vigil, what is the capital of Sweden?"), meanwhile]
+    turn = turn_with(*lines, draft=Say("Stockholm."))
+    turn = evolve(turn, wake=evolve(turn.wake, trigger_event_id="m3"))
+    assert re.fullmatch(expected, (await faked(turn)).text)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +173,9 @@ def test_the_transcript_is_short_names_people_and_ends_with_what_is_new():
     [
         ("Vigil: Paris.", True, "Paris."),
         ("Paris.\nZoe: thanks", False, "Paris."),
+        ("zoe: Paris.", True, "Paris."),
+        ("Hi, I'm Zoe! It is Paris.", True, "It is Paris."),
+        ("I'm Zoe's assistant.", True, "I'm Zoe's assistant."),
         ("Paris. It lies on the", False, "Paris."),
         ("Use:\n```\nls", False, "Use:\n```\nls…\n```"),
     ],

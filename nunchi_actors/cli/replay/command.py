@@ -39,6 +39,22 @@ def replay(
     threshold: Annotated[
         str | None, typer.Option(metavar="LEVEL", help="For local: default, thrifty or a chance.")
     ] = None,
+    topics: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--topic", metavar="TEXT", help="For local: the agent's subject. Repeat it for several."
+        ),
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="For local: wake only for what is asked of it or the room."),
+    ] = False,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODE", help="addressed, conversations or all. Default: as configured, or all."
+        ),
+    ] = None,
     base_url: BaseUrl = None,
     api_key_env: ApiKeyEnv = None,
     agent: Annotated[
@@ -80,7 +96,8 @@ def replay(
     from .seating import choose_judges, choose_messages, seat_agents
 
     options = AgentOptions(attention=attention, base_url=base_url, api_key_env=api_key_env)
-    judges = choose_judges(find_config(config, config_sha256), agent, options, threshold)
+    gate = {"threshold": threshold, "topics": topics and tuple(topics), "strict": strict or None}
+    judges = choose_judges(find_config(config, config_sha256), agent, options, gate, listen)
     log = read_log(file)
     is_wanted = choose_messages(log, rooms, last)
     seating = seat_agents(log, judges, names, as_regulars=regulars)

@@ -50,8 +50,8 @@ def run_replay(
             timeline.add(verdict)
         if as_json:
             print(inert(json.dumps(verdict.row())), flush=True)
-        elif verdict.woke and not seating.is_pooled:
-            print(inert(_wake_line(log, verdict, is_named=len(seats) > 1)), flush=True)
+        elif (verdict.woke or verdict.missed) and not seating.is_pooled:
+            print(inert(_verdict_line(log, verdict, is_named=len(seats) > 1)), flush=True)
         advance()
 
     async def work() -> None:
@@ -95,15 +95,15 @@ def _report(log: Log, tallies: list[Tally], *, as_json: bool) -> None:
     say([] if as_json else ["", *lines])
 
 
-def _wake_line(log: Log, verdict: Verdict, *, is_named: bool) -> str:
+def _verdict_line(log: Log, verdict: Verdict, *, is_named: bool) -> str:
     moment = verdict.moment
     message, place = moment.message, log.places[moment.room]
     author = moment.request.actors[message.author_id].display_name or message.author_id
     parts = [
-        f"{verdict.disposition:<5}",
+        "MISS " if verdict.missed else f"{verdict.disposition:<5}",
         f"{moment.seat.name}:" if is_named else "",
         f"#{place.name or place.id}" if len(log.places) > 1 else "",
         f"{message.id} <{author}> {shorten(' '.join(message.text.split()), 100)}",
-        f"({shorten(why, 100)})" if (why := verdict.error or "; ".join(verdict.reasons)) else "",
+        f"({shorten(why, 160)})" if (why := verdict.error or "; ".join(verdict.reasons)) else "",
     ]
     return " ".join(part for part in parts if part)

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast, get_args
 
 import typer
 from attrs import evolve, frozen
@@ -22,6 +23,9 @@ from nunchi_actors.evaluation.replay.moments import (
 )
 from nunchi_actors.models.local import LocalSettings
 from nunchi_actors.rules.keys import nearest
+from nunchi_actors.rules.listening import Listen
+
+_GATE_OPTIONS = {"threshold": "--threshold", "topics": "--topic", "strict": "--strict"}
 
 
 @frozen
@@ -34,7 +38,11 @@ class Judges:
 
 
 def choose_judges(
-    config: Config, agent_id: str | None, options: AgentOptions, threshold: str | None
+    config: Config,
+    agent_id: str | None,
+    options: AgentOptions,
+    gate: Mapping[str, Any],
+    listen: str | None,
 ) -> Judges:
     """Build each agent's own attention, or what the options put in its place."""
     agents = [agent for agent in config.agents if agent_id in (None, agent.id)]
@@ -46,11 +54,15 @@ def choose_judges(
     elif options.base_url or options.api_key_env:
         option = "--base-url" if options.base_url else "--api-key-env"
         raise typer.BadParameter("it needs --attention openai:NAME", param_hint=option)
-    if threshold is not None:
-        agents = [_with_threshold(agent, threshold) for agent in agents]
+    for key, value in gate.items():
+        if value is not None:
+            agents = [_with_gate_key(agent, key, value) for agent in agents]
     config = evolve(config, agents=(*config.agents, *agents))
     setup = setup_for(config, os.environ)
-    by_agent = {a.id: ReplayJudge(build_attention(a, setup), a.attention_policy) for a in agents}
+    by_agent = {
+        a.id: ReplayJudge(build_attention(a, setup), a.attention_policy, _mode(a, listen))
+        for a in agents
+    }
     return Judges(config, agents, by_agent)
 
 
@@ -63,22 +75,32 @@ def _with_attention(agent: AgentConfig, options: AgentOptions) -> AgentConfig:
     return evolve(agent, attention=described.attention, local_gate=None)
 
 
-def _with_threshold(agent: AgentConfig, text: str) -> AgentConfig:
-    """Apply --threshold. For a model, that puts the gate in front of it."""
-    value: Any
+def _with_gate_key(agent: AgentConfig, key: str, value: Any) -> AgentConfig:
+    """Set one key of the local gate. For a model, that puts the gate in front of it."""
+    option = _GATE_OPTIONS[key]
+    if key == "threshold":
+        with suppress(ValueError):
+            value = float(value)
+    is_local = agent.attention is not None and agent.attention.kind == "local"
+    configured = agent.attention.settings if agent.attention and is_local else agent.local_gate
     try:
-        value = float(text)
-    except ValueError:
-        value = text
-    try:
-        settings = LocalSettings(threshold=value)
+        settings = evolve(configured or LocalSettings(), **{key: value})
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--threshold") from None
+        raise typer.BadParameter(str(error), param_hint=option) from None
     if agent.attention is None:
-        raise typer.BadParameter("attention is off, so it has no use", param_hint="--threshold")
-    if agent.attention.kind == "local":
+        raise typer.BadParameter("attention is off, so it has no use", param_hint=option)
+    if is_local:
         return evolve(agent, attention=evolve(agent.attention, settings=settings))
     return evolve(agent, local_gate=settings)
+
+
+def _mode(agent: AgentConfig, chosen: str | None) -> Listen:
+    mode: Any = getattr(agent, "listen", "all") if chosen is None else chosen
+    if mode not in get_args(Listen):
+        raise typer.BadParameter(
+            "it must be addressed, conversations or all", param_hint="--listen"
+        )
+    return cast(Listen, mode)
 
 
 @frozen
@@ -107,7 +129,7 @@ def seat_agents(
     return Seating(
         {seat: judges.by_agent[agent.id] for seat, agent in seated.items()},
         {seat: _viewer(agent) for seat, agent in seated.items()},
-        {seat: _label(agent) for seat, agent in seated.items()},
+        {seat: _label(agent, judges.by_agent[agent.id].listen) for seat, agent in seated.items()},
         dict(_newcomers(log, seated)),
         is_pooled=as_regulars,
     )
@@ -160,10 +182,13 @@ def _viewer(agent: AgentConfig) -> Viewer:
     return Viewer(agent.limits, agent.instructions, bool(agent.manners and agent.manners.facts))
 
 
-def _label(agent: AgentConfig) -> str:
+def _label(agent: AgentConfig, listen: Listen) -> str:
     if agent.attention is None:
-        return "off"
-    if agent.attention.kind == "local":
-        threshold = agent.attention.settings.threshold
-        return "local" if threshold == "default" else f"local, {threshold}"
-    return f"local, then {agent.attention.label}" if agent.local_gate else agent.attention.label
+        parts = ["off"]
+    elif agent.attention.kind == "local":
+        gate = agent.attention.settings
+        level = "strict" if gate.strict else str(gate.threshold)
+        parts = ["local", "" if level == "default" else level, "topics" if gate.topics else ""]
+    else:
+        parts = ["local, then " * bool(agent.local_gate) + agent.attention.label]
+    return ", ".join(filter(None, [*parts, "" if listen == "all" else f"listen {listen}"]))

@@ -4,13 +4,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from attrs import evolve
 
 from nunchi_actors.contract import Actor, Message, timestamp_of
 from nunchi_actors.transports.lines import Delete, Edit, Observe, Stop, parse_line
+from nunchi_actors.transports.lines.dates import UnclearDate, read_timestamp
 
 from .fields import Fields, flag, string, timestamp
 from .log import Key, Log
@@ -19,16 +20,33 @@ TIME = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:\s?[AaPp]\.?[Mm]\.?)?"
 _HOUR = 3600
 _DAY = 24 * _HOUR
 _JITTER_SECONDS = 2 * _HOUR  # Less far back is a late line or the end of summer time.
-_ANY_DAY = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
+_ANY_YEAR = 2000  # A leap year, so that every day is in it.
+_ANY_DAY = datetime(_ANY_YEAR, 1, 1, tzinfo=UTC).timestamp()
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_YEARLESS = re.compile(rf"([A-Za-z]{{3}}) +(\d\d?) ({TIME})")  # As HexChat writes it.
 
-_DATE = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]|[A-Z][a-z]{2} [ \d]?\d )"
+_DATE = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]|[A-Za-z]{3} [ \d]?\d )"
 _ZONE = r"(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _WHEN = rf"(?:\[(?P<boxed>[^\]<>]{{3,40}})\]|(?P<bare>{_DATE}?{TIME}{_ZONE}))"
 _MODE = r"[ @+%~&]?"
 _SAID = re.compile(rf"{_WHEN}?\s*<{_MODE}(?P<nick>[^\s<>/!][^\s<>]*)>(?:\s(?P<text>.*))?")
 _ACTED = re.compile(rf"{_WHEN}\s+\*\s+(?P<nick>\S+)\s(?P<text>.*)")
+_STARRED = re.compile(rf"{_WHEN}\s+\*\s")
 _TABBED = re.compile(rf"{_WHEN}\t{_MODE}(?P<nick>[\w\[\]\\`^{{|}}][^\s]*)\t(?P<text>.*)")
-_SYSTEM = re.compile(rf"{_WHEN}?\s*(?:===|---|\*\*\*|-!-|-->|<--|--\s|=!=|-\S+-\s)")
+_SYSTEM = re.compile(rf"{_WHEN}?\s*(?:===|---|\*\*\*|-!-|-->|<--|--\s|=!=|-\S+-\s|>\S+<\s)")
+# irssi and HexChat give the date on a line of its own.
+_DATED = re.compile(
+    r"(?:--- |\*{4} )?(?:(?P<change>Day changed)(?: to)?|Log opened|BEGIN LOGGING AT)"
+    r" (?P<date>.{6,60})"
+)
+# HexChat marks its notices with a star, as it does "/me". These follow a nick, or open the line.
+_NOTICE = re.compile(
+    r"\S+ (?:\(\S+@\S+\) has |has (?:joined(?: [#&]|$)|left(?: [#&(]|$)|quit(?: \(|$)"
+    r"|kicked \S+ from|changed the topic)|is now known as "
+    r"|(?:gives|removes) (?:voice|channel \S+ status) "
+    r"|sets (?:mode|ban|quiet|channel|exempt|invite)|removes (?:ban|quiet|exempt|invite))"
+    r"|Now talking |Topic for |You (?:are|have) |Disconnected \(|Channel [#&]|\[\S+\] "
+)
 # IRC's own formatting, and the terminal colours of a log that was copied from a screen.
 _COLOURS = re.compile(r"\x03(?:\d\d?(?:,\d\d?)?)?|[\x02\x0f\x11\x16\x1d-\x1f]|\x1b\[[\d;]*m")
 
@@ -43,8 +61,17 @@ class _DayCounter:
         self._start = _ANY_DAY
         self._previous = 0
         self._has_24_hours = False
+        self.knows_date = False
+
+    def begin_day(self, day: datetime | None) -> None:
+        """Move to the day that the log names, or to the next one if its date cannot be read."""
+        self._start = day.timestamp() if day else self._start + _DAY
+        self._previous, self._has_24_hours = 0, True
+        self.knows_date |= day is not None
 
     def stamp(self, text: str) -> str | None:
+        if yearless := _YEARLESS.fullmatch(text):
+            return self._stamp_in_year(*yearless.groups())
         seconds = _seconds(text.strip())
         if seconds is None:
             return None
@@ -53,6 +80,17 @@ class _DayCounter:
             self._start += _DAY if self._has_24_hours else _DAY // 2
         self._previous = seconds
         return timestamp_of(self._start + seconds)
+
+    def _stamp_in_year(self, month: str, day: str, time: str) -> str | None:
+        """The year is that of the last date, or the next one if the months have wrapped round."""
+        last = datetime.fromtimestamp(self._start, UTC)
+        try:
+            number = _MONTHS.index(month.lower()) + 1
+            date = datetime(last.year + (number < last.month), number, int(day), tzinfo=UTC)
+        except ValueError:
+            return None
+        self._start, seconds = date.timestamp(), _seconds(time)
+        return None if seconds is None else timestamp_of(self._start + seconds)
 
 
 def _seconds(text: str) -> int | None:
@@ -129,19 +167,26 @@ def is_irc(sample: Sequence[str]) -> bool:
 
 
 def read_irc(lines: Sequence[tuple[int, str]]) -> Log:
-    """Read IRC text as archives, irssi, ZNC and WeeChat write it. An event's id is its line."""
+    """Read IRC text from archives, irssi, HexChat, ZNC or WeeChat. An event's id is its line."""
     log, clock = Log("IRC text", "irc"), _DayCounter()
     room = log.room("main", kind="group")
-    for number, coloured in lines:
-        where, line = f"line {number}", _COLOURS.sub("", coloured)
-        if _SYSTEM.match(line):
+    plain = [(number, _COLOURS.sub("", line)) for number, line in lines]
+    speakers = {match["nick"] for _, line in plain if (match := _SAID.fullmatch(line))}
+    first = next(filter(None, (_DATED.fullmatch(line) for _, line in plain)), None)
+    if first and first["change"] and (day := _day(first["date"])):
+        clock.begin_day(day - timedelta(days=1))  # The log was cut from a longer one.
+    for number, line in plain:
+        where = f"line {number}"
+        if (dated := _DATED.fullmatch(line)) and ((day := _day(dated["date"])) or dated["change"]):
+            clock.begin_day(day)
+        if dated or _SYSTEM.match(line) or _is_starred_notice(line, speakers):
             log.omissions.leave_out("server notice")
             continue
         if not (match := _spoken(line)):
             log.omissions.note(f'{where} skipped: it is not like "[12:34] <nick> text"')
             continue
         nick, text, when = match["nick"], match["text"] or "", _when(match)
-        if stamp := clock.stamp(when):
+        if (stamp := clock.stamp(when)) and not clock.knows_date:
             log.has_dates = False
         with log.omissions.reading(where):
             message = Message(
@@ -152,6 +197,24 @@ def read_irc(lines: Sequence[tuple[int, str]]) -> Log:
             )
             log.add(room, message, {nick: Actor(display_name=nick, kind="unknown")})
     return log
+
+
+def _day(text: str) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(read_timestamp(text))
+    except UnclearDate:
+        return None
+    is_plausible = 1970 < moment.year < 9999
+    return datetime(moment.year, moment.month, moment.day, tzinfo=UTC) if is_plausible else None
+
+
+def _is_starred_notice(line: str, speakers: set[str]) -> bool:
+    """HexChat's other notices, in any language, open with a capital and with nobody's nick."""
+    if not (match := _ACTED.fullmatch(line)):
+        return bool(_STARRED.match(line))
+    nick = match["nick"]
+    is_unknown = " *\t" in line and "\t *" not in line and nick not in speakers
+    return bool(_NOTICE.match(line, match.start("nick"))) or (is_unknown and not nick[0].islower())
 
 
 def _spoken(line: str) -> re.Match[str] | None:

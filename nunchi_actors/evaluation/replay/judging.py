@@ -12,6 +12,7 @@ from attrs import Factory, frozen
 from nunchi_actors.errors import BackendError, NunchiError
 from nunchi_actors.kernel import attempt, plain_exceptions
 from nunchi_actors.ports import Attention, AttentionPolicy, Service, Usage
+from nunchi_actors.rules.listening import Listen, outside_mode
 from nunchi_actors.rules.routing import route
 from nunchi_actors.rules.text import shorten
 
@@ -19,7 +20,9 @@ from .moments import Moment, ReplaySeat
 
 MAX_FAILURES_IN_A_ROW = 10
 _MAX_BACK_OFF_SECONDS = 60
-_ASLEEP = ("SUPPRESS", "ERROR")
+_TOKEN_BYTES = 4  # The usual rule of thumb.
+NOT_LISTENING = "NOT_LISTENING"
+_ASLEEP = ("SUPPRESS", "ERROR", NOT_LISTENING)
 
 
 @frozen
@@ -28,13 +31,15 @@ class ReplayJudge:
 
     attention: Attention | None  # None is the V2 bypass.
     policy: AttentionPolicy = Factory(AttentionPolicy)
+    listen: Listen = "all"
 
 
 @frozen(kw_only=True)
 class Verdict:
     """What attention made of one moment.
 
-    `disposition` is the effective one. With no judgment it is the wake source, or ERROR.
+    `disposition` is the effective one. With no judgment it is the wake source, ERROR or
+    NOT_LISTENING.
     """
 
     moment: Moment
@@ -50,6 +55,18 @@ class Verdict:
     def woke(self) -> bool:
         return self.disposition not in _ASLEEP
 
+    @property
+    def missed(self) -> bool:
+        """Whether the agent slept through a message that the seat's occupant answered."""
+        return bool(self.moment.was_answered) and not self.woke
+
+    @property
+    def wake_tokens(self) -> int:
+        """Estimate the tokens of the snapshot and the profile that a wake gives the agent."""
+        if not self.woke:
+            return 0
+        return (self.moment.snapshot_bytes + len(self.moment.request.instructions)) // _TOKEN_BYTES
+
     def row(self) -> dict[str, Any]:
         moment = self.moment
         return {
@@ -64,6 +81,7 @@ class Verdict:
             "reasons": self.reasons,
             "error": self.error,
             "answered": moment.was_answered,
+            "wake_tokens": self.wake_tokens,
             "input_tokens": self.usage.input_tokens,
             "output_tokens": self.usage.output_tokens,
             "attention_ms": round(self.milliseconds, 3),
@@ -120,6 +138,9 @@ async def _judge_all(
 
 
 async def _judge(moment: Moment, judge: ReplayJudge) -> Verdict:
+    if reason := outside_mode(judge.listen, moment.request, moment.request.new_event_ids):
+        await trio.lowlevel.checkpoint()
+        return Verdict(moment=moment, disposition=NOT_LISTENING, reasons=(reason,))
     if (attention := judge.attention) is None:
         await trio.lowlevel.checkpoint()
         return Verdict(moment=moment, disposition="PREATTENTION_BYPASS")

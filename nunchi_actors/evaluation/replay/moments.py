@@ -8,10 +8,10 @@ from attrs import Factory, evolve, frozen
 
 from nunchi_actors.contract import AttentionRequest, Identity, Message
 from nunchi_actors.evaluation.logs import Log, LogError, Record
-from nunchi_actors.models.local.wording import fold
 from nunchi_actors.ports import EDITED_SUFFIX, Limits
 from nunchi_actors.rules.entries import make_entry
 from nunchi_actors.rules.facts import room_facts
+from nunchi_actors.rules.names import fold
 from nunchi_actors.rules.snapshot import shared_fields, take_view
 from nunchi_actors.rules.window import Slot, Window
 
@@ -82,6 +82,7 @@ class Moment:
     room: str
     message: Message
     request: AttentionRequest
+    snapshot_bytes: int
     is_mention: bool
     spoke_recently: bool
     is_silent: bool  # The agent has no post in the snapshot.
@@ -206,6 +207,7 @@ def _moment(
         room,
         message,
         request,
+        view.packet.byte_count,
         is_mention=place.kind == "direct" or window.addresses_self(message),
         spoke_recently=me in [event.author_id for event in recent],
         is_silent=me not in [e.author_id for e in request.events if isinstance(e, Message)],

@@ -14,11 +14,16 @@ from nunchi_actors.evaluation.logs import Log
 from nunchi_actors.ports import Usage
 from nunchi_actors.rules.text import shorten, visible
 
-from .judging import Verdict
+from .judging import NOT_LISTENING, Verdict
 from .moments import RECENT_MESSAGES, ReplaySeat
 
 MENTION_ONLY = "mention only"
 RECENT_SPEAKER = f"mention, or spoke in the last {RECENT_MESSAGES}"
+
+_GLOSSES = {
+    "DEFER": "means that attention was unsure, so the agent wakes and decides for itself",
+    NOT_LISTENING: "means outside the listening mode: kept as context, with no model call",
+}
 
 Table = list[list[str]]
 
@@ -44,6 +49,7 @@ class Tally:
         self.errors = 0
         self.last_error = ""
         self.usage = Usage()
+        self.wake_tokens = 0
         self._milliseconds = array("f")
         self._woke: Counter[str] = Counter()
         self._caught: Counter[str] = Counter()
@@ -67,6 +73,7 @@ class Tally:
                 self._caught_in_silence.update(gates)
         self.dispositions[verdict.disposition] += 1
         self.usage += verdict.usage
+        self.wake_tokens += verdict.wake_tokens
         self._milliseconds.append(verdict.milliseconds)
         if verdict.error:
             self.errors, self.last_error = self.errors + 1, verdict.error
@@ -99,6 +106,17 @@ class Tally:
         if not self.judged:
             return
         yield ", ".join(f"{count:,} {name}" for name, count in self.dispositions.most_common())
+        yield from (
+            f"{name} {gloss}" for name, gloss in _GLOSSES.items() if self.dispositions[name]
+        )
+        missed = self.answered - self._caught[self.judge]
+        yield f"Wakes: {self._woke[self.judge]:,}" + (
+            f"; answered in the log but slept through: {missed:,}" if self.answered else ""
+        )
+        yield (
+            f"The wakes would give the agent about {self.wake_tokens:,} tokens of snapshot and"
+            " profile, beside its own prompt"
+        )
         usage, median = self.usage, statistics.median(self._milliseconds)
         yield (
             f"Attention took {usage.input_tokens:,} input and {usage.output_tokens:,} output"
@@ -257,9 +275,12 @@ def _overview(room_number: int, rows: list[_Row]) -> str:
 
 def _badge(mark: _Mark, has_name: bool) -> str:
     name = f"<bdi>{_text(mark.agent)}</bdi> " if has_name else ""
+    title = (
+        f' title="{mark.disposition} {gloss}"' if (gloss := _GLOSSES.get(mark.disposition)) else ""
+    )
     answer = " <em>missed</em>" if mark.missed else " <u>answered</u>" if mark.was_answered else ""
     return (
-        f'<span>{name}<strong class="{mark.disposition.lower()}">{mark.disposition}</strong>'
+        f'<span>{name}<strong class="{mark.disposition.lower()}"{title}>{mark.disposition}</strong>'
         f"{answer} <small>{_text(shorten(mark.why, 300))}</small></span>"
     )
 

@@ -6,13 +6,15 @@ from nunchi_actors.contract import (
     AttentionRequest,
     Disposition,
     Event,
+    Message,
     Reaction,
     Snapshot,
     seconds_of,
 )
+from nunchi_actors.rules.names import is_named
 
 from .talk import STRANGER, Talk, TalkLine
-from .wording import has_question_mark, is_named
+from .wording import has_question_mark
 
 # A room is quiet if few people speak in it, or if little was said just now.
 _FEW_SPEAKERS = 3
@@ -29,26 +31,36 @@ class WakeRule:
 
 
 DIRECT = WakeRule("WAKE", "a direct message")
-MENTION = WakeRule("WAKE", "mentions the agent")
+MENTION = WakeRule("WAKE", "addressed to the agent")
+NAMED = WakeRule("WAKE", "names the agent")
 REPLY = WakeRule("WAKE", "replies to the agent")
 EVERYONE = WakeRule("DEFER", "mentions the whole room")
 THREAD = WakeRule("DEFER", "in a thread that the agent is part of")
 UNSEEN_TARGET = WakeRule("DEFER", "replies to an older message, which may be the agent's")
 ONE_TO_ONE = WakeRule("DEFER", "part of a one-to-one conversation")
+ALONE = WakeRule("DEFER", "nobody else has spoken here")
 OPEN_QUESTION = WakeRule("DEFER", "an open question in a quiet room")
 REACTION = WakeRule("DEFER", "a reaction to the agent's message")
 ASKED_AGAIN = WakeRule("DEFER", "the agent chose to wait, and the room stayed quiet")
-UNSEEN_NEWS = WakeRule("DEFER", "more happened than the snapshot holds")
+UNSEEN_NEWS = WakeRule("DEFER", "more was said at once than the gate could see")
+
+
+def rule_for(request: AttentionRequest, talk: Talk, event: Event) -> WakeRule | None:
+    """Return the first rule that forbids suppressing the event, if any."""
+    if isinstance(event, Message):
+        return rule_for_message(request, talk, talk.positions[event.id])
+    return _rule_for_other(request, talk, event)
 
 
 def rule_for_message(request: AttentionRequest, talk: Talk, index: int) -> WakeRule | None:
-    """Return the first rule that forbids suppressing the message at `index`, if any."""
     line = talk.lines[index]
     message = line.message
     if request.room.kind == "direct":
         return DIRECT
-    if talk.me in message.mentioned_actor_ids or is_named(talk.names, message.text):
+    if talk.me in message.mentioned_actor_ids:
         return MENTION
+    if is_named(talk.names, message.text):
+        return NAMED
     if target := message.reply_to_event_id:
         if talk.authors.get(target) == talk.me:
             return REPLY
@@ -58,14 +70,16 @@ def rule_for_message(request: AttentionRequest, talk: Talk, index: int) -> WakeR
         return EVERYONE
     if message.thread_root_event_id and _is_my_thread(talk, line):
         return THREAD
-    if _is_exchange(talk, index) or _is_alone_with_me(talk, index):
+    if _is_exchange(talk, index):
         return ONE_TO_ONE
+    if _is_alone_with_me(talk, index):
+        return ONE_TO_ONE if any(post.author == talk.me for post in talk.lines[:index]) else ALONE
     if _is_quiet(request, talk, index) and _is_open_question(talk, line):
         return OPEN_QUESTION
     return None
 
 
-def rule_for_other(snapshot: Snapshot, talk: Talk, event: Event) -> WakeRule | None:
+def _rule_for_other(snapshot: Snapshot, talk: Talk, event: Event) -> WakeRule | None:
     """Return the rule for a reaction, join or leave. A thumbs-up can answer the agent."""
     if snapshot.room.kind == "direct":
         return ONE_TO_ONE

@@ -92,7 +92,7 @@ def _message(talk: Talk, line: TalkLine) -> Features:
     wording = line.wording
     return {
         "to_me": talk.me in line.to,
-        "nearly_to_me": talk.nearly_names_me(wording),
+        "nearly_to_me": talk.nearly_names_me(line),
         "to_others": len(line.to - {talk.me, STRANGER}),
         "to_stranger": STRANGER in line.to,
         # The two below would let a name in the text count for more than a mention or a reply.

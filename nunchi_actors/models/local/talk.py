@@ -7,8 +7,9 @@ learned on IRC, which has only the last, can read a room that has all three.
 from typing import NamedTuple
 
 from nunchi_actors.contract import Message, Snapshot
+from nunchi_actors.rules.names import is_only_inside_others, own_names, shown_name
 
-from .wording import TextReader, Wording, own_names, resembles, stem
+from .wording import TextReader, Wording, resembles, stem
 
 STRANGER = ""  # The addressee who is not in the snapshot. No actor id is empty.
 
@@ -25,8 +26,9 @@ class Talk:
 
     def __init__(self, snapshot: Snapshot, reader: TextReader) -> None:
         self.me = snapshot.self.actor_id
-        self.names = own_names(snapshot)
+        self.names = own_names(snapshot.self, snapshot.actors)
         self.reader = reader
+        self._actors = snapshot.actors
         self.bots = {id for id, actor in snapshot.actors.items() if actor.kind == "bot"}
         # An id such as "discord:actor:1" is no name, and its first word is everybody's.
         self._own_stems = {stem(name) for name in self.names if ":" not in name} - {""}
@@ -36,14 +38,19 @@ class Talk:
             if actor.display_name or ":" not in actor_id
         } | dict.fromkeys(self._own_stems, self.me)
         self._actors_by_stem.pop("", None)
-        self._stems = frozenset(self._actors_by_stem)
         messages = [event for event in snapshot.events if isinstance(event, Message)]
         self.authors = {message.id: message.author_id for message in messages}
+        self.positions = {message.id: index for index, message in enumerate(messages)}
         self.lines = [self._line(message) for message in messages]
 
-    def nearly_names_me(self, wording: Wording) -> bool:
+    def name_of(self, actor_id: str) -> str:
+        return "somebody else" if actor_id == STRANGER else shown_name(self._actors, actor_id)
+
+    def nearly_names_me(self, line: TalkLine) -> bool:
+        wording = line.wording
         ends = wording.unusual.intersection((wording.first, wording.last))
-        return any(resembles(word, own) for word in ends for own in self._own_stems)
+        is_near = any(resembles(word, own) for word in ends for own in self._own_stems)
+        return is_near and not self._names_a_namesake(line.message)
 
     def spoken_to(self, line: TalkLine) -> set[str]:
         """Its addressees, without those who are only spoken of: "is Sam back?" asks the room."""
@@ -53,28 +60,40 @@ class Talk:
         replied_to = self.authors.get(message.reply_to_event_id or "", STRANGER)
         at_an_end = {self._actors_by_stem.get(word) for word in (wording.first, wording.last)}
         called = {STRANGER, replied_to, *message.mentioned_actor_ids, *(at_an_end - self.bots)}
-        return line.to & called.union(self._saluted(wording) if wording.salute else ())
+        return line.to & called.union(
+            _saluted(wording, self._actors_by_stem) if wording.salute else ()
+        )
 
     def _line(self, message: Message) -> TalkLine:
         wording = self.reader.read(message.text)
-        to = set(message.mentioned_actor_ids)
+        linked = set(message.mentioned_actor_ids)
         if target := message.reply_to_event_id:
-            to.add(self.authors.get(target, STRANGER))
-        for word in self._stems & wording.unusual:
-            to.add(self._actors_by_stem[word])
-        if wording.salute and not to:
-            to.update(self._saluted(wording))
+            linked.add(self.authors.get(target, STRANGER))
+        to = _addressees(linked, wording, self._actors_by_stem)
+        if self.me in to and self._names_a_namesake(message):
+            others = {word: id for word, id in self._actors_by_stem.items() if id != self.me}
+            to = _addressees(linked, wording, others)
         to.discard(message.author_id)
         return TalkLine(message, message.author_id, to, wording)
 
-    def _saluted(self, wording: Wording) -> tuple[str, ...]:
-        # Somebody whose name is an ordinary word, like "will", is meant only by "will: ...".
-        if named := self._actors_by_stem.get(wording.first):
-            return (named,)
-        if wording.first not in wording.unusual:
-            return ()
-        for name_stem, actor_id in self._actors_by_stem.items():
-            if resembles(wording.first, name_stem):
-                return (actor_id,)
-        # "Hola, ..." and "Bonjour, ..." greet the room, so a comma alone names no stranger.
-        return (STRANGER,) if wording.salute == 2 else ()
+    def _names_a_namesake(self, message: Message) -> bool:
+        """The agent's name is there, but only in a link or in a handle such as "@name-ops"."""
+        return is_only_inside_others(self.names, message.text)
+
+
+def _addressees(linked: set[str], wording: Wording, by_stem: dict[str, str]) -> set[str]:
+    to = linked | {by_stem[word] for word in wording.unusual if word in by_stem}
+    return set(_saluted(wording, by_stem)) if wording.salute and not to else to
+
+
+def _saluted(wording: Wording, by_stem: dict[str, str]) -> tuple[str, ...]:
+    # Somebody whose name is an ordinary word, like "will", is meant only by "will: ...".
+    if named := by_stem.get(wording.first):
+        return (named,)
+    if wording.first not in wording.unusual:
+        return ()
+    for name_stem, actor_id in by_stem.items():
+        if resembles(wording.first, name_stem):
+            return (actor_id,)
+    # "Hola, ..." and "Bonjour, ..." greet the room, so a comma alone names no stranger.
+    return (STRANGER,) if wording.salute == 2 else ()

@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from nunchi_actors.contract import Snapshot
+from nunchi_actors.rules.names import FILLERS, UNSPACED
 
 _READ_CHARACTERS = 280  # Words are taken from the start only, which bounds the time.
 _CACHED_TEXTS = 4096
 RAREST = 8.0  # The rarity of a word that the lexicon does not list.
 _COMMON = 4.5  # A word that is less rare than this says nothing about the topic.
 
-# Kana and Chinese characters, which are written without spaces and so are taken in pairs.
-UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+# Characters that are written without spaces are taken in pairs.
 _WORD = re.compile(rf"[^\W_{UNSPACED}]+|[{UNSPACED}]{{1,2}}")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _LINK = re.compile(r"https?://\S+")
@@ -37,9 +36,17 @@ _ASKING = frozenset(
     | {"who", "what", "when", "where", "why", "which", "how"}
 )
 
-# Korean and Thai attach particles to a name, so a letter of theirs also ends one.
-_TWO_LETTERS = re.compile(rf"[^\W_{UNSPACED}\uac00-\ud7af\u0e00-\u0e7f]{{2}}")
 _SHORTEST_STEM = 3
+# Words that say nothing of what a message is about.
+_EMPTY_WORDS = FILLERS | frozenset(
+    """a about again all am an any anybody anyone anything are around as ask at be been can could
+    d did didn do does doesn don everyone folks for from get go got guys had has have he help her
+    here him his how http i idea ideas if in interesting is isn it its just know like ll m many me
+    much my need not of on one or our out plz problem question quick re really s she should some
+    somebody someone something t that the their them there these they this those to too true up us
+    ve very was we were what when where which who why will with would wow you your""".split()  # noqa: SIM905
+)
+_ENGLISH_SHARE = 0.5  # Of a text's words that the lexicon must list.
 
 
 class Scores(NamedTuple):
@@ -74,13 +81,14 @@ class Wording(NamedTuple):
 
 
 def words_of(text: str) -> list[str]:
-    folded = fold(text)
+    """Split a short text into words. Accents are kept, as they were in training."""
+    folded = (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
     return (_ASCII_WORD if folded.isascii() else _WORD).findall(folded)
 
 
-def fold(text: str) -> str:
-    """The text in the one spelling by which names and words are compared."""
-    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
+def content_words(text: str) -> set[str]:
+    """Return the words, at the text's start, that could say what it is about."""
+    return set(_parse(_clipped(text))[0]) - _EMPTY_WORDS
 
 
 class TextReader:
@@ -95,6 +103,12 @@ class TextReader:
 
     def read(self, text: str) -> Wording:
         return self._cached(text if len(text) <= _READ_CHARACTERS else _clipped(text))
+
+    def is_english(self, text: str) -> bool:
+        """Whether enough of the text's words are ordinary English ones."""
+        words = _parse(_clipped(text))[0]
+        listed = sum(word in self._ordinary for word in words)
+        return listed >= _ENGLISH_SHARE * len(words) and not _EMPTY_WORDS.isdisjoint(words)
 
     def forget(self) -> None:
         self._cached.cache_clear()
@@ -154,20 +168,6 @@ def _parse(text: str) -> tuple[list[str], int, int]:
     return words, 0 if not salute else 2 if salute[1] or salute[2] else 1, asks
 
 
-def own_names(snapshot: Snapshot) -> tuple[str, ...]:
-    """All that people may call the agent: its names, its ids and its nickname in this room."""
-    me = snapshot.self
-    actor = snapshot.actors.get(me.actor_id)
-    names = (*(me.names or ()), me.participant_id, me.actor_id, actor and actor.display_name)
-    return tuple(dict.fromkeys(name for name in names if name and name.strip()))
-
-
-def is_named(names: tuple[str, ...], text: str) -> bool:
-    """Whether one of the names stands in the text as a whole word, in any case."""
-    folded = fold(text)
-    return any(_stands_alone(name, folded) for name in _spellings(names))
-
-
 @functools.lru_cache(4096)
 def stem(name: str) -> str:
     """The word by which a name is known: `sam` for "Sam Lee", "_sam_" and "sam|away"."""
@@ -180,21 +180,3 @@ def resembles(word: str, name_stem: str) -> bool:
     if len(word) < _SHORTEST_STEM or len(name_stem) < _SHORTEST_STEM:
         return False
     return word in name_stem or name_stem in word or word[:4] == name_stem[:4]
-
-
-@functools.lru_cache(256)
-def _spellings(names: tuple[str, ...]) -> set[str]:
-    return {fold(name).strip().removeprefix("@") for name in names} - {""}
-
-
-def _stands_alone(name: str, text: str) -> bool:
-    start = text.find(name)
-    while start >= 0:
-        if not _is_inside_word(text, start) and not _is_inside_word(text, start + len(name)):
-            return True
-        start = text.find(name, start + 1)
-    return False
-
-
-def _is_inside_word(text: str, position: int) -> bool:
-    return position > 0 and bool(_TWO_LETTERS.match(text, position - 1))

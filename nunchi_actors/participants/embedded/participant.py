@@ -16,7 +16,8 @@ from attrs import field, frozen
 from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.models.checking import check_participant
-from nunchi_actors.ports import Action, Finding, Say, Setup, Turn, Usage, validators
+from nunchi_actors.models.embeddings import name_or_folder
+from nunchi_actors.ports import Action, Finding, Setup, Turn, Usage, validators
 from nunchi_actors.processes import (
     PROXY_NAMES,
     Running,
@@ -26,7 +27,7 @@ from nunchi_actors.processes import (
 )
 from nunchi_actors.rules.text import shorten, visible
 
-from .transcript import chat_for, spoken
+from .transcript import Questions, spoken
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _DEFAULT_MAX_TOKENS = 128
@@ -124,7 +125,7 @@ class Worker:
 
 
 class EmbeddedParticipant:
-    """Answers whenever it is woken by a message: a model this small cannot judge when to speak.
+    """Answers with a small local model, which is never asked whether to speak: it cannot tell.
 
     `model` is a name on Hugging Face or a folder. It stays loaded while `serve` runs.
     """
@@ -163,13 +164,24 @@ class EmbeddedParticipant:
                     self._home = None
 
     async def __call__(self, turn: Turn) -> Action | None:
-        if not (chat := chat_for(turn)):
+        questions = Questions(turn)
+        if not questions.open:
+            if not turn.draft:
+                turn.note("not-asked", questions.why_none)
             return turn.draft
-        async with self._one_at_a_time:
-            answer = await self._ask({"messages": chat, "max_tokens": self._max_tokens})
-        turn.spend(Usage(*answer["usage"]))
-        if text := spoken(answer["text"], turn.wake, finished=answer["finished"]):
-            return Say(text)
+        has_answered = False
+        for question in questions.open:
+            request = {"messages": questions.chat_for(question), "max_tokens": self._max_tokens}
+            async with self._one_at_a_time:
+                answer = await self._ask(request)
+            turn.spend(Usage(*answer["usage"]))
+            if text := spoken(answer["text"], turn.wake, finished=answer["finished"]):
+                questions.answer(question, text)
+                has_answered = True
+        if has_answered:
+            return questions.post()
+        if turn.draft:
+            return turn.draft
         raise BackendError("malformed-output", "the embedded model's answer was empty")
 
     async def _ask(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -219,12 +231,7 @@ class EmbeddedSettings:
         )
 
     def _source(self, setup: Setup) -> str:
-        folder = Path(setup.base_directory, os.path.expanduser(self.model))
-        if folder.is_dir():
-            return str(folder)
-        if self.model.startswith((".", "/", "~")):
-            raise ConfigError(f"the model folder {folder} does not exist")
-        return self.model
+        return name_or_folder(self.model, setup.base_directory)
 
     def _env(self, setup: Setup) -> dict[str, str]:
         return allowed_environment(setup.environ, _VARIABLES, secrets=setup.transport_secrets)

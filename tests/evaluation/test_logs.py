@@ -111,6 +111,7 @@ def test_a_real_slack_export():
         "[2026-03-14 12:34:56] <zoe> hi there",
         "2026-03-14 12:34:56\t@zoe\thi there",
         "<zoe> hi there",
+        "[12:34]\xa0<zoe>\xa0hi\xa0there",
         "\x1b[32m[12:34] <zoe>\x1b[0m hi there",
     ],
 )
@@ -253,6 +254,7 @@ def test_a_day_named_in_another_language_is_still_a_new_day(read):
     log = read("10:00 < zoe> one\n--- Day changed So Mär 15 2026\n10:01 < sam> two\n")
     first, second = (seconds_of(message.timestamp) for message in messages(log))
     assert second - first == 86_460 and not log.has_dates
+    assert log.omissions.problems == ["line 2: its date cannot be read, so the days are counted"]
 
 
 HEXCHAT_NOTICES = [

@@ -42,6 +42,11 @@ def test_a_silence_has_a_reason_and_clears_the_margin(line, reason):
     assert (decision.effective_disposition, decision.reasons) == ("SUPPRESS", (reason,))
 
 
+def test_a_second_question_need_not_wait_for_the_first_answer():
+    lines = [*BUSY, "zoe: what is the capital of Peru?", "zoe: and Chile?"]
+    assert judge(lines).effective_disposition == "WAKE"
+
+
 def test_a_bot_is_answered_only_when_it_calls():
     assert judge(["ci: what is a build?"], bots=["ci"]).effective_disposition == "SUPPRESS"
     assert judge(["ci: vigil, what is it?"], bots=["ci"]).effective_disposition == "WAKE"
@@ -60,6 +65,7 @@ def test_no_text_buries_a_mention(texts):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_a_first_run_answers_its_questions_and_keeps_out_of_the_rest(tmp_path):
     need(find_spec("mistralrs"), "the embedded extra is not installed")
     cli = Cli(tmp_path, USER="alex", **hub_environment())

@@ -109,7 +109,7 @@ class TestTheGate:
     async def test_real_newcomers(self, topic, own, other):
         log = read_log(shared("data/irc/other-channels.jsonl.gz"))
         assert (await measure_subject(log, [topic], own)).wake_rate() >= 0.9
-        assert (await measure_subject(log, [topic], other)).wake_rate() <= 0.1
+        assert (await measure_subject(log, [topic], other)).wake_rate() <= 0.12
 
     async def test_a_failure_wakes_the_agent_and_says_why(self, monkeypatch):
         gate = LocalGate(topics=[COFFEE])

@@ -49,6 +49,8 @@ def choose_judges(
     if not agents:
         known = ", ".join(agent.id for agent in config.agents)
         raise typer.BadParameter(f"the configured agents are {known}", param_hint="--agent")
+    if config.path is None:  # The built-in agent is strict only for its small model's sake.
+        agents = [_with_gate_key(agent, "strict", False) for agent in agents]
     if options.attention is not None:
         agents = [_with_attention(agent, options) for agent in agents]
     elif options.base_url or options.api_key_env:
@@ -81,6 +83,8 @@ def _with_gate_key(agent: AgentConfig, key: str, value: Any) -> AgentConfig:
     if key == "threshold":
         with suppress(ValueError):
             value = float(value)
+        if agent.attention:
+            agent = _with_gate_key(agent, "strict", False)  # A strict gate has no threshold.
     is_local = agent.attention is not None and agent.attention.kind == "local"
     configured = agent.attention.settings if agent.attention and is_local else agent.local_gate
     try:

@@ -41,7 +41,7 @@ _DATED = re.compile(
 )
 # HexChat marks its notices with a star, as it does "/me". These follow a nick, or open the line.
 _NOTICE = re.compile(
-    r"\S+ (?:\(\S+@\S+\) has |has (?:joined(?: [#&]|$)|left(?: [#&(]|$)|quit(?: \(|$)"
+    r"\S+ (?:\([^\s@]+@\S+\) has |has (?:joined(?: [#&]|$)|left(?: [#&(]|$)|quit(?: \(|$)"
     r"|kicked \S+ from|changed the topic)|is now known as "
     r"|(?:gives|removes) (?:voice|channel \S+ status) "
     r"|sets (?:mode|ban|quiet|channel|exempt|invite)|removes (?:ban|quiet|exempt|invite))"
@@ -158,7 +158,7 @@ def _fields(text: str) -> Fields:
 
 def is_irc(sample: Sequence[str]) -> bool:
     """Whether half of these lines look like IRC. A bare `<p> text` could also be HTML."""
-    sample = [_COLOURS.sub("", line) for line in sample]
+    sample = list(map(_plain, sample))
     spoken = [match for line in sample if (match := _spoken(line))]
     system = sum(bool(_SYSTEM.match(line)) for line in sample)
     has_talk = any(match["text"] for match in spoken) or sample[0].startswith("===")
@@ -170,15 +170,18 @@ def read_irc(lines: Sequence[tuple[int, str]]) -> Log:
     """Read IRC text from archives, irssi, HexChat, ZNC or WeeChat. An event's id is its line."""
     log, clock = Log("IRC text", "irc"), _DayCounter()
     room = log.room("main", kind="group")
-    plain = [(number, _COLOURS.sub("", line)) for number, line in lines]
+    plain = [(number, _plain(line)) for number, line in lines]
     speakers = {match["nick"] for _, line in plain if (match := _SAID.fullmatch(line))}
     first = next(filter(None, (_DATED.fullmatch(line) for _, line in plain)), None)
     if first and first["change"] and (day := _day(first["date"])):
         clock.begin_day(day - timedelta(days=1))  # The log was cut from a longer one.
     for number, line in plain:
         where = f"line {number}"
-        if (dated := _DATED.fullmatch(line)) and ((day := _day(dated["date"])) or dated["change"]):
-            clock.begin_day(day)
+        if dated := _DATED.fullmatch(line):
+            if not (day := _day(dated["date"])):
+                log.omissions.note(f"{where}: its date cannot be read, so the days are counted")
+            if day or dated["change"]:
+                clock.begin_day(day)
         if dated or _SYSTEM.match(line) or _is_starred_notice(line, speakers):
             log.omissions.leave_out("server notice")
             continue
@@ -197,6 +200,11 @@ def read_irc(lines: Sequence[tuple[int, str]]) -> Log:
             )
             log.add(room, message, {nick: Actor(display_name=nick, kind="unknown")})
     return log
+
+
+def _plain(line: str) -> str:
+    """Drop colours, and the no-break spaces of a log that was copied from a web page."""
+    return _COLOURS.sub("", line).replace("\xa0", " ")
 
 
 def _day(text: str) -> datetime | None:

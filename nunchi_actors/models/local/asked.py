@@ -178,6 +178,13 @@ class _Listener:
             return Hearing(False, "about the agent, not addressed to it")
         if self._adds_to_previous(message):
             return Hearing(True, "completes a question to the agent", adds_to_previous=True)
+        if (
+            question
+            and _CARRIES_ON.match(text)
+            and not _YOU.search(text)
+            and self._pending(message)
+        ):
+            return Hearing(True, "goes on from a question to the agent")
         is_about_people = any(is_named(room.names_of(id), text) for id in self._people)
         if not is_about_people:
             if self._follows_up(message, text, question):
@@ -189,17 +196,21 @@ class _Listener:
     def _asked(self, message: Message, reason: str) -> Hearing:
         return Hearing(True, reason, adds_to_previous=self._adds_to_previous(message))
 
+    def _pending(self, message: Message) -> Message | None:
+        """Return the message just before, if its author is the same and waits for the agent."""
+        for previous in self._since_agent[-1:]:
+            if previous.author_id == message.author_id and self.hearings[previous.id].is_asked:
+                return previous
+        return None
+
     def _adds_to_previous(self, message: Message) -> bool:
         """It corrects its author's unanswered question, or asks what a bare call led up to."""
-        previous = self._since_agent[-1] if self._since_agent else None
-        if not previous or previous.author_id != message.author_id:
+        if not (previous := self._pending(message)):
             return False
         before = _plain(previous.text)
         is_whole = bool(_question_in(before) or _REQUEST.search(before)) and " " in before
         is_thanks = "thank" in before
-        return self.hearings[previous.id].is_asked and (
-            bool(_CORRECTION.match(_plain(message.text))) or not (is_whole or is_thanks)
-        )
+        return bool(_CORRECTION.match(_plain(message.text))) or not (is_whole or is_thanks)
 
     def _follows_up(self, message: Message, text: str, question: str) -> bool:
         """It asks for more, soon after the agent's answer and before people take over."""

@@ -2,7 +2,7 @@
 
 A cosine means little by itself: some messages are near every topic, and some topics near every
 message. So the average ordinary question is subtracted from the message, which leaves what it is
-about, and its likeness to the topic is put on a scale made by sixty common fields: 0 is its average
+about, and its likeness to the topic is put on a scale made by many common fields: 0 is its average
 likeness to them, and 1 its likeness to the nearest. So one threshold serves any topic.
 
 People leave out what the room already knows: in a channel about Linux, "my sound has stopped" is
@@ -24,7 +24,8 @@ from .reply_model import shipped
 from .wording import content_words
 
 ON_TOPIC = 0.42  # About one unrelated question in ten scores this much.
-_ROOM_ON_TOPIC = 0.9  # The topic describes the room about as well as any field does.
+_ROOM_ON_TOPIC = 0.8  # The topic describes the room about as well as any field does.
+_ON_TOPIC_WITH_ROOM = 0.38
 _PHRASE_END = re.compile(r"[:,;.]| and ")
 _MAX_PHRASES = 16
 
@@ -73,7 +74,7 @@ class Subject:
             for topic in space.topics:
                 if space.score(room, topic) >= _ROOM_ON_TOPIC:
                     as_talked_about = _unit(topic + _unit(room - space.ordinary))
-                    if space.score(message, as_talked_about) >= ON_TOPIC:
+                    if space.score(message, as_talked_about) >= _ON_TOPIC_WITH_ROOM:
                         return True
         is_readable = self._embedder.model != DEFAULT_MODEL or shipped().reader.is_english(text)
         return False if is_readable else None

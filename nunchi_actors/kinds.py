@@ -148,6 +148,7 @@ class TransportKind(Kind):
     room_hint: str = ""  # Shown when an operator names a room that cannot exist.
     usage: Callable[[], str] | None = None  # What `run` says once it is ready.
     gives_way_to_console: bool = False  # With no file, the console's room takes its place.
+    is_watched: bool = False  # A person reads the log beside the room, so it is kept short.
 
     def _needed_methods(self) -> Sequence[str]:
         return ("build", "share_key")
@@ -179,6 +180,7 @@ class ParticipantKind(BackendKind):
 
     judge: str | None = None  # The kind of attention that comes with it, unless one is named.
     waits_for_harness: bool = False  # Its turns are collected through `nunchi-trio mcp`.
+    answers_everything: bool = False  # It cannot choose silence, so its gate is strict by default.
 
 
 def whole_number(text: str) -> int:
@@ -332,6 +334,7 @@ TERMINAL = TransportKind(
     listed_rooms=_terminal_room,
     usage=lambda: resolve_name("nunchi_actors.transports.terminal:USAGE"),
     gives_way_to_console=True,
+    is_watched=True,
 )
 STDIO = TransportKind(
     settings="nunchi_actors.transports.stdio:StdioSettings",
@@ -402,7 +405,11 @@ COMMAND_ATTENTION = AttentionKind(
 CLAUDE_CODE_ATTENTION = AttentionKind(
     settings="nunchi_actors.participants.claude_code:ClaudeCodeAttentionSettings"
 )
-LOCAL = AttentionKind(settings="nunchi_actors.models.local:LocalSettings", is_gate=True)
+LOCAL = AttentionKind(
+    settings="nunchi_actors.models.local:LocalSettings",
+    flags=[Flag("--topic", "Wake for questions on this subject.", "topics", "TEXT", many=True)],
+    is_gate=True,
+)
 OFF = AttentionKind(settings="nunchi_actors.config.parsed:NoSettings", bypasses=True)
 
 _WHICH_MODEL = Question("model", "Which model?")
@@ -435,6 +442,7 @@ EMBEDDED = ParticipantKind(
     summary="a tiny model that needs no key",
     notice="the embedded model is very small, and often wrong. For a better one, run with"
     " --model anthropic:NAME, or --model openai:NAME with --base-url for a local server",
+    answers_everything=True,
     chosen_by="file",
 )
 COMMAND = ParticipantKind(

@@ -9,6 +9,13 @@ from nunchi_actors.rules.text import shorten
 if TYPE_CHECKING:
     from nunchi_actors.journal import TurnRecord
 
+# What DEFER means, by the valve that gave it.
+DEFERRALS = {
+    "classifier-defer": "unsure, so the agent decides",
+    "margin-defer": "too close to call, so the agent decides",
+    "policy-defer": "suppression is off, so the agent decides",
+}
+
 
 def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
@@ -44,7 +51,7 @@ def _attention(turn: "TurnRecord") -> str:
     if turn.disposition == "BYPASS":
         return "attention off"
     verdict = "failed" if turn.disposition == "ERROR" else turn.disposition
-    valve = f" by {turn.valve}" if turn.valve in ("margin-defer", "policy-defer") else ""
+    valve = f" ({DEFERRALS[turn.valve]})" if turn.valve in DEFERRALS else ""
     reasons = f": {shorten('; '.join(turn.reasons), 200)}" if turn.reasons else ""
     return f"attention {verdict}{valve}{reasons}"
 
@@ -68,6 +75,17 @@ def decision_line(turn: "TurnRecord") -> str:
     because = f"; {phrase}" if (phrase := cause(turn)) else ""
     spent = cost(turn.total_ms, turn.input_tokens + turn.output_tokens)
     return f"{turn.agent} in {turn.room} on {trigger}: {turn.outcome}{because}{spent}"
+
+
+def silence_line(turn: "TurnRecord") -> str | None:
+    """Say in plain words why nothing was posted, if that was a decision."""
+    reason = {
+        "suppressed": turn.reasons[0] if turn.reasons else "it did not seem to be needed",
+        "silent": "it looked, and chose "
+        + ("to wait" if turn.action_kind == "wait" else "silence"),
+        "limited": turn.detail,
+    }.get(turn.outcome)
+    return reason and f"{turn.agent} stays quiet: {shorten(reason, 200)}"
 
 
 def record_phrase(record: Mapping[str, Any]) -> str:

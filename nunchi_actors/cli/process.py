@@ -135,10 +135,14 @@ def _rooms(config: Config, assembly: Assembly, web: ConsoleOptions) -> dict[str,
     return {id: evolve(rooms, listed=rooms.listed | web.rooms) for id, rooms in own.items()}
 
 
-def _show(turn: TurnRecord) -> None:
+def _show(watched: Collection[str], turn: TurnRecord) -> None:
+    """Log a turn. Where a person watches, a post speaks for itself, and a silence gets a reason."""
     is_trouble = turn.outcome in _TROUBLE or turn.disposition == "ERROR"
-    level = logging.WARNING if is_trouble else logging.INFO
-    logger.log(level, "%s", decision_line(turn), extra={"turn": turn})
+    if is_trouble or turn.agent not in watched:
+        level = logging.WARNING if is_trouble else logging.INFO
+        logger.log(level, "%s", decision_line(turn), extra={"turn": turn})
+    elif turn.outcome != "sent" or turn.action_kind == "privileged":
+        logger.info("%s", silence_line(turn) or decision_line(turn))
 
 
 def _introduction(config: Config, assembly: Assembly) -> Iterator[str]:

@@ -38,6 +38,7 @@ class ChatAttention:
             schema_name="judgment",
             schema_for=judgment_schema,
         )
+
         async def ask(rounds: Sequence[Round], spend: Spend) -> str:
             return await self._model.ask(attrs.evolve(question, rounds=rounds), spend, note_for_why)
 

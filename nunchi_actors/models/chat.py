@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import trio
 
 from nunchi_actors.errors import ConfigError
-from nunchi_actors.ports import model_slot, Usage
+from nunchi_actors.ports import Usage, model_slot
 from nunchi_actors.rules.text import visible
 
 from .asking import Asking

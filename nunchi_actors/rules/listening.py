@@ -1,13 +1,11 @@
 """Decides whether anything new is inside an agent's listening mode, with no model call."""
 
 from collections.abc import Collection
-from typing import Literal
 
 from nunchi_actors.contract import Event, Message, Reaction, Snapshot, author_of, seconds_of
+from nunchi_actors.ports import Listen
 
 from .names import is_named, is_spoken_to, own_names, shown_name
-
-Listen = Literal["addressed", "conversations", "all"]
 
 # An exchange lapses once others have posted this many messages, or after this long.
 EXCHANGE_MESSAGES = 10

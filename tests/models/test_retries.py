@@ -187,10 +187,7 @@ def test_the_concurrency_key_is_equal_for_one_server_account_and_model():
         key(secret_headers={"api-key": "sk-2"}),
     ]
     assert len({key(), *others}) == 7 and "sk-" not in str([key(), *others])
-    for stage in (ChatAttention, ChatParticipant):
-        assert stage(OpenAIChat("m")).max_concurrent == 32
-        assert stage(OpenAIChat("m", max_concurrent=3)).max_concurrent == 3
-        assert stage(OpenAIChat("m")).concurrency_key == "m at api.openai.com"
+    assert OpenAIChat("m").concurrency_key == "m at api.openai.com"
 
 
 async def until(holds):

@@ -162,11 +162,15 @@ def _attention_phrase(body: Mapping[str, Any]) -> str:
             "NO_WAKE kept the agent asleep" if body.get("wake_action") else "doubt wakes the agent"
         )
         return f"failed with {error['code']}: {error['detail']}; {then}"
+    if body["classifier"] == {"name": "listen"}:
+        return "not asked: the message is outside the listening mode, and stays as context"
     judge = body["classifier"].get("model") or body["classifier"]["name"]
     phrase = f"{judge} said {body['classifier_disposition']}"
     audit = body["routing_audit"]
     if cause := _WIDENED.get(audit["override_cause"]):
         phrase += f", widened to DEFER by {audit['valve']}: {cause}"
+    if body["effective_disposition"] == "DEFER":
+        phrase += "; DEFER leaves it to the agent whether to speak"
     return phrase
 
 

@@ -22,7 +22,7 @@ from nunchi_actors.operator.control import ControlSocket
 
 from .options import command_for
 from .output import exit_code
-from .phrases import decision_line, scope
+from .phrases import decision_line, scope, silence_line
 from .signals import run_until_signalled
 from .stderr_log import logging_to_stderr
 
@@ -86,8 +86,12 @@ def serve(
 
 
 async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_logs: bool) -> None:
+    is_brief = assembly.transports and not (json_logs or logger.isEnabledFor(logging.DEBUG))
+    watched = {a.id for a in config.agents if is_brief and a.transport.descriptor.is_watched}
     async with nunchi.open_runtime(
-        config.state_directory, on_turn=_show, retention_days=config.retention_days
+        config.state_directory,
+        on_turn=partial(_show, watched),
+        retention_days=config.retention_days,
     ) as runtime:
         for line in _introduction(config, assembly):
             logger.info("%s", line)

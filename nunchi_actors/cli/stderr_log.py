@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import select
+import shutil
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -29,8 +30,10 @@ class BackgroundHandler(logging.Handler):
     A reader who stops reading can then neither stall the rooms nor keep a signal from being heard.
     """
 
-    def __init__(self, descriptor: int = 2) -> None:
+    def __init__(self, descriptor: int = 2, *, above_input: bool = False) -> None:
+        """With `above_input`, a line goes above the one that somebody may be typing."""
         super().__init__()
+        self._above_input = above_input
         self._descriptor = descriptor
         self._changed = threading.Condition()
         self._waiting: deque[bytes] = deque()
@@ -53,7 +56,7 @@ class BackgroundHandler(logging.Handler):
                 pass
 
     def _enqueue(self, line: str) -> None:
-        self._waiting.append(f"{line}\n".encode())
+        self._waiting.append((_above_input(line) if self._above_input else f"{line}\n").encode())
         self._waiting_bytes += len(self._waiting[-1])
         self._changed.notify_all()
 
@@ -82,6 +85,17 @@ class BackgroundHandler(logging.Handler):
                 select.select([], [self._descriptor], [])
             except OSError:
                 return  # There is nowhere left to say so.
+
+
+def _above_input(text: str) -> str:
+    from rich.cells import cell_len
+
+    from nunchi_actors.transports.terminal import above_input
+
+    columns, height = shutil.get_terminal_size()
+    rows = max(1, -(-cell_len(text) // columns))
+    is_simple = "\n" not in text and rows < height - 1
+    return above_input(text, rows) if is_simple else f"{text}\n"
 
 
 class LineFormatter(logging.Formatter):
@@ -126,7 +140,9 @@ def logging_to_stderr(
     """Log to standard error, and from here on keep the configuration's secrets out of output."""
     setup = setup_for(config, os.environ)
     keep_secret(setup.transport_secrets | setup.model_secrets)
-    handler = BackgroundHandler()
+    is_watched = any(agent.transport.descriptor.is_watched for agent in config.agents)
+    is_screen = all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM", "dumb") != "dumb"
+    handler = BackgroundHandler(above_input=is_watched and is_screen and not as_json)
     handler.setFormatter((JsonFormatter if as_json else LineFormatter)(tracebacks=verbose))
     logging.getLogger().addHandler(handler)
     # Other libraries stay at warnings: their debug lines hold request bodies and headers.

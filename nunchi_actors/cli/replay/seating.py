@@ -99,7 +99,7 @@ def _with_gate_key(agent: AgentConfig, key: str, value: Any) -> AgentConfig:
 
 
 def _mode(agent: AgentConfig, chosen: str | None) -> Listen:
-    mode: Any = getattr(agent, "listen", "all") if chosen is None else chosen
+    mode: Any = agent.listen if chosen is None else chosen
     if mode not in get_args(Listen):
         raise typer.BadParameter(
             "it must be addressed, conversations or all", param_hint="--listen"

@@ -19,6 +19,7 @@ const OUTCOMES = {
 const SENT = { reaction: "reacted", privileged: "acted" };
 const DISPOSITIONS = { WAKE: "accent", DEFER: "warn", ERROR: "bad" };
 const VALVES = {
+  "classifier-defer": "attention was unsure, so the agent decided",
   "margin-defer": "too close to call, so the agent decided",
   "policy-defer": "suppression is off, so the agent decided",
 };

@@ -4,6 +4,7 @@ It owns the agent's back end, what the agent has been shown in the turn, and its
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
@@ -35,7 +36,7 @@ from nunchi_actors.contract import Direction, Event, Message, Page, Wake, author
 from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox, attempt
-from nunchi_actors.kernel.outside import lend_stack
+from nunchi_actors.kernel.outside import lent_stack
 from nunchi_actors.ports import MAX_EXPANSIONS, Action, Attachment, File, Propose, Turn, Usage
 from nunchi_actors.ports.deliveries import mark_unread
 from nunchi_actors.ports import Hit, Note, React, Reply, Riders, Say, ToolResult
@@ -54,7 +55,7 @@ class ParticipantBackend(NamedTuple):
     compose: ports.Participant
     sessions: ports.SessionStore | None
     read_attachments: ports.AttachmentReader | None
-    media_hosts: frozenset[str]
+    media_hosts: Callable[[], frozenset[str]]
     capabilities: tuple[Mapping[str, Any], ...]  # Their descriptions. It cannot perform any.
     sources: Sources
 
@@ -89,8 +90,11 @@ class Participant:
             hold = SessionHold(backend.sessions, self._log, call.request_id)
             self._services = LookServices(call, self._observation, hold, backend.sources)
             call.at_end(self._end_turn)
-        work = partial(self._look, backend, self._services, call)
-        report = await call_backend("participant", call, work, call.settings.participant_seconds)
+        with lent_stack() as held:  # For the look's files.
+            work = partial(self._look, backend, self._services, call, held)
+            report = await call_backend(
+                "participant", call, work, call.settings.participant_seconds
+            )
         return Failure.of(report) if isinstance(report, BackendError) else report
 
     def _end_turn(self) -> None:
@@ -99,10 +103,10 @@ class Participant:
         services.close()
 
     async def _look(
-        self, backend: ParticipantBackend, services: "LookServices", call: Compose
+        self, backend: ParticipantBackend, services: "LookServices", call: Compose, held: ExitStack
     ) -> Composed:
         services.show(call.view.packet)
-        turn = await _turn_for(backend, services, call, self._log.clock.now())
+        turn = await _turn_for(backend, services, call, held, self._log.clock.now())
         call.meter(Invoked(call.attention.source))
         action = _checked(await backend.compose(turn), services, turn)
         try:
@@ -148,10 +152,10 @@ class Participant:
 
 
 async def _turn_for(
-    backend: ParticipantBackend, services: "LookServices", call: Compose, now: float
+    backend: ParticipantBackend, services: "LookServices", call: Compose, held: ExitStack, now: float
 ) -> Turn:
     settings, view, reason, look_ups = call.settings, call.view, call.reason, services.look_ups
-    files, attachments = await _read_files(backend, services, call)
+    files, attachments = await _read_files(backend, services, call, held)
     if services.recalled is None:
         new = (e for e in view.packet.events if isinstance(e, Message) and e.id in view.new_event_ids)
         services.recalled = await look_ups.unasked(
@@ -207,7 +211,7 @@ def _checked(answer: object, services: "LookServices", turn: Turn) -> Action | N
 
 
 async def _read_files(
-    backend: ParticipantBackend, services: "LookServices", call: Compose
+    backend: ParticipantBackend, services: "LookServices", call: Compose, held: ExitStack
 ) -> tuple[tuple[File, ...], dict[str, tuple[Attachment, ...]]]:
     """Return the files that could be read, and the attachments with each other one marked."""
     read, attachments = backend.read_attachments, call.view.packet.attachments
@@ -216,8 +220,8 @@ async def _read_files(
     files: tuple[File, ...] | BackendError = ()
     why_not = "this agent does not read attachments"
     if read:
-        held, why_not = lend_stack(call.at_end), "the attachment reader left it out"
-        files = await attempt(lambda: read(dict(attachments), backend.media_hosts, held))
+        why_not = "the attachment reader left it out"
+        files = await attempt(lambda: read(dict(attachments), backend.media_hosts(), held))
     if isinstance(files, BackendError):
         services.note("attachments-unread", files.detail)
         files, why_not = (), "the attachment reader failed"

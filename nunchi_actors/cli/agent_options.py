@@ -24,6 +24,7 @@ Keys = dict[str, Any]
 _GIVEN_FLAGS = "nunchi_actors.flags"
 _OPTIONS = {
     "base_url": "--base-url",
+    "listen": "--listen",
     "api_key_env": "--api-key-env",
     "participant.model": "--model",
     "attention.model": "--attention",
@@ -48,6 +49,12 @@ Attention = Annotated[
     str | None,
     typer.Option(
         "--attention", metavar="JUDGE", help="What wakes the agent: PROVIDER:NAME, local or off."
+    ),
+]
+Listen = Annotated[
+    str | None,
+    typer.Option(
+        "--listen", metavar="MODE", help="What can wake it: addressed, conversations or all."
     ),
 ]
 Program = Annotated[
@@ -143,6 +150,7 @@ class AgentOptions:
     attention: str | None = None
     agent: str | None = None
     flags: Sequence[GivenFlag] = ()
+    listen: str | None = None
     speaker: Keys | None = None  # The participant's table, if `init` had to ask for it.
 
     def __bool__(self) -> bool:
@@ -155,6 +163,7 @@ class AgentOptions:
             "--model": self.model,
             "--agent": self.agent,
             "--attention": self.attention,
+            "--listen": self.listen,
             "--base-url": self.base_url,
             "--api-key-env": self.api_key_env,
         }
@@ -165,7 +174,11 @@ class AgentOptions:
         """Return the configuration that the options amount to. Raises `ConfigError`."""
         from nunchi_actors.config import quick_document
 
-        return self.check(quick_document(**self.tables()), Path.cwd())
+        return self.check(quick_document(**self.tables(), **self.keys()), Path.cwd())
+
+    def keys(self) -> Keys:
+        """Return the agent's own keys, beside its tables."""
+        return {} if self.listen is None else {"listen": self.listen}
 
     def check(self, document: Keys, base_directory: Path) -> "Config":
         """Read a document that came from these options, with each problem under its option."""

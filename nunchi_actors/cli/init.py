@@ -43,6 +43,7 @@ def init(
     base_url: agent_options.BaseUrl = None,
     api_key_env: agent_options.ApiKeyEnv = None,
     attention: agent_options.Attention = None,
+    listen: agent_options.Listen = None,
     agent: agent_options.Program = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
@@ -60,13 +61,16 @@ def init(
     if name is not None and not name.strip():
         raise typer.BadParameter("it must not be blank", param_hint="--name")
     _check_target(config, config_sha256, force=force)
-    options = AgentOptions(model, base_url, api_key_env, attention, agent, given_flags(context))
+    flags = given_flags(context)
+    options = AgentOptions(model, base_url, api_key_env, attention, agent, flags, listen)
     _check_options(options)
     is_asking = bool(not yes and sys.stdin and sys.stdin.isatty())
     if is_asking:
         name, instructions = _ask_identity(name, instructions)
     starters = choose_kinds(options, is_asking=is_asking)
-    text = starter_file(name, instructions, starters)
+    if is_asking and listen is None:
+        options = replace(options, listen=_choose_listening())
+    text = starter_file(name, instructions, starters, options.keys())
     written = options.check(tomllib.loads(text), config.absolute().parent)
     try:
         if not os.path.lexists(config.parent):
@@ -112,7 +116,8 @@ def choose_kinds(options: AgentOptions, *, is_asking: bool) -> dict[str, Starter
         is_transport = registry is kinds.TRANSPORTS
         table = tables[registry.table]
         if is_asking and is_transport and not table:
-            table = {"kind": _choose("Where does it sit?", registry.usable(), registry.default)}
+            offered = {name: kind.summary for name, kind in registry.usable().items()}
+            table = {"kind": _choose("Where does it sit?", offered, registry.default)}
         answers = {k: v for k, v in (table or {}).items() if v is not None}
         name = answers.setdefault("kind", registry.default)
         kind = registry.load(name)
@@ -147,7 +152,7 @@ def _ask_identity(name: str | None, instructions: str | None) -> tuple[str, str 
 
 def _ask_speaker(options: AgentOptions) -> AgentOptions:
     default, usable = kinds.PARTICIPANTS.default, kinds.PARTICIPANTS.usable()
-    offered = {n: kind for n, kind in usable.items() if kind.chosen_by != "file" or n == default}
+    offered = {n: k.summary for n, k in usable.items() if k.chosen_by != "file" or n == default}
     name = _choose("What speaks for it?", offered, default)
     server = {"base_url": options.base_url, "api_key_env": options.api_key_env}
     given = {key: value for key, value in server.items() if value}
@@ -157,7 +162,17 @@ def _ask_speaker(options: AgentOptions) -> AgentOptions:
     return replace(options, speaker=answers, base_url=url, api_key_env=variable)
 
 
-def _choose(text: str, offered: Mapping[str, kinds.Kind], default: str) -> str:
+def _choose_listening() -> str:
+    modes = {
+        "all": "anything that seems to need it",
+        "conversations": "what is addressed to it, and follow-ups to what it said",
+        "addressed": "only a mention, its name, a reply to it or a direct message",
+    }
+    return _choose("What may wake it?", modes, "all")
+
+
+def _choose(text: str, offered: Mapping[str, str], default: str) -> str:
+    """Ask for one of these names, each of which has a summary or an empty string."""
     names = sorted(offered, key=lambda name: name != default)
 
     def parse(answer: str) -> str:
@@ -166,9 +181,7 @@ def _choose(text: str, offered: Mapping[str, kinds.Kind], default: str) -> str:
                 return name
         raise ValueError(f"must be one of {', '.join(names)}")
 
-    hint = "\n".join(
-        f"{name} is {offered[name].summary}." for name in names if offered[name].summary
-    )
+    hint = "\n".join(f"{name} is {offered[name]}." for name in names if offered[name])
     return str(_ask(Question("kind", f"{text} ({', '.join(names)})", hint, parse), names[0]))
 
 
@@ -204,7 +217,7 @@ def _ask(question: Question, default: str | None = None) -> Any:
 
 
 def starter_file(
-    name: str | None, instructions: str | None, starters: Mapping[str, Starter]
+    name: str | None, instructions: str | None, starters: Mapping[str, Starter], keys: Keys
 ) -> str:
     """Return the text of the file, with one agent."""
     from nunchi_actors.config.document import INSTRUCTIONS, NAME
@@ -217,6 +230,8 @@ def starter_file(
         'state_directory = "state"  # The journal, which holds what is said in the rooms.',
         "\n[[agents]]",
         *_toml({"id": agent_id, "names": [name], "instructions": instructions or INSTRUCTIONS}),
+        *_toml({"listen": "all"} | keys),
+        "# listen can be all, conversations or addressed.",
     ]
     for registry in kinds.REGISTRIES:
         table, starter = registry.table, starters[registry.table]

@@ -22,7 +22,7 @@ from nunchi_actors.operator.control import ControlSocket
 
 from .options import command_for
 from .output import exit_code
-from .phrases import decision_line, scope
+from .phrases import decision_line, scope, silence_line
 from .signals import run_until_signalled
 from .stderr_log import logging_to_stderr
 
@@ -86,8 +86,12 @@ def serve(
 
 
 async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_logs: bool) -> None:
+    is_brief = assembly.transports and not (json_logs or logger.isEnabledFor(logging.DEBUG))
+    watched = {a.id for a in config.agents if is_brief and a.transport.descriptor.is_watched}
     async with nunchi.open_runtime(
-        config.state_directory, on_turn=_show, retention_days=config.retention_days
+        config.state_directory,
+        on_turn=partial(_show, watched),
+        retention_days=config.retention_days,
     ) as runtime:
         for line in _introduction(config, assembly):
             logger.info("%s", line)
@@ -135,10 +139,14 @@ def _rooms(config: Config, assembly: Assembly, web: ConsoleOptions) -> dict[str,
     return {id: evolve(rooms, listed=rooms.listed | web.rooms) for id, rooms in own.items()}
 
 
-def _show(turn: TurnRecord) -> None:
+def _show(watched: Collection[str], turn: TurnRecord) -> None:
+    """Log a turn. Where a person watches, a post speaks for itself, and a silence gets a reason."""
     is_trouble = turn.outcome in _TROUBLE or turn.disposition == "ERROR"
-    level = logging.WARNING if is_trouble else logging.INFO
-    logger.log(level, "%s", decision_line(turn), extra={"turn": turn})
+    if is_trouble or turn.agent not in watched:
+        level = logging.WARNING if is_trouble else logging.INFO
+        logger.log(level, "%s", decision_line(turn), extra={"turn": turn})
+    elif turn.outcome != "sent" or turn.action_kind == "privileged":
+        logger.info("%s", silence_line(turn) or decision_line(turn))
 
 
 def _introduction(config: Config, assembly: Assembly) -> Iterator[str]:

@@ -45,6 +45,7 @@ def run(
     base_url: agent_options.BaseUrl = None,
     api_key_env: agent_options.ApiKeyEnv = None,
     attention: agent_options.Attention = None,
+    listen: agent_options.Listen = None,
     agent: agent_options.Program = None,
     web: _Web = False,
     web_port: _WebPort = None,
@@ -65,7 +66,8 @@ def run(
     With no configuration, this seats one agent in a terminal room, on a small embedded model.
     The options from --model up to --web change that agent, and take the place of a file.
     """
-    options = AgentOptions(model, base_url, api_key_env, attention, agent, given_flags(context))
+    flags = given_flags(context)
+    options = AgentOptions(model, base_url, api_key_env, attention, agent, flags, listen)
     if options:
         chosen = _in_place_of_a_file(options, config, config_sha256)
     else:

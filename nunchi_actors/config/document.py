@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from attrs.validators import optional
 
 from nunchi_actors import kinds
@@ -33,8 +33,9 @@ def quick_document(
     participant: dict[str, Any] | None = None,
     attention: dict[str, Any] | None = None,
     transport: dict[str, Any] | None = None,
+    **keys: Any,
 ) -> dict[str, Any]:
-    """Return the document of a `run` with no file. Each argument is a table of its one agent."""
+    """Return the document of a `run` with no file, from its one agent's tables and other keys."""
     agent = {
         "id": NAME,
         "names": [NAME],
@@ -43,7 +44,7 @@ def quick_document(
         "attention": attention,
         "transport": transport,
     }
-    return {"agents": [agent]}
+    return {"agents": [agent | keys]}
 
 
 @frozen(kw_only=True)
@@ -154,6 +155,10 @@ def _read_agent(table: Table) -> AgentConfig | None:
     participant_table = table.table("participant")
     timeout = participant_table.build(_ParticipantTimeout)
     participant = _choice(participant_table, kinds.PARTICIPANTS)
+    is_tuned = "strict" in attention_table or "threshold" in attention_table
+    needs_strict = participant and participant.descriptor.answers_everything and not is_tuned
+    if needs_strict and attention and attention.descriptor.is_gate:
+        attention = evolve(attention, settings=evolve(attention.settings, strict=True))
     limits = _limits(table.table("limits"))
     manners = _manners(table)
     authorization = _authorization(table)
@@ -231,10 +236,12 @@ def _local_gate(table: Table) -> Any:
         table.problem("local_gate", "stands before a model, so it needs a kind that names one")
         return None
     settings = kinds.LOCAL.settings_class()
+    if isinstance(threshold, dict):
+        return table.section("local_gate", settings)
     try:
         return settings() if threshold is True else settings(threshold=threshold)
     except ValueError as error:
-        table.problem("local_gate", f"must be true, false or a threshold, and the {error}")
+        table.problem("local_gate", f"must be true, false, a threshold or a table, and the {error}")
         return None
 
 

@@ -7,11 +7,13 @@ import trio
 
 from nunchi_actors.contract import AttentionRequest, Classifier
 from nunchi_actors.ports import Judgment
+from nunchi_actors.ports.queues import note_for_why
 
-from .chat import ChatModel, Question
+from .chat import ChatModel
 from .command import Command
 from .dialogue import Round, Spend, judge
 from .prompts import attention_data, attention_prompt
+from .question import Question
 from .schemas import judgment_schema
 
 
@@ -35,13 +37,12 @@ class ChatAttention:
             data=attention_data(request),
             schema_name="judgment",
             schema_for=judgment_schema,
-            event_ids=[event.id for event in request.events],
         )
 
         async def ask(rounds: Sequence[Round], spend: Spend) -> str:
-            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend)
+            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend, note_for_why)
 
-        return await judge(ask, self.classifier)
+        return await judge(ask, self.classifier, request)
 
 
 class CommandAttention:
@@ -55,5 +56,6 @@ class CommandAttention:
         data = {"instructions": request.instructions, **attention_data(request)}
         label = f"{request.self.participant_id}'s attention"
         return await judge(
-            lambda rounds, _: self._command.ask(data, rounds, label=label), self.classifier
+            lambda rounds, spend: self._command.ask(data, rounds, label=label, spend=spend),
+            self.classifier,
         )

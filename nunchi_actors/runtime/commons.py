@@ -1,14 +1,16 @@
 """What all rooms of one runtime share."""
 
-import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
 
 import trio
+from attrs import define
 
 from nunchi_actors.actors.participant_lookups import Sources
 from nunchi_actors.journal import Clock, Journal, Recall, RoomLog, TurnRecord
-from nunchi_actors.kernel.outside import logged
+from nunchi_actors.kernel.outside import aside
 from nunchi_actors.ports import Agent, Memory, PastMessage, Service
 from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
 from nunchi_actors.supervisors.queues import ModelQueues
@@ -20,6 +22,11 @@ from nunchi_actors.supervisors.seat import Refusals, Seating, sessions_of
 from .agenda import Agenda
 from .approvals import PendingApprovals
 from .retention import Retention
+
+
+@define
+class NewestSeating:
+    seating: Seating
 
 
 class Commons:
@@ -57,7 +64,8 @@ class Commons:
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self.pauses: tuple[PauseRule, ...] = ()
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
-        self.serials = itertools.count()  # Of seatings.
+        # Shared by the handles of one room, for as long as anybody holds one.
+        self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
         self.run_ends_at = -math.inf  # When a stream of events must next let other tasks run.
         self._retention = retention
         self._services: dict[int, tuple[Service, trio.Lock]] = {}  # By `id`.
@@ -150,8 +158,7 @@ class Commons:
 
     def _publish(self, record: TurnRecord) -> None:
         for subscriber in tuple(self.subscribers):
-            with logged("a turn subscriber"):
-                subscriber(record)
+            aside("a turn subscriber", partial(subscriber, record))
 
 
 def _check_ids(agent: object, room: object) -> None:

@@ -4,7 +4,7 @@ Rooms write through `RoomLog` to the `Journal`, which commits rows in groups to 
 Commands read through `Reader`. The `sqlite` package is the store, and holds all the SQL.
 """
 
-from .reader import Reader, open_reader
+from .reader import Reader, forget_memo, open_reader
 from .records import (
     UNANSWERED,
     Audit,
@@ -20,10 +20,15 @@ from .room_log import Clock, Pin, RoomLog, detail_of
 from .store import (
     AuthorizationRow,
     EffectRow,
+    ForgetRow,
     GrantRow,
+    MemoKind,
+    MemoRow,
     PinRow,
     Queries,
     ReceiptRow,
+    RoomKey,
+    RoomRow,
     Row,
     Store,
     TurnRow,
@@ -37,8 +42,11 @@ __all__ = [
     "Clock",
     "EffectRow",
     "Explanation",
+    "ForgetRow",
     "GrantRow",
     "Journal",
+    "MemoKind",
+    "MemoRow",
     "NoJournal",
     "Outcome",
     "Pin",
@@ -46,7 +54,9 @@ __all__ = [
     "Queries",
     "Reader",
     "ReceiptRow",
+    "RoomKey",
     "RoomLog",
+    "RoomRow",
     "Row",
     "Store",
     "StoredEvent",
@@ -55,5 +65,6 @@ __all__ = [
     "TurnStory",
     "Verification",
     "detail_of",
+    "forget_memo",
     "open_reader",
 ]

@@ -1,12 +1,12 @@
-"""Reading and checking a journal from outside, during a run or after it. It never writes."""
+"""Reading and checking a journal from outside, during a run or after it."""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from nunchi_actors.contract import ContractError, Event, check, structure
 
@@ -22,8 +22,8 @@ from .records import (
     TurnStory,
     Verification,
 )
-from .sqlite import open_archive
-from .store import Archive, TurnRow, turn_record
+from .sqlite import SqliteStore, open_archive
+from .store import Archive, ForgetRow, MemoKind, MemoRow, TurnRow, turn_record
 
 _MAX_PROBLEMS = 100
 _DELIVERIES = ("sent", "failed", "unavailable", "unknown")
@@ -49,6 +49,16 @@ def open_reader(state_directory: str | PathLike[str]) -> Iterator["Reader"]:
     """Open one consistent view of the journal. Raises `JournalError`."""
     with open_archive(Path(state_directory)) as (archive, is_running):
         yield Reader(archive, is_running=is_running)
+
+
+def forget_memo(state_directory: str | PathLike[str], id: str) -> bool:
+    """Erase a memo, and say whether it existed. Raises `JournalError` while a runtime runs."""
+    with open_reader(state_directory) as reader:
+        if all(memo.id != id for memo in reader.memos()):
+            return False
+    with closing(SqliteStore.open(Path(state_directory))) as store:
+        store.write([ForgetRow(id)])
+    return True
 
 
 class Reader:
@@ -95,6 +105,12 @@ class Reader:
     def audits(self) -> Iterator[Audit]:
         """Yield every audit, oldest first."""
         return self._archive.audits()
+
+    def memos(
+        self, agent: str | None = None, room: str | None = None, kind: MemoKind | None = None
+    ) -> Iterator[MemoRow]:
+        """Yield notes, pending follow-ups and quiet spells, oldest first."""
+        return self._archive.memos(agent, room, kind)
 
     def explain(self, id: str) -> Explanation:
         """Gather all that is known about a request id, an approval id or an event id."""
@@ -159,6 +175,9 @@ def _problems(archive: Archive) -> Iterator[str]:
             yield str(error) if row.request_id in str(error) else f"{request}: {error}"
         except (ValueError, TypeError) as error:
             yield f"{request}: a row cannot be read: {error}"
+    for memo in archive.memos(None, None, None):
+        if memo.kind not in get_args(MemoKind) or (memo.kind != "note" and memo.due_at is None):
+            yield f"memo {memo.id}: it is no note, nor a follow-up or quiet spell with a time"
     for id, document in archive.event_documents():
         try:
             if structure(json.loads(document), Event).id != id:

@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import asdict, frozen
 
-from nunchi_actors.contract import Actor, Event, dump, structure, to_json
+from nunchi_actors.contract import Actor, Event, Place, dump, structure, to_json
 from nunchi_actors.ports import Attachment, Session
 from nunchi_actors.rules.authorization import Consumed
 from nunchi_actors.rules.entries import UNKNOWN, Entry, Member, make_entry
@@ -23,15 +23,17 @@ from .store import (
     GapAtRow,
     GapRow,
     KeptEvent,
+    MemoRow,
     PinRow,
     Queries,
     RoomKey,
+    RoomRow,
     Row,
     ScrubRow,
     WithdrawRow,
     turn_record,
 )
-from .writer import Journal
+from .writer import Journal, changes_memos
 
 MAX_DETAIL_CHARACTERS = 2000
 _MAX_LISTED_IDS = 2000
@@ -136,6 +138,25 @@ class RoomLog:
             session = (pin.session.id, pin.session.fingerprint, sorted(pin.session.shown_event_ids))
             pinned_at, stored = pin.pinned_at, storable(to_json(session))
         self.journal.write(PinRow(self.agent, self.room, pinned_at, stored, self.scope))
+
+    def remember_place(self, place: Place) -> None:
+        """Store the room's platform, name and kind. Until then it is shared with no other room."""
+        name = place.name and detail_of(place.name)
+        self.journal.write(RoomRow(*self._key, place.platform, name, place.kind))
+
+    async def place(self) -> Place | None:
+        """Return the room as it was last remembered."""
+        return await self.journal.read(lambda queries: queries.place(self._key))
+
+    async def memos(self, shared_rooms: Collection[str] = ()) -> list[MemoRow]:
+        """Return the room's memos, oldest first, and then the notes that other rooms share."""
+
+        def query(queries: Queries) -> list[MemoRow]:
+            others = map(queries.memos, queries.shared(self.agent, shared_rooms, self._key))
+            notes = [memo for memos in others for memo in memos if memo.kind == "note"]
+            return queries.memos(self._key) + notes
+
+        return await self.journal.read(query, depends_on=changes_memos)
 
     async def history(self, count: int, max_bytes: int) -> RecentEvents:
         """Return the newest events, as far as either limit, and the ids of the others."""

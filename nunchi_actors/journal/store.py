@@ -6,13 +6,16 @@ Nothing here knows a database's language. Times are Unix seconds, and a `documen
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
+from nunchi_actors.contract import Place, RoomKind
 from nunchi_actors.errors import JournalError
 from nunchi_actors.rules.authorization import Consumed
 from nunchi_actors.rules.window import GapKind
 
 from .records import Audit, Outcome, StoredEvent, TurnRecord
+
+MemoKind = Literal["note", "follow-up", "quiet"]
 
 
 class EventRow(NamedTuple):
@@ -167,6 +170,47 @@ class SettingRow(NamedTuple):
     value: str  # JSON.
 
 
+class MemoRow(NamedTuple):
+    """Stores a note, a follow-up or a quiet spell, for as long as its origin is not deleted."""
+
+    id: str
+    agent: str
+    room: str
+    scope: str
+    kind: MemoKind
+    origin_event_id: str
+    author_id: str
+    created_at: float
+    due_at: float | None  # When a follow-up is due, or a quiet spell ends.
+    text: str
+
+
+class ForgetRow(NamedTuple):
+    """Erases a memo."""
+
+    id: str
+
+
+class RoomRow(NamedTuple):
+    """Remembers a room's `Place`."""
+
+    agent: str
+    room: str
+    scope: str
+    platform: str
+    name: str | None
+    kind: RoomKind | None
+
+    def place(self) -> Place:
+        return Place(
+            platform=self.platform,
+            id=self.room,
+            continuity_scope_id=self.scope,
+            name=self.name,
+            kind=self.kind,
+        )
+
+
 Row = (
     EventRow
     | EditRow
@@ -183,6 +227,9 @@ Row = (
     | GrantRow
     | PinRow
     | SettingRow
+    | MemoRow
+    | ForgetRow
+    | RoomRow
 )
 
 
@@ -243,6 +290,22 @@ class Queries(Protocol):
 
     def setting(self, name: str) -> str | None:
         """Return a setting's value, if it has been set."""
+
+    def memos(self, key: RoomKey) -> list[MemoRow]:
+        """Return a room's memos, oldest first."""
+
+    def shared(self, agent: str, rooms: Collection[str], asker: RoomKey | None) -> list[RoomKey]:
+        """Return the rooms that these ids share with the asking room, which is not among them.
+
+        A room must be known not to be direct. An id that several platforms have means only the
+        room on the asker's platform.
+        """
+
+    def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
+        """Return every agent's follow-ups, soonest first, each with its room."""
+
+    def place(self, key: RoomKey) -> Place | None:
+        """Return the room as it was last remembered."""
 
     def time_of_event_at(self, share: float) -> float | None:
         """Return about when this share of all stored events had been received, if any are."""
@@ -318,8 +381,11 @@ class Archive(Protocol):
     def audits(self, event_id: str | None = None, request_id: str | None = None) -> Iterator[Audit]:
         """Return audits."""
 
+    def memos(self, agent: str | None, room: str | None, kind: str | None) -> Iterator[MemoRow]:
+        """Return memos."""
+
     def counts(self) -> Mapping[str, int]:
-        """Count the events, turns, receipts, effects and authorizations."""
+        """Count the events, turns, receipts, effects, authorizations and memos."""
 
     def damage(self) -> Iterator[str]:
         """Describe any damage to the database, and each record whose turn is missing."""

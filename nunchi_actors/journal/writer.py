@@ -14,7 +14,7 @@ import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -22,14 +22,19 @@ from typing import Any, TypeVar
 import trio
 from attrs import Factory, define
 
+from nunchi_actors.contract import Place
 from nunchi_actors.errors import JournalError, describe
 
 from .store import (
     DeleteRow,
     EditRow,
     EventRow,
+    ForgetRow,
     JournalLost,
+    MemoRow,
     Queries,
+    RoomKey,
+    RoomRow,
     Row,
     SettingRow,
     Store,
@@ -146,6 +151,19 @@ class Journal:
         """Store a JSON value, and return once it is durable."""
         self.write(SettingRow(name, json.dumps(value)))
         await self.flush()
+
+    async def memos(
+        self, agent: str, rooms: Collection[str], asker: RoomKey | None = None
+    ) -> list[MemoRow]:
+        """Return the memos of those of the rooms that may be recalled in the asking room."""
+        return await self.read(
+            lambda q: [memo for key in q.shared(agent, rooms, asker) for memo in q.memos(key)],
+            depends_on=changes_memos,
+        )
+
+    async def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
+        """Return every agent's pending follow-ups, soonest first, each with its room."""
+        return await self.read(lambda queries: queries.follow_ups(), depends_on=changes_memos)
 
     async def wait_lost(self) -> None:
         """Wait until the store can never be written again. `failure` then says why."""
@@ -323,6 +341,11 @@ class Journal:
             request.done.set()
         if self._is_lost:
             self._lost.set()
+
+
+def changes_memos(row: Row) -> bool:
+    """Say whether a row could change which memos a room sees."""
+    return isinstance(row, (MemoRow, ForgetRow, DeleteRow, RoomRow))
 
 
 async def _in_own_thread(work: Callable[[trio.lowlevel.TrioToken], None]) -> None:

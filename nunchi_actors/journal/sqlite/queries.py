@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nunchi_actors.contract import to_json
+from nunchi_actors.contract import Place, to_json
 from nunchi_actors.errors import JournalError
 from nunchi_actors.journal.records import Audit, NoJournal, StoredEvent
 from nunchi_actors.journal.store import (
@@ -17,9 +17,11 @@ from nunchi_actors.journal.store import (
     EventRow,
     GrantRow,
     KeptEvent,
+    MemoRow,
     PinRow,
     ReceiptRow,
     RoomKey,
+    RoomRow,
     TurnRow,
 )
 from nunchi_actors.ports import EDITED_SUFFIX
@@ -37,6 +39,8 @@ _TABLES = {
     AuthorizationRow: "authorizations",
     GrantRow: "grants",
     PinRow: "pins",
+    MemoRow: "memos",
+    RoomRow: "rooms",
 }
 _Stored = TypeVar(
     "_Stored",
@@ -48,11 +52,20 @@ _Stored = TypeVar(
     | EffectRow
     | AuthorizationRow
     | GrantRow
-    | PinRow,
+    | PinRow
+    | MemoRow
+    | RoomRow,
 )
 TABLES_OF_A_TURN = ("receipts", "effects", "authorizations")
 _ROOM = "agent = ? AND room = ? AND scope = ?"
 _LISTED = "id IN (SELECT value FROM json_each(?))"
+ORIGIN_IS_DELETED = f"""EXISTS (
+    SELECT 1 FROM events WHERE (agent, room, scope) = (memos.agent, memos.room, memos.scope)
+        AND +document IS NULL AND id IN (
+            origin_event_id, origin_event_id || '{EDITED_SUFFIX}',
+            replace(origin_event_id, '{EDITED_SUFFIX}', '')
+        )
+)"""
 
 
 class SqliteQueries:
@@ -123,6 +136,26 @@ class SqliteQueries:
         rows = self._all("SELECT value FROM settings WHERE name = ?", name)
         return rows[0][0] if rows else None
 
+    def memos(self, key: RoomKey) -> list[MemoRow]:
+        return list(_rows(self._database, MemoRow, f"{_ROOM} ORDER BY rowid", *key))
+
+    def shared(self, agent: str, rooms: Collection[str], asker: RoomKey | None) -> list[RoomKey]:
+        here, keys = asker and self.place(asker), []
+        for room in dict.fromkeys(rooms):
+            rows = list(_rows(self._database, RoomRow, "agent = ? AND room = ?", agent, room))
+            if len(rows) > 1:
+                rows = [row for row in rows if here and row.platform == here.platform]
+            if len(rows) == 1 and rows[0].kind != "direct" and not (asker and asker.room == room):
+                keys.append(RoomKey(*rows[0][:3]))
+        return keys
+
+    def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
+        memos = _rows(self._database, MemoRow, "kind = 'follow-up' ORDER BY due_at")
+        return [(memo, self.place(RoomKey(*memo[1:4]))) for memo in memos]
+
+    def place(self, key: RoomKey) -> Place | None:
+        return next((row.place() for row in _rows(self._database, RoomRow, _ROOM, *key)), None)
+
     def time_of_event_at(self, share: float) -> float | None:
         # Row ids stand in for a count, which would read the whole table.
         query = """
@@ -166,6 +199,7 @@ class SqliteArchive:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self._has_memos = database.execute("PRAGMA user_version").fetchone()[0] > 1
 
     def turns(self, agent: str | None, room: str | None, last: int | None) -> Iterator[TurnRow]:
         return self._matching(TurnRow, last, agent=agent, room=room)
@@ -222,11 +256,15 @@ class SqliteArchive:
         for row in self._matching(AuditRow, event_id=event_id, request_id=request_id):
             yield Audit(**{name: value for name, value in row._asdict().items() if name != "id"})
 
+    def memos(self, agent: str | None, room: str | None, kind: str | None) -> Iterator[MemoRow]:
+        if self._has_memos:
+            yield from self._matching(MemoRow, agent=agent, room=room, kind=kind)
+
     def counts(self) -> dict[str, int]:
         return {
             table: self._database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
             for table in ("events", "turns", *TABLES_OF_A_TURN)
-        }
+        } | ({"memos": memos} if (memos := len(list(self.memos(None, None, None)))) else {})
 
     def damage(self) -> Iterator[str]:
         for (verdict,) in self._database.execute("PRAGMA integrity_check").fetchall():
@@ -236,9 +274,11 @@ class SqliteArchive:
             orphans = f"SELECT request_id FROM {table} EXCEPT SELECT request_id FROM turns"
             for (request_id,) in self._database.execute(orphans):
                 yield f"request {request_id}: it has {table} but no turn"
+        for memo in _rows(self._database, MemoRow, ORIGIN_IS_DELETED) if self._has_memos else ():
+            yield f"memo {memo.id}: its origin {memo.origin_event_id} was deleted"
 
     def _matching(
-        self, kind: type[_Stored], last: int | None = None, **columns: str | None
+        self, kind: type[_Stored], /, last: int | None = None, **columns: str | None
     ) -> Iterator[_Stored]:
         given = {name: value for name, value in columns.items() if value is not None}
         where = " AND ".join(f"{name} = ?" for name in given) or "1"

@@ -81,6 +81,21 @@ MIGRATIONS = (
 
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     """,
+    """
+    CREATE TABLE memos (
+        id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, room TEXT NOT NULL, scope TEXT NOT NULL,
+        kind TEXT NOT NULL, origin_event_id TEXT NOT NULL, author_id TEXT NOT NULL,
+        created_at REAL NOT NULL, due_at REAL, text TEXT NOT NULL
+    );
+    CREATE INDEX memos_by_origin ON memos (agent, room, scope, origin_event_id);
+    CREATE INDEX memos_by_time ON memos (kind, due_at);
+
+    CREATE TABLE rooms (
+        agent TEXT NOT NULL, room TEXT NOT NULL, scope TEXT NOT NULL,
+        platform TEXT NOT NULL, name TEXT, kind TEXT,
+        PRIMARY KEY (agent, room, scope)
+    );
+    """,
 )
 
 

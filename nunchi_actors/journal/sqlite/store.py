@@ -20,22 +20,27 @@ from nunchi_actors.journal.store import (
     EditRow,
     EffectRow,
     EventRow,
+    ForgetRow,
     GapAtRow,
     GapRow,
     GrantRow,
     JournalLost,
+    MemoRow,
     PinRow,
     Queries,
     ReceiptRow,
+    RoomRow,
     Row,
     ScrubRow,
     SettingRow,
     TurnRow,
     WithdrawRow,
 )
+from nunchi_actors.ports import EDITED_SUFFIX
+from nunchi_actors.rules.text import storable
 
 from .files import JOURNAL_NAME, OpenFiles, locked, prepare_directory, stored_version
-from .queries import TABLES_OF_A_TURN, SqliteQueries
+from .queries import ORIGIN_IS_DELETED, TABLES_OF_A_TURN, SqliteQueries
 from .schema import migrate
 
 _PRAGMAS = """
@@ -128,6 +133,15 @@ _STATEMENTS: tuple[tuple[type[Row], str], ...] = (
         DO UPDATE SET pinned_at = excluded.pinned_at, session = excluded.session""",
     ),
     (SettingRow, "INSERT OR REPLACE INTO settings VALUES {rows}"),
+    (RoomRow, "INSERT OR REPLACE INTO rooms VALUES {rows}"),
+    (MemoRow, "INSERT OR IGNORE INTO memos VALUES {rows}"),
+    (MemoRow, f"DELETE FROM memos WHERE id = :id AND {ORIGIN_IS_DELETED}"),
+    (
+        DeleteRow,
+        f"""DELETE FROM memos WHERE {_ROOM} AND scope = :scope AND origin_event_id
+        IN (:id, :id || '{EDITED_SUFFIX}', replace(:id, '{EDITED_SUFFIX}', ''))""",
+    ),
+    (ForgetRow, "DELETE FROM memos WHERE id = :id"),
 )
 
 
@@ -172,7 +186,7 @@ class SqliteStore:
     def write(self, rows: Sequence[Row]) -> None:
         with self._transaction():
             kinds = _apply(self.database, rows)
-            self._holds_deleted_text |= DeleteRow in kinds
+            self._holds_deleted_text |= DeleteRow in kinds or ForgetRow in kinds
         if EffectRow in kinds:  # A commit can be slow, and an effect may follow this one.
             self._check_files()
 
@@ -224,6 +238,7 @@ class SqliteStore:
             self.database.execute("BEGIN IMMEDIATE")
             for table in TABLES_OF_A_TURN:
                 delete(f"{table} WHERE request_id IN (SELECT request_id FROM {turns})")
+            delete("memos WHERE kind = 'quiet' AND due_at < :now")
             old = (turns, oldest("events", "received_at"), oldest("audits", "at"), grants)
             return sum(map(delete, old)) > 0
 
@@ -307,6 +322,8 @@ def _apply(database: sqlite3.Connection, rows: Sequence[Row]) -> set[type[Row]]:
         grouped[type(row)].append(row)
     if turns := grouped.get(TurnRow):  # Each row holds the whole turn, so its last will do.
         grouped[TurnRow] = list({turn.request_id: turn for turn in turns}.values())
+    if memos := grouped.get(MemoRow):  # A model wrote the text.
+        grouped[MemoRow] = [memo._replace(text=storable(memo.text)) for memo in memos]
     if grouped and not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")
     for kind, statement in _STATEMENTS:

@@ -61,6 +61,8 @@ class Capability:
     perform: Callable[[Grant], Awaitable[Delivery]] = field(validator=is_callable())
     # Runs, cancellably, once policy has not denied the proposal. If it raises, the turn fails.
     stage: Callable[[Staging], Awaitable[Staged]] | None = None
+    # Called at each turn, for JSON data that replaces or adds to what the agent is told.
+    describe: Callable[[], Mapping[str, Any]] | None = None
 
     def described(self) -> dict[str, Any]:
         return {
@@ -68,6 +70,7 @@ class Capability:
             "description": self.description,
             "resource_kind": self.resource_kind,
             "operation": dict(self.operation),
+            **(self.describe() if self.describe else {}),
         }
 
 

@@ -276,6 +276,10 @@ class Running:
         if last:
             await self._stdin.aclose()
 
+    async def receive_some(self) -> bytes:
+        """Return more of standard output, or b"" at the end, for a caller that bounds it itself."""
+        return bytes(await self._stdout.receive_some())
+
     async def receive_line(self) -> bytes:
         """The next line of standard output with its newline, or b"" at the end."""
         await trio.lowlevel.checkpoint()

@@ -7,7 +7,7 @@ ours, so messages reach a program through `processes` instead.
 import json
 import logging
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,8 @@ _ANSWER_ID = re.compile(
 
 @frozen
 class Connection:
+    """The two requests that are ever made of a server."""
+
     _session: ClientSession
 
     async def list_tools(self, wanted: Collection[str]) -> tuple[list[str], dict[str, Offer]]:
@@ -90,6 +92,8 @@ async def connect(transport: Transport) -> AsyncIterator[Connection]:
 
 @asynccontextmanager
 async def over_http(url: str, token: str | None) -> AsyncIterator[Any]:
+    """Reach a streamable HTTP endpoint, with each response bounded."""
+
     async def name_refusal(response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
             raise httpx2.TransportError(f"HTTP {response.status_code}; check token_env")
@@ -111,7 +115,11 @@ async def over_http(url: str, token: str | None) -> AsyncIterator[Any]:
 
 @asynccontextmanager
 async def over_stdio(
-    argv: Sequence[str], env: Mapping[str, str], cwd: Path | None, label: str
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path | None,
+    label: str,
+    on_end: Callable[[], None],
 ) -> AsyncIterator[Any]:
     """Run the program for the block. If it exits first, raise how it ended."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
@@ -127,6 +135,7 @@ async def over_stdio(
         nonlocal exited
         await running.wait()
         exited = True
+        on_end()
         await trio.sleep(_EXIT_SECONDS)  # For its last answer. A child may keep the pipe open.
         to_client.close()
 

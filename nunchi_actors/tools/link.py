@@ -29,10 +29,12 @@ _MAX_CALLS = 8
 
 
 class Link:
+    """One server's connection and tools. `transport` is given what to call if a program ends."""
+
     def __init__(
         self,
         label: str,
-        transport: Callable[[], "Transport"],
+        transport: Callable[[Callable[[], None]], "Transport"],
         wanted: Collection[str],
         secrets: Collection[str],
         start_seconds: float,
@@ -60,7 +62,7 @@ class Link:
         text = error.detail if isinstance(error, BackendError) else describe(error)
         if error.__cause__:
             text = describe(error.__cause__)
-        return shorten(visible(without_secrets(text, self._secrets)), 500)
+        return shorten(visible(without_secrets(text, self._secrets)), 1500)
 
     def doubt(self) -> None:
         """Hold new calls back until the server has answered again, or is known to be down."""
@@ -136,7 +138,7 @@ class Link:
         name = f"{__package__}.connection"
         module = await trio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
         with trio.move_on_after(self._start_seconds) as patience:
-            async with module.connect(self._transport()) as connection:
+            async with module.connect(self._transport(self.doubt)) as connection:
                 self.names, self.offers = await connection.list_tools(self._wanted)
                 patience.deadline = float("inf")
                 yield connection
@@ -146,16 +148,17 @@ class Link:
     async def _watch(self, connection: "Connection") -> None:
         """Let calls through while the server answers. Raises once it does not."""
         while True:
-            self._doubted = trio.Event()
-            self._settled.set()
-            with trio.move_on_after(_PROBE_EVERY_SECONDS):
-                await self._doubted.wait()
+            if not self._doubted.is_set():  # An answer does not settle a doubt that came later.
+                self._settled.set()
+                with trio.move_on_after(_PROBE_EVERY_SECONDS):
+                    await self._doubted.wait()
             while not await self._answers(connection):
                 self.doubt()
                 await trio.sleep(0.1)
 
     async def _answers(self, connection: "Connection") -> bool:
         """Ask for the tools. A failure is raised only if no call could be its reason or victim."""
+        self._doubted = trio.Event()
         is_alone = not (self._calls or self._settled.is_set())
         try:
             with trio.move_on_after(_PROBE_SECONDS):

@@ -66,7 +66,7 @@ def _flaw(text: str) -> str | None:
     schema = json.loads(text)
     try:
         json.dumps(schema, allow_nan=False)
-        dialect = validators.validator_for(schema, Draft202012Validator)
+        dialect: Any = validators.validator_for(schema, Draft202012Validator)
         dialect.check_schema(schema, format_checker=None)  # Patterns are not written for Python.
     except Exception as error:
         cause = error.message if isinstance(error, SchemaError) else describe(error)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -89,12 +89,12 @@ class McpServer(_ServerKeys):
     def _secrets(self) -> list[str]:
         return [*secret_values(self.env), self.token or ""]
 
-    def _transport(self) -> "Transport":
+    def _transport(self, on_end: Callable[[], None]) -> "Transport":
         from .connection import over_http, over_stdio
 
         if self.url:
             return over_http(self.url, self.token)
-        return over_stdio(self.argv, self.env, self.cwd, self._label)
+        return over_stdio(self.argv, self.env, self.cwd, self._label, on_end)
 
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Keep the server connected. If it is down, count as started and then raise why."""
@@ -193,7 +193,7 @@ class McpServer(_ServerKeys):
         if offer is None or offer.flaw or self._link.down:
             return {"description": "This tool is not available now."}
         schema = offer.schema()
-        required = schema.get("required", ())
+        required = schema["required"] if isinstance(schema.get("required"), list) else ()
         return {
             "description": f"{offer.description}\nThe resource id is {name}. The operation is "
             "the tool's arguments, which must fit `operation_schema`.",
@@ -258,7 +258,8 @@ class ToolSettings(_ServerKeys):
             raise ConfigError(f"{self.token_env} holds a character that no token can have")
         keys = {key.name: getattr(self, key.name) for key in fields(_ServerKeys)}
         env = allowed_environment(setup.environ, self.env, secrets=setup.transport_secrets)
-        return McpServer(**keys | {"cwd": self.cwd or setup.base_directory}, env=env, token=token)
+        keys["cwd"] = self.cwd or setup.base_directory
+        return McpServer(**keys, env=env, token=token)
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -18,7 +19,7 @@ from tests.agents.seat import members_of
 from tests.support.command import wait_until
 from tests.tools.bench import PATIENT, UNRULY, calls, chatting, listening, unruly, until
 
-MODES = pytest.mark.parametrize("mode", ["stdio", "sse", "json"])
+MODES = pytest.mark.parametrize("mode", ["stdio", "sse", "json", "sessions"])
 HELLO = ToolResult('{"text": "hello"}')
 
 
@@ -121,6 +122,18 @@ async def test_neither_a_bad_look_up_nor_a_stop_cuts_a_committed_act_short(tmp_p
         assert calls(tmp_path)[:3] == ["slow", "huge", "hang"]
 
 
+async def test_a_busy_server_is_not_restarted_under_an_act(tmp_path, monkeypatch):
+    monkeypatch.setattr("nunchi_actors.tools.link._PROBE_EVERY_SECONDS", 0.1)
+    with unruly(tmp_path, act=["busy"]) as server:
+        async with chatting(tmp_path, server) as chat, trio.open_nursery() as nursery:
+            await chat.ask("u.busy")
+            nursery.start_soon(chat.approve)
+            await until(lambda: calls(tmp_path))
+            await trio.sleep(7)  # Longer than a server has to list its tools.
+            (tmp_path / "go").touch()
+        assert chat.said == ["sent: {}"]
+
+
 async def test_a_server_that_is_down_at_the_start_shows_and_keeps_nobody_waiting(tmp_path):
     (tmp_path / "broken").touch()
     with unruly(tmp_path, read=["echo"], act=["createIssue"]) as server:
@@ -146,7 +159,7 @@ async def test_a_program_that_is_no_server_is_down(tmp_path, argv):
 
 
 async def test_an_act_on_a_server_that_has_gone_fails_and_is_not_sent_later(tmp_path):
-    with listening(tmp_path, "sse") as (url, process):
+    with listening(tmp_path, "sessions") as (url, process):
         keys = {"read": ["echo"], "act": ["createIssue"], **PATIENT}
         server = McpServer(name="u", url=url, token="sesame", **keys)
         async with chatting(tmp_path, server) as chat:
@@ -155,7 +168,7 @@ async def test_an_act_on_a_server_that_has_gone_fails_and_is_not_sent_later(tmp_
             process.wait()
             assert (await chat.approve()).outcome == "failed"
             await until(lambda: chat.runtime.statistics().services_down)
-            with listening(tmp_path, "sse", urlsplit(url).port):
+            with listening(tmp_path, "sessions", urlsplit(url).port):
                 await until(server.look_ups)
                 assert await echo(server) == HELLO
             assert calls(tmp_path) == ["echo"]
@@ -169,6 +182,9 @@ async def test_a_server_gets_only_the_named_variables_and_ends_with_its_children
     async with chatting(tmp_path, server):
         seen = json.loads((await server.look_up("u.env", {})).text)
         assert set(seen) - {"LC_CTYPE"} == {"PATH", "GIT_TOKEN"} and seen["GIT_TOKEN"] == "[secret]"
+        group = int((await server.look_up("u.spawn", {})).text)
+        os.kill(group, signal.SIGKILL)  # While it is idle, so that no call finds it out.
+        await until(lambda: not members_of({group}))
         group = int((await server.look_up("u.spawn", {})).text)
         assert len(members_of({group})) == 2
     assert members_of({group}) == []

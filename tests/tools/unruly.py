@@ -1,6 +1,7 @@
 """An MCP server that misbehaves on request. It notes each call in the file `calls`.
 
-`unruly.py stdio`, or `unruly.py sse|json FD` on a listening socket.
+`unruly.py stdio`, or `unruly.py sse|json|sessions FD` on a listening socket. With `sessions`
+it speaks only the protocol versions before 2026.
 """
 
 import json
@@ -18,7 +19,7 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-PLAIN = "hang block crash flood huge long fail env spawn slow picture unlisted"
+PLAIN = "hang block crash flood huge long fail env spawn slow busy picture unlisted"
 SCHEMAS = {name: {"type": "object"} for name in PLAIN.split()} | {
     "echo": TEXT,
     "createIssue": TEXT,
@@ -56,6 +57,9 @@ async def call_tool(context, params):
         case "slow":
             while not await anyio.Path("go").exists():  # noqa: ASYNC110
                 await anyio.sleep(0.02)
+        case "busy":
+            while not os.access("go", os.F_OK):
+                time.sleep(0.02)  # noqa: ASYNC251
         case "crash":
             os._exit(3)
         case "flood":
@@ -86,8 +90,11 @@ def on_http(mode, descriptor):
     app = server.streamable_http_app(json_response=mode == "json", json_cancel_on_disconnect=True)
 
     async def guarded(scope, receive, send):
-        if scope["type"] == "http" and (b"authorization", b"Bearer sesame") not in scope["headers"]:
-            await send({"type": "http.response.start", "status": 401})
+        headers = dict(scope.get("headers", ()))
+        is_stranger = scope["type"] == "http" and headers.get(b"authorization") != b"Bearer sesame"
+        is_too_new = mode == "sessions" and headers.get(b"mcp-protocol-version", b"") >= b"2026"
+        if is_stranger or is_too_new:
+            await send({"type": "http.response.start", "status": 401 if is_stranger else 400})
             return await send({"type": "http.response.body"})
         return await app(scope, receive, send)
 

@@ -32,13 +32,17 @@ _tool_names = must_be(
 )
 
 
+def _is_argv(argv: Sequence[str]) -> bool:
+    return not isinstance(argv, str) and all(argv[:1])
+
+
 @frozen(kw_only=True)
 class _ServerKeys:
     name: str = field(
         validator=must_be("a lower-case word of up to 32 characters", _SERVER_NAME.fullmatch)
     )
     argv: Sequence[str] = field(
-        default=(), validator=must_be("a list", lambda argv: not isinstance(argv, str))
+        default=(), validator=must_be("a list that starts with a program", _is_argv)
     )
     url: str | None = field(default=None, repr=False)
     cwd: Path | None = None

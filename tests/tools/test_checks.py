@@ -17,6 +17,7 @@ URL = "http://127.0.0.1:1/mcp"  # Never contacted.
     ("keys", "problem"),
     [
         ({"argv": ()}, "either argv or url"),
+        ({"argv": [""]}, "starts with a program"),
         ({"url": URL}, "either argv or url"),
         ({"argv": (), "url": "ftp://127.0.0.1"}, "http or https"),
         ({"name": "My.Git"}, "lower-case"),

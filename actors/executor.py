@@ -62,7 +62,10 @@ class Executor:
                 case AwaitOutlet():
                     return not isinstance(await attempt(self._wait_for_outlet), BackendError)
                 case KeepSilent():
-                    silent, rows = Ending("silent"), (*receipt_rows(call.receipt), *call.handover.riding)
+                    silent, rows = (
+                        Ending("silent"),
+                        (*receipt_rows(call.receipt), *call.handover.riding),
+                    )
                     at_ms = call.handover.turn.elapsed_ms()
                     await commit(partial(conclude, call.handover, silent, rows, at_ms))
                     return silent

@@ -30,10 +30,10 @@ from nunchi_actors.actors.messages import (
     FollowingUp,
     Handover,
     HostNote,
-    News,
-    Noted,
     Judge,
     KeepSilent,
+    News,
+    Noted,
     ObservationNote,
     Open,
     Progress,
@@ -119,9 +119,7 @@ class Host:
         self._work = work
         self._schedule = Schedule(work)
         self._pacing = Pacing(log, links.observation, links.settings, links.resting_until)
-        self._proposals = Proposals(
-            log, work, links.executor, links.approvers, links.publish
-        )
+        self._proposals = Proposals(log, work, links.executor, links.approvers, links.publish)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._pacing.restore()
@@ -319,7 +317,9 @@ class Host:
             ending = await self._links.executor.ask(call)
         else:
             ending = Ending("silent")
-        if isinstance(look.action, Wait) and not isinstance(turn.reason, AskedAgain | Result | FollowingUp):
+        if isinstance(look.action, Wait) and not isinstance(
+            turn.reason, AskedAgain | Result | FollowingUp
+        ):
             await commit_point()
             reason = AskedAgain(turn.view.trigger_event_id, since, turn.view.through)
             self._schedule.add_later(self._nursery, reason, turn.settings.manners.wait_seconds)

@@ -160,9 +160,7 @@ class Proposals:
         ballot, held = Ballot(approval, self._log), staged.pop_all()
         held.enter_context(self._approvers.listed(ballot))
         self._count += 1
-        nursery.start_soon(
-            self._wait, ballot, ticket, record, sequel, held, name="host: proposal"
-        )
+        nursery.start_soon(self._wait, ballot, ticket, record, sequel, held, name="host: proposal")
         return Ending("awaiting-approval", f"{approval.capability} waits as {approval.id}")
 
     async def _wait(

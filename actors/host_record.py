@@ -13,7 +13,6 @@ from nunchi_actors.actors.messages import (
     Invoked,
     Noted,
     Opened,
-    PinSession,
     Reading,
     Shown,
     Spent,

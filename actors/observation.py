@@ -35,8 +35,8 @@ from nunchi_actors.contract import Actor, Message, ObservationBody
 from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox
 from nunchi_actors.rules.entries import Entry, make_entry
-from nunchi_actors.rules.memos import DUE_PREFIX
 from nunchi_actors.rules.facts import room_facts
+from nunchi_actors.rules.memos import DUE_PREFIX
 from nunchi_actors.rules.snapshot import (
     View,
     calls_for_second_look,

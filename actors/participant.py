@@ -19,11 +19,11 @@ from nunchi_actors.actors.messages import (
     Composed,
     Expand,
     FollowingUp,
-    Result,
     HandedOver,
     Invoked,
     Noted,
     ObservationNote,
+    Result,
     ReviewSession,
     Shown,
     Spent,
@@ -37,12 +37,26 @@ from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox, attempt
 from nunchi_actors.kernel.outside import lent_stack
-from nunchi_actors.ports import MAX_EXPANSIONS, Action, Attachment, File, Propose, Turn, Usage
-from nunchi_actors.ports.deliveries import mark_unread
-from nunchi_actors.ports import Hit, Note, React, Reply, Riders, Say, ToolResult
+from nunchi_actors.ports import (
+    MAX_EXPANSIONS,
+    Action,
+    Attachment,
+    File,
+    Hit,
+    Note,
+    Propose,
+    React,
+    Reply,
+    Riders,
+    Say,
+    ToolResult,
+    Turn,
+    Usage,
+)
 from nunchi_actors.ports.agent import zone_named
-from nunchi_actors.rules.memos import DUE_PREFIX, wanted_memos
+from nunchi_actors.ports.deliveries import mark_unread
 from nunchi_actors.rules.manners import Failure
+from nunchi_actors.rules.memos import wanted_memos
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import shared_fields
 from nunchi_actors.rules.speech import Speakers
@@ -117,7 +131,9 @@ class Participant:
             turn = evolve(turn, draft=action, refused=str(refusal), session=session)
             action = _checked(await backend.compose(turn), services, turn)
             memos = self._memos(action, services, call)
-        elsewhere = {(memo.room, memo.origin_event_id) for memo in call.memos if memo.kind == "note"}
+        elsewhere = {
+            (memo.room, memo.origin_event_id) for memo in call.memos if memo.kind == "note"
+        }
         services.hold.was_shown(services.shown, services.look_ups.recalled | elsewhere)
         return Composed(
             _with_operation(action, freeze),
@@ -152,12 +168,18 @@ class Participant:
 
 
 async def _turn_for(
-    backend: ParticipantBackend, services: "LookServices", call: Compose, held: ExitStack, now: float
+    backend: ParticipantBackend,
+    services: "LookServices",
+    call: Compose,
+    held: ExitStack,
+    now: float,
 ) -> Turn:
     settings, view, reason, look_ups = call.settings, call.view, call.reason, services.look_ups
     files, attachments = await _read_files(backend, services, call, held)
     if services.recalled is None:
-        new = (e for e in view.packet.events if isinstance(e, Message) and e.id in view.new_event_ids)
+        new = (
+            e for e in view.packet.events if isinstance(e, Message) and e.id in view.new_event_ids
+        )
         services.recalled = await look_ups.unasked(
             "\n".join([message.text for message in new][-3:]),
             frozenset(services.shown),
@@ -198,14 +220,20 @@ def _checked(answer: object, services: "LookServices", turn: Turn) -> Action | N
     """Return the answer as it will be performed. Raises `TurnError`."""
     trigger_id = turn.wake.trigger_event_id
     action = vet(answer, services.shown, trigger_id, speakers=Speakers.of(turn.wake))
-    if turn.follow_up and isinstance(action, Reply | React) and action.target_event_id == trigger_id:
+    if (
+        turn.follow_up
+        and isinstance(action, Reply | React)
+        and action.target_event_id == trigger_id
+    ):
         # No platform knows the message that stands for a follow-up.
         origin_id = getattr(turn.trigger.event, "reply_to_event_id", None)
         if origin_id in services.shown:
             return evolve(action, target_event_id=origin_id)
         if isinstance(action, React):
             raise TurnError("a follow-up is no message, so it cannot be reacted to")
-        kept = asdict(action, recurse=False, filter=lambda a, _: a.init and a.name != "target_event_id")
+        kept = asdict(
+            action, recurse=False, filter=lambda a, _: a.init and a.name != "target_event_id"
+        )
         return Say(**kept)
     return action
 

@@ -81,7 +81,9 @@ class LookUps:
         self._count_one()
         query = storable(query[:_QUERY_CHARACTERS])
         asked = f"search {strict_json(shorten(query, 200))}: "
-        found = await self._noted("look-up", asked, partial(self._search, query, shown), self._describe)
+        found = await self._noted(
+            "look-up", asked, partial(self._search, query, shown), self._describe
+        )
         if isinstance(found, BackendError):
             raise TurnError(f"the search failed: {found.detail}")
         return found
@@ -93,7 +95,9 @@ class LookUps:
         except (TypeError, ValueError, RecursionError):
             return ToolResult("the arguments must be a JSON object", is_error=True)
         result = await self._noted("look-up", asked, partial(self._call, tool, arguments), _excerpt)
-        return ToolResult(result.detail, is_error=True) if isinstance(result, BackendError) else result
+        return (
+            ToolResult(result.detail, is_error=True) if isinstance(result, BackendError) else result
+        )
 
     async def _search(self, query: str, shown: Collection[str]) -> Sequence[Hit]:
         knowledge, history = self._sources.knowledge, self._sources.search_history
@@ -124,7 +128,9 @@ class LookUps:
         began, answer = trio.current_time(), "the turn ended first"
         try:
             found = await attempt(look_up, seconds)
-            answer = f"failed: {found.detail}" if isinstance(found, BackendError) else describe(found)
+            answer = (
+                f"failed: {found.detail}" if isinstance(found, BackendError) else describe(found)
+            )
             return found
         finally:
             if asked or answer:

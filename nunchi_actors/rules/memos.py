@@ -58,7 +58,9 @@ def wanted_memos(
         if not isinstance(follow_up, FollowUp):
             raise TurnError(f"follow_up must be a FollowUp, not {type(follow_up).__name__}")
         _check_space("follow-up", kept, author_id)
-        yield Wanted("follow-up", _text("a follow-up's note", follow_up.note), _due(follow_up, now, zone))
+        yield Wanted(
+            "follow-up", _text("a follow-up's note", follow_up.note), _due(follow_up, now, zone)
+        )
     if riders.quiet_seconds is not None:
         until = now + min(_seconds("quiet_seconds", riders.quiet_seconds), MAX_QUIET_SECONDS)
         if until > max(now, quiet_until(kept)):  # Nothing that is said can make the agent louder.

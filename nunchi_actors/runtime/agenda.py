@@ -115,13 +115,17 @@ class Agenda:
                 times = (*self._schedules.values(), *(p.next_try for p in self._pending.values()))
                 seconds = min(times, default=math.inf) - now
                 with trio.CancelScope() as self._nap:
-                    await trio.sleep(seconds if seconds == math.inf else min(seconds, _LONGEST_SLEEP_SECONDS))
+                    await trio.sleep(
+                        seconds if seconds == math.inf else min(seconds, _LONGEST_SLEEP_SECONDS)
+                    )
 
     def _take(self, memos: Sequence[MemoRow]) -> None:
         for memo in memos:
             self._with_memos.add((memo.agent, memo.room))
             if memo.kind == "follow-up" and memo.id not in self._pending:
-                self._pending[memo.id] = _Pending((memo.agent, memo.room, memo.scope), memo.due_at or 0)
+                self._pending[memo.id] = _Pending(
+                    (memo.agent, memo.room, memo.scope), memo.due_at or 0
+                )
                 self._seatings.setdefault((memo.agent, memo.room), {})
                 self.wake()
 
@@ -139,7 +143,9 @@ class Agenda:
         key, log = pending.key, RoomLog(self._journal, self._clock, *pending.key)
         delay: float = _RECHECK_SECONDS
         with suppress(JournalError, RoomUnavailable):
-            seating = None if self._is_paused(*key[:2]) else (await self._reach(*key[:2])).get(key[2])
+            seating = (
+                None if self._is_paused(*key[:2]) else (await self._reach(*key[:2])).get(key[2])
+            )
             if seating and not self._is_paused(*key[:2]):
                 await self._hand_over(self._awake(key, seating), memo_id)
                 memo = _find(await log.memos(), memo_id)
@@ -200,7 +206,18 @@ class Agenda:
             due_at = first_after(now if done_until is None else done_until)
             seatings = await self._reach(agent_id, schedule.room) if due_at <= now else {}
             memos = [
-                MemoRow(f"{name}-{n}", agent_id, schedule.room, scope, "follow-up", "", "", now, due_at, schedule.note)
+                MemoRow(
+                    f"{name}-{n}",
+                    agent_id,
+                    schedule.room,
+                    scope,
+                    "follow-up",
+                    "",
+                    "",
+                    now,
+                    due_at,
+                    schedule.note,
+                )
                 for n, scope in enumerate(sorted(seatings))
             ]
             if memos or done_until is None:

@@ -154,7 +154,9 @@ class Commons:
         async def relevant(text: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
             return await recall.relevant(log.room, log.scope, text, limit, leave_out=shown)
 
-        return Sources(agent.knowledge, search, relevant, bool(agent.memory.shared_rooms), agent.tools)
+        return Sources(
+            agent.knowledge, search, relevant, bool(agent.memory.shared_rooms), agent.tools
+        )
 
     def _publish(self, record: TurnRecord) -> None:
         for subscriber in tuple(self.subscribers):

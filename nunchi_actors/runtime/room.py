@@ -10,7 +10,6 @@ from nunchi_actors.contract import Actor, ContractError, Event, Message, Place
 from nunchi_actors.errors import JournalError, RoomUnavailable
 from nunchi_actors.ports import EDITED_SUFFIX, Agent, Attachment, Outlet
 from nunchi_actors.rules.entries import Entry, make_entry
-from nunchi_actors.rules.pauses import is_paused
 from nunchi_actors.rules.text import storable
 from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 from nunchi_actors.supervisors.seat import Seating

@@ -7,7 +7,6 @@ from contextlib import closing
 
 from nunchi_actors.actors.messages import EDITED
 from nunchi_actors.contract import seconds_of
-from nunchi_actors.rules.memos import DUE_PREFIX
 from nunchi_actors.errors import describe
 from nunchi_actors.journal import Reader
 from nunchi_actors.journal.sqlite import SqliteArchive, all_rows

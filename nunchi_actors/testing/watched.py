@@ -55,7 +55,11 @@ class _Backend:
     def __init__(self, inner: Callable[[Any], Awaitable[Any]], witness: Witness) -> None:
         self._inner = inner
         self._witness = witness
-        for name in ("discard", "keep_only", "expects_results"):  # Protocol checks do not ask `__getattr__`.
+        for name in (
+            "discard",
+            "keep_only",
+            "expects_results",
+        ):  # Protocol checks do not ask `__getattr__`.
             if hasattr(inner, name):
                 setattr(self, name, getattr(inner, name))
         if hasattr(inner, "serve") and not any(inner is other for other in witness.services):

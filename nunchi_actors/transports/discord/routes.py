@@ -108,7 +108,9 @@ class Routes:
     async def _open_room(self, agent: Agent, room_id: str) -> None:
         """Seat the agent in a channel, thread or direct room in which nothing has happened yet."""
         link = self._link
-        if not (link.is_up and room_id.isdecimal() and any(s.agent.id == agent.id for s in self.seats)):
+        if not (
+            link.is_up and room_id.isdecimal() and any(s.agent.id == agent.id for s in self.seats)
+        ):
             return
         if room_id not in self._by_channel and link.directory.channels.get(room_id) is None:
             await self._look_up(room_id)

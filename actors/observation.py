@@ -170,7 +170,7 @@ class Observation:
         return slot
 
     def _stand_in(self, memo: MemoRow) -> Slot:
-        """Return a message that stands for a follow-up. It is never stored, and has no authority."""
+        """Return a message that stands for a follow-up. It is not stored, and has no authority."""
         author = "follow-up" if memo.origin_event_id else "schedule"
         message = Message(
             id=f"{DUE_PREFIX}{memo.id}:{int(memo.due_at or 0)}",

@@ -1,6 +1,7 @@
 """The journal as one agent in one room uses it."""
 
 import json
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import Any
@@ -216,6 +217,20 @@ class RoomLog:
         """Say which of these events were edited since then (False), or are deleted (True)."""
         ids = list(event_ids)
         return await self.journal.read(lambda queries: queries.changed(self._key, ids, since))
+
+    async def is_any_deleted(self, recalled: Collection[Sequence[str]]) -> bool:
+        """Whether any of these messages is, each given as a room that this one sees and an id."""
+
+        def query(queries: Queries) -> bool:
+            for room in {room for room, _ in recalled}:
+                ids = [id for other, id in recalled if other == room]
+                keys = queries.shared(self.agent, [room], self._key)
+                for key in [self._key] if room == self.room else keys:
+                    if any(queries.changed(key, ids, math.inf).values()):
+                        return True
+            return False
+
+        return await self.journal.read(query, depends_on=changes_memos)
 
     async def grants(self, operation_key: str) -> list[Consumed]:
         """Return the earlier uses of exactly this operation, newest first."""

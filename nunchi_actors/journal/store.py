@@ -349,6 +349,9 @@ class Queries(Protocol):
         room on the asker's platform.
         """
 
+    def all_memos(self) -> list[MemoRow]:
+        """Return every agent's memos."""
+
     def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
         """Return every agent's follow-ups, soonest first, each with its room."""
 

@@ -207,6 +207,9 @@ class Journal:
             depends_on=changes_memos,
         )
 
+    async def all_memos(self) -> list[MemoRow]:
+        return await self.read(lambda queries: queries.all_memos(), depends_on=changes_memos)
+
     async def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
         """Return every agent's pending follow-ups, soonest first, each with its room."""
         return await self.read(lambda queries: queries.follow_ups(), depends_on=changes_memos)

@@ -1,6 +1,6 @@
 """Trying a back end on a made-up moment, for `doctor`. Nothing is posted or stored."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -8,7 +8,16 @@ import trio
 
 from nunchi_actors import contract
 from nunchi_actors.errors import BackendError, ConfigError, TurnError
-from nunchi_actors.ports import Attention, Finding, Limits, Participant, Turn, Usage
+from nunchi_actors.ports import (
+    Attention,
+    Finding,
+    Hit,
+    Limits,
+    Participant,
+    ToolResult,
+    Turn,
+    Usage,
+)
 from nunchi_actors.rules.text import shorten, visible
 
 from .chat import ChatModel
@@ -200,6 +209,12 @@ class _NoHistory:
             events=(),
             coverage=self._wake.coverage,
         )
+
+    async def search(self, query: str) -> Sequence[Hit]:
+        return ()
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
+        return ToolResult("there is no such look-up", is_error=True)
 
     def spend(self, usage: Usage) -> None:
         pass

@@ -28,9 +28,17 @@ class _BadProxy(httpx2.ProxyError):
 
 
 def http_client(
-    url: str, query: str, headers: Mapping[str, str], *, use_proxies: bool, idle_connections: int
+    url: str,
+    query: str,
+    headers: Mapping[str, str] | None,
+    *,
+    use_proxies: bool,
+    idle_connections: int,
 ) -> httpx2.AsyncClient:
-    """Return a pool for one server. It follows no redirect, and makes no request wait."""
+    """Return a pool for one server. It follows no redirect, and makes no request wait.
+
+    `headers` replace all but the plainest of each request's own. With None, those are kept.
+    """
     pool = _pool(_proxy_for(httpx2.URL(url)) if use_proxies else None, idle_connections)
     return httpx2.AsyncClient(
         transport=_Guarded(pool, query, headers), trust_env=False, timeout=TIMEOUT
@@ -41,7 +49,7 @@ class _Guarded(httpx2.AsyncBaseTransport):
     """Sends only the headers that we choose, and bounds each response."""
 
     def __init__(
-        self, pool: httpx2.AsyncBaseTransport, query: str, headers: Mapping[str, str]
+        self, pool: httpx2.AsyncBaseTransport, query: str, headers: Mapping[str, str] | None
     ) -> None:
         self._pool = pool
         self._query = query
@@ -49,12 +57,14 @@ class _Guarded(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         # The SDKs add keys, account ids and custom headers that they find in the environment.
-        headers = {name: value for name, value in request.headers.items() if name in _PLAIN_HEADERS}
+        headers = dict(request.headers)
+        if self._headers is not None:
+            headers = {k: v for k, v in headers.items() if k in _PLAIN_HEADERS} | {**self._headers}
         response = await self._pool.handle_async_request(
             httpx2.Request(
                 request.method,
                 f"{request.url}?{self._query}" if self._query else request.url,
-                headers={**headers, **self._headers, "accept-encoding": "identity"},
+                headers={**headers, "accept-encoding": "identity"},
                 stream=request.stream,
                 extensions=request.extensions,
             )

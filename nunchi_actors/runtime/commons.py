@@ -10,7 +10,7 @@ from attrs import define
 
 from nunchi_actors.actors.participant_lookups import Sources
 from nunchi_actors.journal import Clock, Journal, Recall, RoomLog, TurnRecord
-from nunchi_actors.kernel.outside import aside
+from nunchi_actors.kernel.outside import aside, plain_exceptions
 from nunchi_actors.ports import Agent, Memory, PastMessage, Service
 from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
 from nunchi_actors.supervisors.queues import ModelQueues
@@ -86,11 +86,20 @@ class Commons:
             "documents": agent.knowledge,
             **{f"tools {server.name}": server for server in agent.tools},
         }
-        if agent.memory and agent.memory.embeddings:
+        if agent.memory and self.journal.is_threaded:  # A simulation needs no index.
             parts["memory"] = self._recall(agent.id, agent.memory)
-        for stage, backend in parts.items():
-            if hasattr(backend, "serve") and isinstance(backend, Service):
-                await self._serve(f"{agent.id} {stage}", backend)
+        services = {
+            f"{agent.id} {name}": part
+            for name, part in parts.items()
+            if hasattr(part, "serve")
+            and isinstance(part, Service)
+            and id(part) not in self._started_services
+        }
+        if services:
+            with plain_exceptions():
+                async with trio.open_nursery() as nursery:
+                    for name, service in services.items():
+                        nursery.start_soon(self._serve, name, service)
         async with self._adopting:
             if sessions := sessions_of(agent):
                 await self._retention.adopt(agent.id, sessions)

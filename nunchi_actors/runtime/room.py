@@ -49,7 +49,7 @@ class RoomHandle:
         self._on_leave = on_leave
         self._has_left = False
         commons.bot_ids.add(actor_id)
-        commons.agenda.seated(self._key, self._seating)
+        commons.agenda.seated(self._key, seating)
         if tree := commons.rooms.get(self._key):
             tree.reseat(seating)
 

@@ -11,6 +11,7 @@ from nunchi_actors.errors import describe
 from nunchi_actors.journal import Reader
 from nunchi_actors.journal.sqlite import SqliteArchive, all_rows
 from nunchi_actors.journal.store import AuditRow, EffectRow, EventRow, GrantRow, TurnRow
+from nunchi_actors.rules.memos import DUE_PREFIX
 
 from .history import EPOCH, ROUNDING_SECONDS, History, Problems, SeenEffect, SeenTurn, Stop
 from .memory import Database, MemoryStore, opened
@@ -175,7 +176,8 @@ def _not_durable(effect: SeenEffect, database: Database) -> Problems:
     intent = json.loads(row.action)
     if any(intent.get(key) != value for key, value in effect.action.items()):
         yield f"wrong effect: {name} intended {intent}"
-    if not list(archive.events(turn.agent, turn.room, turn.trigger_event_id)):
+    is_follow_up = turn.trigger_event_id.startswith(DUE_PREFIX)
+    if not (is_follow_up or list(archive.events(turn.agent, turn.room, turn.trigger_event_id))):
         yield f"effect before event: the trigger of {name} was not durable"
     if "capability" in effect.action:
         records = Reader(archive, is_running=True).authorization(name)

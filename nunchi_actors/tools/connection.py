@@ -98,10 +98,10 @@ async def over_http(url: str, token: str | None) -> AsyncIterator[Any]:
         if response.status_code in (401, 403):
             raise httpx2.TransportError(f"HTTP {response.status_code}; check token_env")
 
-    async with http_client(url, {}, use_proxies=not is_local(url)) as http:
-        http.event_hooks["request"].clear()  # It would remove the protocol's own headers.
+    async with http_client(
+        url, "", None, use_proxies=not is_local(url), idle_connections=4
+    ) as http:
         http.event_hooks["response"].append(name_refusal)
-        http.headers["accept-encoding"] = "identity"
         if token:
             http.headers["authorization"] = f"Bearer {token}"
         async with streamable_http_client(

@@ -152,6 +152,9 @@ class SqliteQueries:
                 keys.append(RoomKey(*rows[0][:3]))
         return keys
 
+    def all_memos(self) -> list[MemoRow]:
+        return list(_rows(self._database, MemoRow, "1 ORDER BY rowid"))
+
     def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
         memos = _rows(self._database, MemoRow, "kind = 'follow-up' ORDER BY due_at")
         return [(memo, self.place(RoomKey(*memo[1:4]))) for memo in memos]

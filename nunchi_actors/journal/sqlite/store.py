@@ -383,6 +383,8 @@ def _apply(database: sqlite3.Connection, rows: Sequence[Row]) -> set[type[Row]]:
         grouped[TurnRow] = list({turn.request_id: turn for turn in turns}.values())
     if memos := grouped.get(MemoRow):  # A model wrote the text.
         grouped[MemoRow] = [memo._replace(text=storable(memo.text)) for memo in memos]
+        last = {row.id: row for row in rows if isinstance(row, (MemoRow, ForgetRow))}
+        grouped[ForgetRow] = [row for row in last.values() if isinstance(row, ForgetRow)]
     if grouped and not database.in_transaction:
         database.execute("BEGIN IMMEDIATE")
     for kind, statement in _STATEMENTS:

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from nunchi_actors.contract import Place
 from nunchi_actors.errors import ConfigError, NunchiError
-from nunchi_actors.ports import Room, Venue
+from nunchi_actors.ports import Agent, Room, Venue
 
 from .account import DiscordSeat
 from .api import CHANNEL, MALFORMED, Payload, actor_id, scope_id, snowflake

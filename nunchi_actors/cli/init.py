@@ -68,8 +68,6 @@ def init(
     if is_asking:
         name, instructions = _ask_identity(name, instructions)
     starters = choose_kinds(options, is_asking=is_asking)
-    if is_asking and listen is None:
-        options = replace(options, listen=_choose_listening())
     text = starter_file(name, instructions, starters, options.keys())
     written = options.check(tomllib.loads(text), config.absolute().parent)
     try:
@@ -162,15 +160,6 @@ def _ask_speaker(options: AgentOptions) -> AgentOptions:
     return replace(options, speaker=answers, base_url=url, api_key_env=variable)
 
 
-def _choose_listening() -> str:
-    modes = {
-        "all": "anything that seems to need it",
-        "conversations": "what is addressed to it, and follow-ups to what it said",
-        "addressed": "only a mention, its name, a reply to it or a direct message",
-    }
-    return _choose("What may wake it?", modes, "all")
-
-
 def _choose(text: str, offered: Mapping[str, str], default: str) -> str:
     """Ask for one of these names, each of which has a summary or an empty string."""
     names = sorted(offered, key=lambda name: name != default)
@@ -231,7 +220,8 @@ def starter_file(
         "\n[[agents]]",
         *_toml({"id": agent_id, "names": [name], "instructions": instructions or INSTRUCTIONS}),
         *_toml({"listen": "all"} | keys),
-        "# listen can be all, conversations or addressed.",
+        "# What can wake it: all that seems to need it, conversations that it is in, or only what",
+        "# is addressed to it.",
     ]
     for registry in kinds.REGISTRIES:
         table, starter = registry.table, starters[registry.table]

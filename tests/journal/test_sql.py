@@ -9,6 +9,7 @@ import nunchi_actors
 PACKAGE = Path(nunchi_actors.__file__).parent
 SQLITE = PACKAGE / "journal/sqlite"
 MEMORY_STORE = PACKAGE / "testing/memory.py"  # A subclass of the SQLite store.
+DOCUMENTS_CACHE = PACKAGE / "knowledge/index.py"  # Disposable, and no part of the journal.
 STATEMENT = re.compile(
     r"\b(SELECT|PRAGMA|INSERT (OR|INTO)|DELETE FROM|UPDATE \w+ SET|CREATE (TABLE|INDEX|TRIGGER))\b"
 )
@@ -40,11 +41,12 @@ def uses_sql(node):
 
 def test_only_the_sqlite_package_imports_sqlite_or_holds_sql():
     users = {path for path, node in nodes(lambda path: True) if uses_sql(node)}
-    assert {path for path in users if path.parent != SQLITE} == {MEMORY_STORE}
+    assert {path for path in users if path.parent != SQLITE} == {MEMORY_STORE, DOCUMENTS_CACHE}
     assert SQLITE / "store.py" in users
 
 
 def test_no_sql_is_newer_than_3_34():
-    texts = [text_of(node) for _, node in nodes(lambda p: p.parent == SQLITE or p == MEMORY_STORE)]
+    others = (MEMORY_STORE, DOCUMENTS_CACHE)
+    texts = [text_of(node) for _, node in nodes(lambda p: p.parent == SQLITE or p in others)]
     assert any(map(STATEMENT.search, texts))
     assert [text for text in texts if NEWER.search(text)] == []

@@ -67,6 +67,7 @@ def _rest(data: bytes) -> Iterator[Part]:
     """Only the titles come from the parser, which would drop the text of Sphinx's directives."""
     from docutils import core, nodes
 
+    # All three are documented settings. The last keeps a `docutils.conf` from undoing the others.
     inert = {"file_insertion_enabled": False, "raw_enabled": False, "_disable_config": True}
     lenient = {"report_level": 5, "halt_level": 5, "line_length_limit": MAX_OTHER_BYTES}
     plain = {"doctitle_xform": False, "syntax_highlight": "none"}

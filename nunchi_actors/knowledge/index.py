@@ -24,6 +24,7 @@ Db = sqlite3.Connection
 
 VERSION = 1  # Raise it when the schema, the cutting or the indexed words change.
 MAX_PASSAGES = 200_000
+_RANKED_MATCHES = 12_000
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY, stamp TEXT, problem TEXT);
@@ -123,11 +124,21 @@ def replace(db: Db, name: str, stamp: str, parts: Sequence[Part] | str) -> None:
 
 
 def by_words(db: Db, text: str, limit: int) -> list[int]:
-    """Return the digests of the passages that best match any word of the text, which has one."""
+    """Return the digests of the passages that best match any word of the text, which has one.
+
+    Ranking takes time for each match, so in a big index the commonest words are left out.
+    """
+    count = "SELECT count(*) FROM words WHERE words MATCH ?"
+    phrases = (f'"{term}"' for term in words.terms(text))
+    kept, total = [], 0
+    for matches, phrase in sorted((db.execute(count, (p,)).fetchone()[0], p) for p in phrases):
+        if total < limit or total + matches <= _RANKED_MATCHES:
+            kept.append(phrase)
+            total += matches
     rows = db.execute(
         "SELECT digest FROM (SELECT rowid AS id, bm25(words, 2, 1) AS score FROM words "
         "WHERE words MATCH ? ORDER BY score LIMIT ?) JOIN passages USING (id) ORDER BY score",
-        (words.query(text), limit),
+        (" OR ".join(kept), limit),
     )
     return list(dict.fromkeys(digest for (digest,) in rows))
 

@@ -196,3 +196,11 @@ async def test_questions_about_the_manual_find_their_page(tmp_path, is_hybrid):
     counts = await quality(tmp_path, embeddings.Embedder() if is_hybrid else None)
     assert counts["top_three"] >= 0.75 * counts["questions"]
     assert counts["small_talk_answered"] <= 0.2 * counts["small_talk"]
+
+
+async def test_a_big_index_ranks_by_the_rarer_words(docs, monkeypatch):
+    monkeypatch.setattr(index, "_RANKED_MATCHES", 50)
+    pages = {"a.md": "".join(f"# {n}\nwalrus tusk\n" for n in range(45)) + "# b\nseal\n" * 60}
+    knowledge = opened(write(docs, pages))
+    assert {each.text for each in await knowledge.search("seal walrus", 40)} == {"walrus tusk"}
+    assert [each.text for each in await knowledge.search("seal unheardof", 40)] == ["seal"]

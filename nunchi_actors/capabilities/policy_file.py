@@ -103,6 +103,10 @@ def _mismatch(rule: Rule, capabilities: Collection[str]) -> tuple[str, str] | No
     if rule.capability not in capabilities:
         remedy = f"use {' or '.join(capabilities)}" if capabilities else "set workspace_root"
         return f"names {rule.capability}, which the agent does not have", remedy
+    if not rule.capability.startswith("workspace."):  # It is a tool.
+        if (rule.resource_kind, rule.resource_id or rule.capability) != ("tool", rule.capability):
+            return "names another resource than its tool", f"use tool and {rule.capability}"
+        return None
     if rule.resource_kind != RESOURCE_KIND:
         return f"has the resource_kind {rule.resource_kind}", f"use {RESOURCE_KIND}"
     path = rule.resource_id or rule.resource_prefix

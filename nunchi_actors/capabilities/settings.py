@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from attrs.validators import optional
 
 from nunchi_actors.errors import ConfigError
@@ -45,13 +45,20 @@ class AuthorizationSettings:
 
     policy_path: Path
     policy_sha256: str | None = field(default=None, validator=optional(_sha256))
-    workspace_root: Path | None = None  # Without it, the agent has no capability.
+    workspace_root: Path | None = None  # Without it, the agent cannot write files.
     approval_seconds: float = field(default=300, validator=positive)
     max_waiting: int = field(default=8, validator=at_least(1))
+    report_results: bool | None = None
+    _tools: tuple[str, ...] = field(default=(), init=False, repr=False)
+
+    def with_tools(self, capability_names: tuple[str, ...]) -> Self:
+        """Return these settings for an agent that also has tools which act."""
+        object.__setattr__(settings := evolve(self), "_tools", capability_names)
+        return settings
 
     @property
     def capability_names(self) -> tuple[str, ...]:
-        return BUILT_IN if self.workspace_root else ()
+        return (*(BUILT_IN if self.workspace_root else ()), *self._tools)
 
     def build(self, setup: Setup, agent_id: str, fetcher: Fetcher | None = None) -> Authorization:
         """Return the agent's `Authorization`.
@@ -66,11 +73,13 @@ class AuthorizationSettings:
             "max_waiting": self.max_waiting,
         }
         if self.workspace_root is None:
-            return Authorization(policy_path=self.policy_path, **common)
-        keep_apart(Root.at(self.workspace_root), self._trusted(setup))
-        return workspace_authorization(
-            self.policy_path, self.workspace_root, fetcher=fetcher, **common
-        )
+            built = Authorization(policy_path=self.policy_path, **common)
+        else:
+            keep_apart(Root.at(self.workspace_root), self._trusted(setup))
+            built = workspace_authorization(
+                self.policy_path, self.workspace_root, fetcher=fetcher, **common
+            )
+        return evolve(built, report_results=self.report_results)
 
     async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
         return {
@@ -87,7 +96,9 @@ class AuthorizationSettings:
         }
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
-        return [*self._check_policy(agent_id), self._check_workspace(setup)]
+        needs_workspace = self.workspace_root or not self._tools
+        workspace = [self._check_workspace(setup)] if needs_workspace else []
+        return [*self._check_policy(agent_id), *workspace]
 
     def _policy_problem(self) -> str | None:
         try:

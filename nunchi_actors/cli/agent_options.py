@@ -57,6 +57,10 @@ Listen = Annotated[
         "--listen", metavar="MODE", help="What can wake it: addressed, conversations or all."
     ),
 ]
+Knowledge = Annotated[
+    list[str] | None,
+    typer.Option("--knowledge", metavar="PATH", help="A folder or file that it answers from."),
+]
 Program = Annotated[
     str | None,
     typer.Option("--agent", metavar="PROGRAM", help="Seat claude-code or codex, headless."),
@@ -151,6 +155,7 @@ class AgentOptions:
     agent: str | None = None
     flags: Sequence[GivenFlag] = ()
     listen: str | None = None
+    knowledge: Sequence[str] | None = None
     speaker: Keys | None = None  # The participant's table, if `init` had to ask for it.
 
     def __bool__(self) -> bool:
@@ -164,6 +169,7 @@ class AgentOptions:
             "--agent": self.agent,
             "--attention": self.attention,
             "--listen": self.listen,
+            "--knowledge": self.knowledge or None,
             "--base-url": self.base_url,
             "--api-key-env": self.api_key_env,
         }
@@ -178,7 +184,8 @@ class AgentOptions:
 
     def keys(self) -> Keys:
         """Return the agent's own keys, beside its tables."""
-        return {} if self.listen is None else {"listen": self.listen}
+        keys = {"listen": self.listen, "knowledge": list(self.knowledge or ()) or None}
+        return {key: value for key, value in keys.items() if value is not None}
 
     def check(self, document: Keys, base_directory: Path) -> "Config":
         """Read a document that came from these options, with each problem under its option."""

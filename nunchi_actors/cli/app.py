@@ -14,6 +14,7 @@ from .doctor import doctor, probe
 from .init import init
 from .journal import receipts, turns, verify, why
 from .mcp import mcp
+from .memory import follow_ups, notes, search
 from .output import complain, exit_code, prepare_streams, say
 from .redaction import redact
 from .replay.command import replay
@@ -32,6 +33,9 @@ COMMANDS = (
     why,
     receipts,
     verify,
+    search,
+    notes,
+    follow_ups,
     status,
     stop,
     pause,

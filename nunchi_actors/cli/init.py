@@ -44,6 +44,7 @@ def init(
     api_key_env: agent_options.ApiKeyEnv = None,
     attention: agent_options.Attention = None,
     listen: agent_options.Listen = None,
+    knowledge: agent_options.Knowledge = None,
     agent: agent_options.Program = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
@@ -60,9 +61,13 @@ def init(
 
     if name is not None and not name.strip():
         raise typer.BadParameter("it must not be blank", param_hint="--name")
+    # In the file, a relative path starts at the file's folder.
+    knowledge = [
+        p if os.path.isabs(p) else os.path.relpath(p, config.parent) for p in knowledge or ()
+    ]
     _check_target(config, config_sha256, force=force)
     flags = given_flags(context)
-    options = AgentOptions(model, base_url, api_key_env, attention, agent, flags, listen)
+    options = AgentOptions(model, base_url, api_key_env, attention, agent, flags, listen, knowledge)
     _check_options(options)
     is_asking = bool(not yes and sys.stdin and sys.stdin.isatty())
     if is_asking:
@@ -219,9 +224,9 @@ def starter_file(
         'state_directory = "state"  # The journal, which holds what is said in the rooms.',
         "\n[[agents]]",
         *_toml({"id": agent_id, "names": [name], "instructions": instructions or INSTRUCTIONS}),
-        *_toml({"listen": "all"} | keys),
         "# What can wake it: all that seems to need it, conversations that it is in, or only what",
         "# is addressed to it.",
+        *_toml({"listen": "all"} | keys),
     ]
     for registry in kinds.REGISTRIES:
         table, starter = registry.table, starters[registry.table]

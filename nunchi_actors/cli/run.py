@@ -46,6 +46,7 @@ def run(
     api_key_env: agent_options.ApiKeyEnv = None,
     attention: agent_options.Attention = None,
     listen: agent_options.Listen = None,
+    knowledge: agent_options.Knowledge = None,
     agent: agent_options.Program = None,
     web: _Web = False,
     web_port: _WebPort = None,
@@ -67,7 +68,7 @@ def run(
     The options from --model up to --web change that agent, and take the place of a file.
     """
     flags = given_flags(context)
-    options = AgentOptions(model, base_url, api_key_env, attention, agent, flags, listen)
+    options = AgentOptions(model, base_url, api_key_env, attention, agent, flags, listen, knowledge)
     if options:
         chosen = _in_place_of_a_file(options, config, config_sha256)
     else:

@@ -1,20 +1,35 @@
 """Builds the agents and transports that a `Config` describes. This is where secrets are read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 import trio
 
-from nunchi_actors.capabilities.fetching import Fetcher
-from nunchi_actors.capabilities.settings import AttachmentSettings, attachment_reader
+from nunchi_actors.capabilities.settings import attachment_reader
 from nunchi_actors.errors import ConfigError, describe
-from nunchi_actors.ports import Agent, Attention, Setup, Transport
+from nunchi_actors.ports import (
+    Agent,
+    Attention,
+    Authorization,
+    Embeddings,
+    Memory,
+    Setup,
+    Transport,
+)
 
 from .files import check_pin_if_readable
 from .parsed import AgentConfig, Choice, Config
+
+if TYPE_CHECKING:
+    from nunchi_actors.knowledge import Documents
+
+T = TypeVar("T")
+
+EMBEDDING_VARIABLE = "NUNCHI_EMBEDDING_MODEL"  # The default of the key `embedding_model`.
 
 
 @attrs.frozen
@@ -38,7 +53,9 @@ def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
         base_directory=config.base_directory,
         environ=environ,
         transport_secrets=transport_secrets | config.other_transport_secrets,
-        model_secrets=variables(choice for agent in config.agents for choice in agent.backends),
+        model_secrets=variables(
+            c for agent in config.agents for c in (*agent.backends, *agent.tools)
+        ),
         private_files=config.files,
         process_slots=trio.CapacityLimiter(config.max_agent_processes),
     )
@@ -46,10 +63,10 @@ def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
 
 def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
     """Build every part. Raises one `ConfigError` with every problem, such as each unset secret."""
-    setup = setup_for(config, environ)
-    problems = stale_policy_pins(config)
-    fetcher = config.attachments.build()  # One memory budget for the whole process.
-    agents = [_agent(agent, setup, fetcher, problems) for agent in config.agents]
+    builder = Builder(config, environ)
+    setup, problems = builder.setup, builder.problems
+    problems += stale_policy_pins(config)
+    agents = [builder.agent(agent) for agent in config.agents]
     sharing: dict[object, list[tuple[Agent, Choice[Any]]]] = defaultdict(list)
     for agent, described in zip(agents, config.agents, strict=True):
         choice = described.transport
@@ -62,8 +79,7 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
             first.descriptor.check_installed()
             pairs = [(agent, choice.settings) for agent, choice in seats]
             transports.append(_built(first.settings.build(setup, pairs), "run", "name", "agents"))
-    if problems:
-        raise ConfigError(*problems)
+    builder.raise_problems()
     return Assembly(setup, tuple(agents), tuple(transports))
 
 
@@ -80,68 +96,155 @@ def stale_policy_pins(config: Config) -> list[str]:
     return problems
 
 
-def build_agent(agent: AgentConfig, setup: Setup) -> Agent:
+def build_agent(agent: AgentConfig, config: Config, environ: Mapping[str, str]) -> Agent:
     """Build one agent with its back ends, for a caller that brings its own room."""
-    problems: list[str] = []
-    built = _agent(agent, setup, AttachmentSettings().build(), problems)
-    if problems:
-        raise ConfigError(*problems)
+    built = (builder := Builder(config, environ)).agent(agent)
+    builder.raise_problems()
     return built
 
 
-def build_attention(agent: AgentConfig, setup: Setup) -> Attention | None:
+def build_attention(
+    agent: AgentConfig, config: Config, environ: Mapping[str, str]
+) -> Attention | None:
     """Build an agent's attention alone, which needs none of its participant's secrets."""
-    problems: list[str] = []
-    built = _attention(agent, setup, problems)
-    if problems:
-        raise ConfigError(*problems)
+    built = (builder := Builder(config, environ)).attention(agent)
+    builder.raise_problems()
     return built
 
 
-def _backend(choice: Choice[Any], agent: AgentConfig, setup: Setup, problems: list[str]) -> Any:
-    with _noting(choice, problems):
-        choice.descriptor.check_installed()
-        return _built(choice.settings.build(setup, agent.id), "__call__")
-    return _unbuilt
+class Builder:
+    """Builds a configuration's agents. It notes what is wrong in `problems`, and goes on."""
+
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self.setup = setup_for(config, environ)
+        self.problems: list[str] = []
+        self._config = config
+        self._fetcher = config.attachments.build()  # One memory budget for the whole process.
+        self._parts: list[tuple[object, Any]] = []
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise ConfigError(*dict.fromkeys(self.problems))
+
+    def agent(self, agent: AgentConfig) -> Agent:
+        tools = [self._backend(choice, agent, "look_up") for choice in agent.tools]
+        tools = [server for server in tools if server is not _unbuilt]
+        documents = None
+        try:
+            documents = self.documents(agent)
+        except ConfigError as error:
+            self.problems += error.problems
+        return Agent(
+            id=agent.id,
+            names=agent.names,
+            instructions=agent.instructions,
+            listen=agent.listen,
+            role=agent.role,
+            description=agent.description,
+            actor_id=agent.actor_id,
+            attention=self.attention(agent),
+            attention_policy=agent.attention_policy,
+            participant=self._backend(agent.participant, agent),
+            participant_timeout_seconds=agent.participant_timeout_seconds,
+            limits=agent.limits,
+            manners=agent.manners,
+            authorization=self._authorization(agent, tools),
+            read_attachments=attachment_reader(agent.read_attachments, self._fetcher),
+            knowledge=documents,
+            memory=self.memory(agent),
+            tools=tools,
+            schedule=agent.schedule,
+            timezone=agent.timezone,
+        )
+
+    def attention(self, agent: AgentConfig) -> Attention | None:
+        if (choice := agent.attention) is None:
+            return None
+        gate = choice.settings if choice.descriptor.is_gate else agent.local_gate
+        judge: Any = _unbuilt
+        with _noting(choice, self.problems):
+            documents = self.documents(agent) if gate and gate.knowledge_as_topics else None
+            if gate and gate.knowledge_as_topics and not (documents and self._embeddings()):
+                raise ConfigError("knowledge_as_topics needs `knowledge`, and the `semantic` extra")
+            closeness = documents.closeness if documents else None
+            if choice.descriptor.is_gate:
+                build = partial(gate.build, self.setup, agent.id, closeness)
+                judge = self._once((agent.id, gate, documents), build)
+            elif (judge := self._backend(choice, agent)) and gate:
+                judge = self._once(
+                    (agent.id, gate, documents, judge), partial(gate.before, judge, closeness)
+                )
+        return cast(Attention, judge)
+
+    def documents(self, agent: AgentConfig) -> "Documents | None":
+        """Return the agent's documents, if it has any. Raises `ConfigError` for a missing path."""
+        if not agent.knowledge:
+            return None
+        from nunchi_actors.knowledge import Documents
+
+        state = self.setup.state_directory
+        build = partial(
+            Documents,
+            agent.knowledge,
+            state / "cache",
+            embeddings=self._embeddings(),
+            base_directory=self.setup.base_directory,
+            state_directory=state,
+            names=(agent.id, *agent.names),
+        )
+        return self._once((agent.id, "documents", agent.knowledge), build)
+
+    def memory(self, agent: AgentConfig) -> Memory | None:
+        if agent.memory is None:
+            return None
+        return Memory(shared_rooms=agent.memory.shared_rooms, embeddings=self._embeddings())
+
+    def _embeddings(self) -> Embeddings | None:
+        """Return the model for search by meaning. The default one needs its extra."""
+        from nunchi_actors.models import embeddings
+
+        model = self._config.embedding_model or self.setup.environ.get(EMBEDDING_VARIABLE)
+        if model == "off" or not (model or embeddings.is_installed()):
+            return None
+        model = embeddings.name_or_folder(
+            model or embeddings.DEFAULT_MODEL, self.setup.base_directory
+        )
+        return self._once(("embeddings", model), partial(embeddings.Embedder, model))
+
+    def _authorization(self, agent: AgentConfig, tools: Sequence[Any]) -> Authorization | None:
+        if agent.authorization:
+            with _noting(agent.authorization, self.problems):
+                settings = agent.authorization.settings
+                build = partial(settings.build, self.setup, agent.id, self._fetcher)
+                built: Authorization = self._once((agent.id, settings), build)
+                acts = [capability for server in tools for capability in server.capabilities()]
+                return attrs.evolve(
+                    built,
+                    capabilities=(*built.capabilities, *acts),
+                    forbidden_approvers=agent.participant.forbidden_approvers,
+                )
+        return None
+
+    def _backend(self, choice: Choice[Any], agent: AgentConfig, member: str = "__call__") -> Any:
+        with _noting(choice, self.problems):
+            choice.descriptor.check_installed()
+            build = partial(choice.settings.build, self.setup, agent.id)
+            return _built(self._once((agent.id, choice.settings), build), member)
+        return _unbuilt
+
+    def _once(self, key: object, build: Callable[[], T]) -> T:
+        """Build a part, unless one with equal settings exists. Settings may not be hashable."""
+        for known, part in self._parts:
+            if known == key:
+                return cast(T, part)
+        self._parts.append((key, part := build()))
+        return part
 
 
 def _built(part: Any, *members: str) -> Any:
     if missing := [member for member in members if not hasattr(part, member)]:
         raise TypeError(f"`build` returned a {type(part).__name__}, which has no {missing[0]}")
     return part
-
-
-def _attention(agent: AgentConfig, setup: Setup, problems: list[str]) -> Attention | None:
-    if agent.attention is None:
-        return None
-    judge: Attention = _backend(agent.attention, agent, setup, problems)
-    return agent.local_gate.before(judge) if agent.local_gate else judge
-
-
-def _agent(agent: AgentConfig, setup: Setup, fetcher: Fetcher, problems: list[str]) -> Agent:
-    authorization = None
-    if agent.authorization:
-        with _noting(agent.authorization, problems):
-            authorization = agent.authorization.settings.build(setup, agent.id, fetcher)
-            forbidden = agent.participant.forbidden_approvers
-            authorization = attrs.evolve(authorization, forbidden_approvers=forbidden)
-    return Agent(
-        id=agent.id,
-        names=agent.names,
-        instructions=agent.instructions,
-        listen=agent.listen,
-        role=agent.role,
-        description=agent.description,
-        actor_id=agent.actor_id,
-        attention=_attention(agent, setup, problems),
-        attention_policy=agent.attention_policy,
-        participant=_backend(agent.participant, agent, setup, problems),
-        participant_timeout_seconds=agent.participant_timeout_seconds,
-        limits=agent.limits,
-        manners=agent.manners,
-        authorization=authorization,
-        read_attachments=attachment_reader(agent.read_attachments, fetcher),
-    )
 
 
 async def _unbuilt(_: object) -> None:

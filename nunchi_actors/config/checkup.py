@@ -3,17 +3,19 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import trio
-from attrs import evolve
+from attrs import evolve, frozen
 
 from nunchi_actors import kinds
 from nunchi_actors.errors import ConfigError, JournalError, describe
 from nunchi_actors.journal.sqlite import JOURNAL_NAME, is_in_use, stored_version
 from nunchi_actors.ports import Checked, Finding, Setup
 
-from .assembly import assemble, setup_for
+from .assembly import Builder, assemble, setup_for
 from .parsed import Choice, Config
 
 CHECK_SECONDS = 180.0
@@ -40,6 +42,12 @@ async def check_up(
     has_failed = False
     async with trio.open_nursery() as nursery:
         checks = [_Check(agent.id, choice) for agent in config.agents for choice in agent.parts]
+        builder = Builder(config, environ)
+        for agent in config.agents:
+            if agent.knowledge:
+                documents = _DocumentsCheck(partial(builder.documents, agent))
+                kind = kinds.Kind(settings=_DocumentsCheck)
+                checks.append(_Check(agent.id, Choice("knowledge", documents, "knowledge", kind)))
         for check in checks:
             nursery.start_soon(check.run, setup)
         for check in checks:
@@ -54,6 +62,15 @@ async def check_up(
         except ConfigError as error:
             for problem in error.problems:
                 report(Finding("failed", "configuration", problem))
+
+
+@frozen
+class _DocumentsCheck:
+    build: Callable[[], Any]
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        findings: Sequence[Finding] = await self.build().check()
+        return findings
 
 
 class _Check:

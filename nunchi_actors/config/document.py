@@ -13,11 +13,12 @@ from nunchi_actors.capabilities.policy_file import forbidden_approver, read_poli
 from nunchi_actors.capabilities.settings import AttachmentSettings, AuthorizationSettings
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners
+from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners, Schedule
+from nunchi_actors.ports.agent import is_zone
 from nunchi_actors.ports.validators import at_least, must_be, name, positive
 
 from .files import read_source
-from .parsed import AgentConfig, Choice, Config
+from .parsed import AgentConfig, Choice, Config, MemorySettings
 from .structuring import WrongValue, choose
 from .tables import Table
 
@@ -53,6 +54,7 @@ class _ProcessKeys:
     retention_days: float = field(default=30, validator=positive)
     max_agent_processes: int = field(default=8, validator=at_least(1))
     attachments: AttachmentSettings = field(factory=AttachmentSettings)
+    embedding_model: str | None = field(default=None, validator=optional(name))
 
 
 def default_state_directory() -> Path:
@@ -85,6 +87,7 @@ def from_document(document: Mapping[str, Any], base_directory: Path) -> Config:
         max_agent_processes=process.max_agent_processes,
         attachments=process.attachments,
         agents=tuple(agents),
+        embedding_model=process.embedding_model,
     )
 
 
@@ -128,6 +131,9 @@ class _Identity:
     role: str | None = None
     description: str | None = None
     actor_id: str | None = field(default=None, validator=optional(name))
+    knowledge: tuple[str, ...] = ()
+    schedule: tuple[Schedule, ...] = ()
+    timezone: str | None = field(default=None, validator=optional(is_zone))
 
 
 @frozen(kw_only=True)
@@ -161,7 +167,8 @@ def _read_agent(table: Table) -> AgentConfig | None:
         attention = evolve(attention, settings=evolve(attention.settings, strict=True))
     limits = _limits(table.table("limits"))
     manners = _manners(table)
-    authorization = _authorization(table)
+    tools, memory = _tools(table), _memory(table)
+    authorization = _authorization(table, tools)
     if authorization and participant:
         _check_approvers(table, authorization.settings, participant)
     read_attachments = table.take("read_attachments", Literal[False, "text", True], False)
@@ -188,6 +195,11 @@ def _read_agent(table: Table) -> AgentConfig | None:
         manners=manners,
         authorization=authorization,
         read_attachments=read_attachments,
+        knowledge=who.knowledge,
+        memory=memory,
+        tools=tools,
+        schedule=who.schedule,
+        timezone=who.timezone,
     )
 
 
@@ -252,12 +264,36 @@ def _limits(table: Table) -> Limits | None:
     return limits
 
 
-def _authorization(agent: Table) -> Choice[Kind] | None:
+def _memory(agent: Table) -> MemorySettings | None:
+    if isinstance(switch := agent.take("memory"), bool):
+        return MemorySettings() if switch else None
+    return agent.section("memory", MemorySettings)
+
+
+def _tools(agent: Table) -> tuple[Choice[Kind], ...]:
+    if "tools" not in agent:
+        agent.take("tools")
+        return ()
+    from nunchi_actors.tools import ToolSettings
+
+    servers = agent.take("tools", tuple[ToolSettings, ...], ())
+    if len({server.name for server in servers}) < len(servers):
+        agent.problem("tools", "must each have a name of their own")
+    kind, where = Kind(settings=ToolSettings), agent.path_of("tools")
+    return tuple(Choice("tools", s, f"{where}[{n}]", kind) for n, s in enumerate(servers))
+
+
+def _authorization(agent: Table, tools: Sequence[Choice[Kind]]) -> Choice[Kind] | None:
+    acts = tuple(name for server in tools for name in server.settings.capability_names)
     if agent.take("authorization") is None:
+        if acts:
+            agent.problem(
+                "authorization", f"is missing; without a policy, {acts[0]} is never allowed"
+            )
         return None
     settings = agent.section("authorization", AuthorizationSettings)
     where, descriptor = agent.path_of("authorization"), Kind(settings=AuthorizationSettings)
-    return Choice("policy", settings, where, descriptor) if settings else None
+    return Choice("policy", settings.with_tools(acts), where, descriptor) if settings else None
 
 
 def _check_approvers(

@@ -10,7 +10,7 @@ from attrs import asdict, field, frozen, has
 from nunchi_actors.capabilities.settings import AttachmentSettings
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.kinds import AttentionKind, Kind, ParticipantKind, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners
+from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners, Schedule
 from nunchi_actors.rules.keys import nearest
 
 Descriptor = TypeVar("Descriptor", bound=Kind, covariant=True)
@@ -62,6 +62,13 @@ def _secret_variables(settings: Any, environ: Mapping[str, str]) -> Iterator[str
 
 
 @frozen(kw_only=True)
+class MemorySettings:
+    """The table `[agents.memory]`."""
+
+    shared_rooms: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
 class AgentConfig:
     """One `[[agents]]` table."""
 
@@ -83,6 +90,11 @@ class AgentConfig:
     manners: Manners | None
     authorization: Choice[Kind] | None = None
     read_attachments: bool | Literal["text"] = False
+    knowledge: tuple[str, ...] = ()  # As written, since answers name them so.
+    memory: MemorySettings | None = field(factory=MemorySettings)
+    tools: tuple[Choice[Kind], ...] = ()
+    schedule: tuple[Schedule, ...] = ()
+    timezone: str | None = None
 
     @property
     def backends(self) -> tuple[Choice[Kind], ...]:
@@ -90,7 +102,7 @@ class AgentConfig:
 
     @property
     def parts(self) -> tuple[Choice[Kind], ...]:
-        return (self.transport, *self.backends, *filter(None, [self.authorization]))
+        return (self.transport, *self.backends, *self.tools, *filter(None, [self.authorization]))
 
 
 @frozen(kw_only=True)
@@ -105,6 +117,7 @@ class Config:
     max_agent_processes: int
     attachments: AttachmentSettings
     agents: tuple[AgentConfig, ...]
+    embedding_model: str | None = None  # For search. `"off"` is none, and None is the default.
     other_transport_secrets: frozenset[str] = frozenset()  # Variables to keep from programs.
     notices: tuple[str, ...] = ()  # What a run should tell the operator once.
 

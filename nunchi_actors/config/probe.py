@@ -61,6 +61,12 @@ async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, 
         "participant": _choice(agent.participant)
         | {"timeout_seconds": agent.participant_timeout_seconds},
         "read_attachments": agent.read_attachments,
+        "listen": agent.listen,
+        "knowledge": list(agent.knowledge),
+        "memory": _plain(agent.memory),
+        "tools": [_plain(server.settings) for server in agent.tools],
+        "schedule": _plain(agent.schedule),
+        "timezone": agent.timezone,
         "limits": _plain(agent.limits),
         "manners": _plain(agent.manners),
     }
@@ -72,6 +78,7 @@ async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, 
     ):
         if choice and isinstance(choice.settings, Probed):
             into.update(await choice.settings.probe(setup, agent.id))
+    summary["participant_tools_enabled"] |= bool(agent.tools)
     return summary
 
 

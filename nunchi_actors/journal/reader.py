@@ -115,6 +115,10 @@ class Reader:
         """Yield every audit, oldest first."""
         return self._archive.audits()
 
+    def agents(self) -> list[str]:
+        """Return the id of each agent that has events."""
+        return self._archive.agents()
+
     def memos(
         self, agent: str | None = None, room: str | None = None, kind: MemoKind | None = None
     ) -> Iterator[MemoRow]:

@@ -472,6 +472,9 @@ class Archive(Protocol):
     def audits(self, event_id: str | None = None, request_id: str | None = None) -> Iterator[Audit]:
         """Return audits."""
 
+    def agents(self) -> list[str]:
+        """Return the id of each agent that has events."""
+
     def memos(self, agent: str | None, room: str | None, kind: str | None) -> Iterator[MemoRow]:
         """Return memos."""
 

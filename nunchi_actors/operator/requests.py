@@ -111,6 +111,8 @@ class Operator:
                 return asdict(await self._runtime.approve(request.id))
             case "deny" if request.id:
                 return asdict(await self._runtime.deny(request.id))
+            case "remove-memo" if request.id:
+                return await self._runtime.remove_memo(request.id)
             case "stop" | "pause" | "resume":
                 return await self._steer(request.command, agent, room)
         raise ControlError(f"this process does not know the request {request.command}")

@@ -1,6 +1,5 @@
 """An agent, and the settings that go with it into every room."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from typing import Literal, get_args
@@ -14,7 +13,7 @@ from nunchi_actors.contract import MarginStatus
 from .authority import Authorization
 from .backends import AttachmentReader, Attention, Participant
 from .lookups import Knowledge, Memory, ToolServer
-from .validators import at_least, must_be, name, not_negative, one_of, positive, share
+from .validators import as_tuple, at_least, must_be, name, not_negative, one_of, positive, share
 
 KIB = 1024
 
@@ -106,10 +105,6 @@ class Schedule:
     note: str = field(validator=must_be("text that is not blank", str.strip))
 
 
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
 @frozen(kw_only=True, eq=False)
 class Agent:
     """Who sits in the room. `attention=None` is the V2 bypass; `manners=None` turns all off."""
@@ -118,7 +113,7 @@ class Agent:
     participant: Participant = field(validator=is_callable())
     instructions: str = ""
     attention: Attention | None = field(default=None, validator=optional(is_callable()))
-    names: tuple[str, ...] = field(default=(), converter=_names)
+    names: tuple[str, ...] = field(default=(), converter=as_tuple)
     role: str | None = None
     description: str | None = None
     # Pins who the agent is on its platform. Otherwise the transport says, or it is `id`.
@@ -134,8 +129,8 @@ class Agent:
     knowledge: Knowledge | None = None
     memory: Memory | None = field(factory=Memory)  # None turns history search and notes off.
     # For look-ups. Their `capabilities()`, which act, belong in `authorization`.
-    tools: tuple[ToolServer, ...] = field(default=(), converter=tuple)
-    schedule: tuple[Schedule, ...] = field(default=(), converter=tuple)
+    tools: tuple[ToolServer, ...] = field(default=(), converter=as_tuple)
+    schedule: tuple[Schedule, ...] = field(default=(), converter=as_tuple)
     timezone: str | None = field(default=None, validator=optional(is_zone))  # Or the machine's.
 
     @property

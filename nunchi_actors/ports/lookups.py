@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from attrs import field, frozen
 
+from .validators import as_tuple
+
 
 @frozen(kw_only=True)
 class Passage:
@@ -84,7 +86,7 @@ class Embeddings(Protocol):
 class Memory:
     """What an agent may recall in a room: that room's history and notes, and the shared rooms'."""
 
-    shared_rooms: tuple[str, ...] = field(default=(), converter=tuple)
+    shared_rooms: tuple[str, ...] = field(default=(), converter=as_tuple)
     embeddings: Embeddings | None = None  # With them, search also goes by meaning.
 
 

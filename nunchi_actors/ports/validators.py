@@ -1,7 +1,7 @@
 """attrs validators whose messages read well after a key's name."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
@@ -46,3 +46,8 @@ positive = must_be("a number above zero", lambda value: _is_number(value) and va
 not_negative = must_be("a number, zero or more", lambda value: _is_number(value) and value >= 0)
 share = must_be("between 0 and 1", lambda value: _is_number(value) and 0 <= value <= 1)
 name = must_be("a string of 1 to 512 characters", _is_name)
+
+
+def as_tuple(items: Iterable[Any]) -> tuple[Any, ...]:
+    """Convert a list to a tuple. A lone string is one item, and not its characters."""
+    return (items,) if isinstance(items, str) else tuple(items)

@@ -147,6 +147,7 @@ class Cli:
             "PATH": os.pathsep.join([str(EXECUTABLE.parent), os.defpath]),
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
+            "NUNCHI_EMBEDDING_MODEL": "off",  # Or every run would download one.
             **environment,
         }
 

@@ -2,7 +2,20 @@
 
 import trio
 
-from nunchi_actors import BackendError, Limits, Manners, Outlet, React, Reply, Say, Wait, model_slot
+from nunchi_actors import (
+    BackendError,
+    FollowUp,
+    Limits,
+    Manners,
+    Outlet,
+    React,
+    Reply,
+    Say,
+    Silence,
+    ToolResult,
+    Wait,
+    model_slot,
+)
 from nunchi_actors.testing import (
     ScriptedAttention,
     ScriptedParticipant,
@@ -373,3 +386,73 @@ async def waiting_for_a_slot(world):
     await trio.sleep(0.5)
     await chat.say("ops", "m1")
     world.expect("ops", "sent")
+
+
+def memos_follow_commits(world):
+    """A memo exists only if its turn passed the commit point. A follow-up posts once at most."""
+
+    @world.invariant
+    def memos_are_true():
+        with world.store.durable() as reader:
+            memos = list(reader.memos(room="ops"))
+        turns = world.turns("ops")
+        passed = {t.trigger_event_id for t in turns if t.committed_at_ms is not None}
+        assert {memo.origin_event_id for memo in memos} <= passed | {""}, memos
+        due = [t for t in turns if t.trigger_event_id.startswith("due:") and t.outcome == "sent"]
+        assert len(due) + sum(memo.kind == "follow-up" for memo in memos) <= 1, (due, memos)
+        if not (world.fault or "").startswith("delete") and "m1" in passed:
+            assert any(memo.kind == "note" for memo in memos), memos
+
+
+@scenario
+async def keeping_its_word(world):
+    follow_up = FollowUp(note="ask zoe", after_seconds=5)
+    promise = Say("I will", remember="zoe has a fix", follow_up=follow_up)
+    memos_follow_commits(world)
+    chat = await chat_with(world, ScriptedParticipant({"m1": promise}))
+    await chat.say("ops", "m1")
+    await trio.sleep(6)
+    world.expect("ops", "sent", "sent")
+
+
+@scenario
+async def keeping_quiet(world):
+    memos_follow_commits(world)
+    world.checks_next_turn = False
+    hush = Silence(remember="they are busy", quiet_seconds=3600)
+    chat = await chat_with(world, ScriptedParticipant({"m1": hush}))
+    for event_id in ("m1", "m2"):
+        await chat.say("ops", event_id)
+        await world.quiet()
+    world.expect("ops", "silent", "suppressed")
+
+
+@scenario
+async def looking_up(world):
+    class Tools:
+        name = "git"
+
+        def look_ups(self):
+            return []
+
+        async def look_up(self, tool, arguments):
+            with world.resource("a tool call"):
+                await spin(2)
+            return ToolResult("three commits")
+
+    async def research(turn):
+        found = await turn.search("freeze")
+        return Say(f"{len(found)} hits, {(await turn.call('git.log', {})).text}")
+
+    limits = Limits(snapshot_events=1, turn_seconds=10)
+    participant = ScriptedParticipant({"m2": research})
+    chat = await chat_with(world, participant, limits=limits, tools=[Tools()])
+    await chat.room("ops").observe(message("m1", "the freeze is on Friday"), context_only=True)
+    await chat.say("ops", "m2")
+    world.expect("ops", "sent")
+
+
+@scenario
+async def told_of_a_denial(world):
+    await booking(world, needs_approval=False, requester="kai", report_results=True)
+    world.expect("ops", "denied", "sent")

@@ -200,7 +200,7 @@ def test_authority_is_not_checked_again(mutate):
 
 
 def test_a_grant_is_consumed_only_with_the_result(mutate):
-    mutate(ledgers.EffectLedger.intend, 'self._grant("unknown")', "()")
+    mutate(ledgers.EffectLedger.intend, '*self._grant("unknown"), ', "")
     with pytest.raises(Violation, match="had not consumed its grant"):
         replay(scenarios.allowed)
 
@@ -238,3 +238,8 @@ def test_the_turn_after_a_delete_gets_its_ticket_late(monkeypatch):
 
     monkeypatch.setattr(Host, "_close", close_with_a_late_ticket)
     caught(scenarios.deleted_beside_other_news, "cancel", "effect after cancel", since="delete")
+
+
+def test_an_aborted_intent_keeps_its_note(mutate):
+    mutate(ledgers.EffectLedger.abort, "*undoing, ", "")
+    caught(scenarios.keeping_its_word, "cancel", "memos_are_true")

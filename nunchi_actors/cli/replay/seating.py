@@ -9,7 +9,7 @@ import typer
 from attrs import evolve, frozen
 
 from nunchi_actors.cli.agent_options import AgentOptions
-from nunchi_actors.config import AgentConfig, Config, build_attention, setup_for
+from nunchi_actors.config import AgentConfig, Config, build_attention
 from nunchi_actors.contract import Message
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.evaluation.logs import Log
@@ -60,9 +60,10 @@ def choose_judges(
         if value is not None:
             agents = [_with_gate_key(agent, key, value) for agent in agents]
     config = evolve(config, agents=(*config.agents, *agents))
-    setup = setup_for(config, os.environ)
     by_agent = {
-        a.id: ReplayJudge(build_attention(a, setup), a.attention_policy, _mode(a, listen))
+        a.id: ReplayJudge(
+            build_attention(a, config, os.environ), a.attention_policy, _mode(a, listen)
+        )
         for a in agents
     }
     return Judges(config, agents, by_agent)

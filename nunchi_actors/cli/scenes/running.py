@@ -13,7 +13,7 @@ from nunchi_actors.cli.output import complain, say, say_json
 from nunchi_actors.cli.progress import progress_bar
 from nunchi_actors.cli.signals import run_until_signalled
 from nunchi_actors.cli.stderr_log import logging_to_stderr
-from nunchi_actors.config import AgentConfig, Config, build_agent, setup_for
+from nunchi_actors.config import AgentConfig, Config, build_agent
 from nunchi_actors.evaluation.files import write_whole
 from nunchi_actors.evaluation.scenes.grading import (
     grade_row,
@@ -39,9 +39,11 @@ def play(
     jobs: int,
 ) -> tuple[Path, Outage | None]:
     """Play the scenes. Return the file that holds the run, and what ended it early."""
-    setup = setup_for(config, os.environ)
     needed = max(len(scene.roles) for scene in scenes)
-    agents = [build_agent(_fresh(agent), setup) for agent in _players(config, agent_ids)[:needed]]
+    agents = [
+        build_agent(_fresh(agent), config, os.environ)
+        for agent in _players(config, agent_ids)[:needed]
+    ]
     save = save or _new_run_file(config.state_directory)
 
     def on_take(take: Take) -> None:

@@ -69,7 +69,7 @@ def _rehearsing(agent: Agent, on_composing: Callable[[], Awaitable[None]]) -> Ag
         await on_composing()
         return await agent.participant(turn)
 
-    return evolve(agent, participant=participant, actor_id=None, authorization=None)
+    return evolve(agent, participant=participant, actor_id=None, authorization=None, schedule=())
 
 
 class Stage(Outlet):

@@ -262,6 +262,9 @@ class SqliteArchive:
         for row in self._matching(AuditRow, event_id=event_id, request_id=request_id):
             yield Audit(**{name: value for name, value in row._asdict().items() if name != "id"})
 
+    def agents(self) -> list[str]:
+        return [agent for (agent,) in self._database.execute("SELECT DISTINCT agent FROM events")]
+
     def memos(self, agent: str | None, room: str | None, kind: str | None) -> Iterator[MemoRow]:
         if self._has_memos:
             yield from self._matching(MemoRow, agent=agent, room=room, kind=kind)

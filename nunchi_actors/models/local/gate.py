@@ -25,7 +25,7 @@ from .asked import hear
 from .certain import WakeRule
 from .reasons import explain, has_exchange
 from .reply_model import CONTEXT, Features, features, shipped
-from .subject import Subject
+from .subject import Closeness, Subject
 from .talk import Talk
 from .wording import has_question_mark
 
@@ -63,7 +63,8 @@ class LocalGate:
 
     With `topics`, a question that is addressed to nobody wakes the agent only if it is on one of
     them. That needs the `semantic` extra, and `embedding_model` replaces its model. With `strict`,
-    only what is asked of the agent or of the room wakes it, and the threshold is not used.
+    only what is asked of the agent or of the room wakes it, and the threshold is not used. Give
+    `Documents.closeness` as `closeness` to count the agent's documents as topics too.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class LocalGate:
         topics: Sequence[str] = (),
         strict: bool = False,
         embedding_model: str | os.PathLike[str] = DEFAULT_MODEL,
+        closeness: Closeness | None = None,
     ) -> None:
         self._weights = shipped()
         named = self._weights.thresholds
@@ -84,8 +86,9 @@ class LocalGate:
         self._classifier = Classifier(
             name="local", model="strict" if strict else self._weights.version
         )
-        self._subject = Subject(self.topics, Embedder(embedding_model)) if self.topics else None
-        if self._subject:
+        self._subject: Subject | None = None
+        if self.topics or closeness:
+            self._subject = Subject(self.topics, Embedder(embedding_model), closeness)
             self.serve = self._subject.serve  # Only a gate with a model to load is a `Service`.
 
     async def __call__(self, request: AttentionRequest) -> Judgment:

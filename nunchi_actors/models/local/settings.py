@@ -14,6 +14,7 @@ from nunchi_actors.ports import Attention, Finding, Judgment, Service, Setup
 from nunchi_actors.ports.validators import must_be, name
 
 from .gate import TOPICS, LocalGate, Threshold, are_topics
+from .subject import Closeness
 
 _HIGHEST_THRESHOLD = 0.4  # Much above it, the default margin would widen the suppression anyway.
 _THRESHOLDS = f'"default", "thrifty" or a number from 0 to {_HIGHEST_THRESHOLD}'
@@ -31,27 +32,32 @@ class LocalSettings:
 
     threshold: Threshold = field(default="default", validator=must_be(_THRESHOLDS, _is_threshold))
     topics: tuple[str, ...] = field(default=(), validator=must_be(TOPICS, are_topics))
+    knowledge_as_topics: bool = False
     strict: bool = False
     embedding_model: str = field(default=DEFAULT_MODEL, validator=name)
 
-    def build(self, setup: Setup, agent_id: str) -> LocalGate:
-        return self._gate(name_or_folder(self.embedding_model, setup.base_directory))
+    def build(self, setup: Setup, agent_id: str, closeness: Closeness | None = None) -> LocalGate:
+        return self._gate(name_or_folder(self.embedding_model, setup.base_directory), closeness)
 
     async def check(self, setup: Setup, agent_id: str) -> list[Finding]:
         how = "strict" if self.strict else f"threshold {self.threshold}"
         findings = [Finding("ok", "attention local", f"{how}; it needs no key")]
         return [*findings, await self._check_model(setup)] if self.topics else findings
 
-    def before(self, model: Attention) -> Attention:
+    def before(self, model: Attention, closeness: Closeness | None = None) -> Attention:
         """Return attention that asks the model only where the gate defers."""
-        gate = self._gate(self.embedding_model)
+        gate = self._gate(self.embedding_model, closeness)
         both: tuple[object, ...] = (gate, model)
         services = [backend for backend in both if isinstance(backend, Service)]
         return _GatedService(gate, model, services) if services else _Gated(gate, model)
 
-    def _gate(self, model: str) -> LocalGate:
+    def _gate(self, model: str, closeness: Closeness | None) -> LocalGate:
         return LocalGate(
-            self.threshold, topics=self.topics, strict=self.strict, embedding_model=model
+            self.threshold,
+            topics=self.topics,
+            strict=self.strict,
+            embedding_model=model,
+            closeness=closeness,
         )
 
     async def _check_model(self, setup: Setup) -> Finding:

@@ -12,7 +12,7 @@ compared with the topic and that talk together.
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -28,6 +28,10 @@ _ROOM_ON_TOPIC = 0.8  # The topic describes the room about as well as any field 
 _ON_TOPIC_WITH_ROOM = 0.38
 _PHRASE_END = re.compile(r"[:,;.]| and ")
 _MAX_PHRASES = 16
+_NEAR_A_PASSAGE = 0.35
+
+# The cosine of a text and the nearest passage of the agent's documents, if that can be told.
+Closeness = Callable[[str], Awaitable[float | None]]
 
 
 class _Space(NamedTuple):
@@ -44,7 +48,10 @@ class _Space(NamedTuple):
 class Subject:
     """An agent's topics, ready to compare messages with."""
 
-    def __init__(self, topics: Sequence[str], embedder: Embedder) -> None:
+    def __init__(
+        self, topics: Sequence[str], embedder: Embedder, closeness: Closeness | None = None
+    ) -> None:
+        self._closeness = closeness
         self._topics = topics
         self._embedder = embedder
         self._space: _Space | None = None
@@ -65,6 +72,9 @@ class Subject:
         if not content_words(text):
             await trio.lowlevel.checkpoint()
             return None
+        near = await self._closeness(text) if self._closeness else 0.0
+        if near is not None and near >= _NEAR_A_PASSAGE:
+            return True
         space = await self._prepared()
         (message,) = await self._embedder.embed([text])
         if any(space.score(message, topic) >= ON_TOPIC for topic in space.topics):
@@ -77,7 +87,7 @@ class Subject:
                     if space.score(message, as_talked_about) >= _ON_TOPIC_WITH_ROOM:
                         return True
         is_readable = self._embedder.model != DEFAULT_MODEL or shipped().reader.is_english(text)
-        return False if is_readable else None
+        return False if is_readable and near is not None else None
 
     async def _prepared(self) -> _Space:
         async with self._preparing:

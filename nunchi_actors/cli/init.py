@@ -206,7 +206,10 @@ def _ask(question: Question, default: str | None = None) -> Any:
 
 
 def starter_file(
-    name: str | None, instructions: str | None, starters: Mapping[str, Starter], keys: Keys
+    name: str | None,
+    instructions: str | None,
+    starters: Mapping[str, Starter],
+    keys: Keys | None = None,
 ) -> str:
     """Return the text of the file, with one agent."""
     from nunchi_actors.config.document import INSTRUCTIONS, NAME
@@ -219,7 +222,7 @@ def starter_file(
         'state_directory = "state"  # The journal, which holds what is said in the rooms.',
         "\n[[agents]]",
         *_toml({"id": agent_id, "names": [name], "instructions": instructions or INSTRUCTIONS}),
-        *_toml({"listen": "all"} | keys),
+        *_toml({"listen": "all"} | (keys or {})),
         "# What can wake it: all that seems to need it, conversations that it is in, or only what",
         "# is addressed to it.",
     ]

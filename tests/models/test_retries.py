@@ -20,6 +20,7 @@ from nunchi_actors.models.refusals import Refusal
 from nunchi_actors.models.retries import Retries, Transient, pace_of
 from nunchi_actors.participants.chat import ChatParticipant
 from nunchi_actors.ports import AttentionPolicy, Say, Usage
+from nunchi_actors.ports.queues import noting
 from nunchi_actors.testing import ScriptedTransport, open_world, scripted_agent
 from tests.support.model_server import Hang, ModelServer, Raw, Reset, refusal
 from tests.support.turns import turn_with
@@ -129,9 +130,11 @@ async def test_one_passing_failure_costs_no_answer_and_is_noted(api, failure):
     with ModelServer(failure, HELLO, failure, {"disposition": "WAKE"}) as server:
         model = api("m", base_url=server.openai_url)
         assert await ChatParticipant(model)(turn) == Say("hello")
-        [reason] = (await ChatAttention(model)(sample_request("vigil"))).reasons
-    [(kind, detail)] = turn.services.notes
-    assert kind == "retried" and "127.0.0.1" in detail and reason.startswith("(retried: ")
+        noting.set(turn.note)
+        assert (await ChatAttention(model)(sample_request("vigil"))).disposition == "WAKE"
+    assert [kind for kind, detail in turn.services.notes if "127.0.0.1" in detail] == [
+        "retried"
+    ] * 2
 
 
 @pytest.mark.parametrize(

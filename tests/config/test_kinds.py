@@ -177,6 +177,8 @@ def test_no_module_branches_on_the_name_of_another_kind():
         for file in (ROOT / folder).rglob("*.py"):
             path = file.relative_to(ROOT / folder)
             own = {part.replace("_", "-") for part in path.with_suffix("").parts}
+            if path.as_posix() == "operator/mcp/server.py":
+                own.add("claude-code")  # There it is the name by which an MCP client goes.
             names = names_tested_in(file.read_text()) - own
             if names and file != ROOT / "nunchi_actors/kinds.py":
                 found[str(path)] = names

@@ -47,8 +47,7 @@ _MAX_ANSWER_BYTES = 64 * 1024 * 1024
 _BROKEN = (OSError, trio.BrokenResourceError, trio.TooSlowError)
 
 _CHANNEL = "claude/channel"
-_CLAUDE_CODE = _CLAUDE_CODE_CLIENT  # The name that it gives as a client.
-_CLAUDE_CODE_CLIENT = "claude-code"  # As that program names itself in the handshake.
+_CLAUDE_CODE = "claude-code"  # The name that it gives as a client.
 
 
 TOOLS: tuple[dict[str, Any], ...] = (

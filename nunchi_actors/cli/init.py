@@ -211,7 +211,10 @@ def _ask(question: Question, default: str | None = None) -> Any:
 
 
 def starter_file(
-    name: str | None, instructions: str | None, starters: Mapping[str, Starter], keys: Keys
+    name: str | None,
+    instructions: str | None,
+    starters: Mapping[str, Starter],
+    keys: Keys | None = None,
 ) -> str:
     """Return the text of the file, with one agent."""
     from nunchi_actors.config.document import INSTRUCTIONS, NAME
@@ -226,7 +229,7 @@ def starter_file(
         *_toml({"id": agent_id, "names": [name], "instructions": instructions or INSTRUCTIONS}),
         "# What can wake it: all that seems to need it, conversations that it is in, or only what",
         "# is addressed to it.",
-        *_toml({"listen": "all"} | keys),
+        *_toml({"listen": "all"} | (keys or {})),
     ]
     for registry in kinds.REGISTRIES:
         table, starter = registry.table, starters[registry.table]

@@ -59,6 +59,8 @@ class TurnRecord:
     attention_output_tokens: int = 0
     participant_input_tokens: int = 0
     participant_output_tokens: int = 0
+    # For each model that was asked: {"stage", "model", "input_tokens", "output_tokens", "usd"}.
+    spent: tuple[Mapping[str, Any], ...] = field(default=(), converter=tuple)
 
     @property
     def input_tokens(self) -> int:

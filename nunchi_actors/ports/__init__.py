@@ -13,7 +13,7 @@ from .actions import (
     Wait,
     action_document,
 )
-from .agent import NO_MANNERS, Agent, AttentionPolicy, Limits, Listen, Manners, Schedule
+from .agent import NO_MANNERS, Agent, AttentionPolicy, Budget, Limits, Listen, Manners, Schedule
 from .authority import (
     LOCAL_OPERATOR,
     Approval,
@@ -72,6 +72,7 @@ __all__ = [
     "AttentionPolicy",
     "Authorization",
     "BackendSettings",
+    "Budget",
     "Capability",
     "Checked",
     "Delivery",

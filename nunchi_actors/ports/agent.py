@@ -106,6 +106,14 @@ class Schedule:
     note: str = field(validator=must_be("text that is not blank", str.strip))
 
 
+@frozen(kw_only=True)
+class Budget:
+    """What an agent may spend on models over all its rooms, in US dollars."""
+
+    usd_per_day: float | None = field(default=None, validator=optional(positive))
+    usd_per_month: float | None = field(default=None, validator=optional(positive))
+
+
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
@@ -131,6 +139,7 @@ class Agent:
     read_attachments: AttachmentReader | None = None
     # What can wake it. Anything else is context, and costs no model call.
     listen: Listen = field(default="all", validator=one_of(*get_args(Listen)))
+    budget: Budget | None = None
     knowledge: Knowledge | None = None
     memory: Memory | None = field(factory=Memory)  # None turns history search and notes off.
     # For look-ups. Their `capabilities()`, which act, belong in `authorization`.

@@ -54,6 +54,7 @@ class Shared(NamedTuple):
     raise_at_exit: Callable[[Exception], None]
     refusals: Refusals
     queues: ModelQueues
+    resolve: Callable[[Seating], Seating]
     sources_of: Callable[[RoomLog, Agent], Sources]
     memos: Callable[[RoomLog, Collection[str]], Awaitable[tuple[MemoRow, ...]]]
     kept: Callable[[Seating, Sequence[MemoRow]], None]
@@ -78,7 +79,10 @@ class RoomTree:
         self.key = key_of(seating.agent, seating.place)
         self.log = shared.log_of(*self.key)
         self.log.remember_place(seating.place)
-        self.seat = Seat(seating, shared.refusals, partial(shared.sources_of, self.log))
+        self.seating = seating  # As it was given. The seat has the agent as it is in this room.
+        self.seat = Seat(
+            shared.resolve(seating), shared.refusals, partial(shared.sources_of, self.log)
+        )
         self.work = Work(lambda: on_idle(self))
         self.scope = trio.CancelScope()
         self.stopped = trio.Event()
@@ -106,6 +110,7 @@ class RoomTree:
             inbox.tell(Stopped(gap), overfill=True)
 
     def reseat(self, seating: Seating) -> None:
+        self.seating, seating = seating, self._shared.resolve(seating)
         is_new_agent = seating.agent is not self.seat.seating.agent
         self.seat.replace(seating)
         if is_new_agent and not self.work.is_idle and not self.boxes.host.is_full:
@@ -182,7 +187,7 @@ class RoomTree:
             answered=seat.answered,
             admit=partial(self._shared.queues.place, self.key[0]),
             memos=self._memos,
-            kept=lambda memos: self._shared.kept(seat.seating, memos),
+            kept=lambda memos: self._shared.kept(self.seating, memos),
             publish=self._shared.publish,
         )
         return Host(boxes.host, links, self.log, self.work).run(task_status=task_status)

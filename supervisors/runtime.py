@@ -1,6 +1,6 @@
 """The root of the tree. The journal outlives the services, and the services outlive the rooms."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import trio
 from attrs import evolve
@@ -37,9 +37,10 @@ class Services:
         *,
         on_fatal: Callable[[Exception], None] | None = None,
         keep_trying: bool = False,
-    ) -> None:
-        """Start a service, or raise why it could not start. Then restart it whenever it crashes.
+    ) -> Callable[[], Awaitable[None]]:
+        """Start a service, and return what stops it early. Raises why it could not start.
 
+        From then on it is restarted whenever it crashes.
         With `on_fatal`, an error that only the operator can mend stops it for good and goes there.
         With `keep_trying`, no other failure to start is raised.
         """
@@ -50,9 +51,14 @@ class Services:
         start = _Start(supervisor, on_fatal)
         self._supervisors.append(supervisor)
         self._nursery.start_soon(self._supervise, start, name=name)
-        await start.known.wait()
+        try:
+            await start.known.wait()
+        except BaseException:
+            start.scope.cancel()  # Nobody would know that it runs.
+            raise
         if start.failure:
             raise start.failure
+        return start.stop
 
     def nodes(self) -> tuple[Node, ...]:
         return tuple(supervisor.tree().children[0] for supervisor in self._supervisors)
@@ -60,7 +66,8 @@ class Services:
     async def _supervise(self, start: "_Start") -> None:
         """Run one service. Its failure cancels no other, which may be under a committed send."""
         try:
-            await start.supervisor.run(task_status=start)
+            with start.scope:
+                await start.supervisor.run(task_status=start)
         except Exception as error:
             if not start.known.is_set():
                 start.failure = error
@@ -68,6 +75,7 @@ class Services:
                 start.on_fatal(error)
         finally:
             self._supervisors.remove(start.supervisor)
+            start.ended.set()
             if not start.known.is_set():
                 start.failure = start.failure or RoomUnavailable("the runtime has stopped")
                 start.known.set()
@@ -81,13 +89,19 @@ class _Start:
     ) -> None:
         self.supervisor = supervisor
         self.on_fatal = on_fatal
+        self.scope = trio.CancelScope()
         self.known = trio.Event()
+        self.ended = trio.Event()
         self.failure: Exception | None = None
 
     def started(self, value: None = None) -> None:
         self.supervisor.budget = _FOR_EVER
         self.supervisor.fatal = _FATAL if self.on_fatal else ()
         self.known.set()
+
+    async def stop(self) -> None:
+        self.scope.cancel()
+        await self.ended.wait()
 
 
 def runtime_tree(journal: Journal, retention: Run, services: Services, rooms: Rooms) -> Supervisor:

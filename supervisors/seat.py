@@ -41,6 +41,7 @@ class Seating(NamedTuple):
     place: Place
     outlet: Outlet
     actor_id: str
+    within: tuple[str, ...] = ()
 
 
 class Refusals:

@@ -9,7 +9,7 @@ import typer
 from nunchi_actors.errors import ConfigError, NunchiError, describe, sole
 
 from .agent_options import CommandWithKindFlags
-from .control import approvals, approve, deny, pause, resume, status, stop
+from .control import approvals, approve, deny, pause, reload, resume, status, stop
 from .doctor import doctor, probe
 from .init import init
 from .journal import receipts, turns, verify, why
@@ -40,6 +40,7 @@ COMMANDS = (
     stop,
     pause,
     resume,
+    reload,
     approvals,
     approve,
     deny,

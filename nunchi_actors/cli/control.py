@@ -144,6 +144,26 @@ pause = _steering_command(
 resume = _steering_command("resume", "Undo `pause`.", "resumed {scope}")
 
 
+def reload(
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Apply the changed configuration file to the running process, or change nothing."""
+    directory = _find_process(config, config_sha256, state_directory, warns=False)
+    result = ask(directory, "reload")
+    if as_json:
+        say_json([result])
+    if result["problems"]:
+        complain("nothing was changed")
+        raise ConfigError(*result["problems"])
+    if not as_json:
+        facts = [("changed", each) for each in result["changed"]]
+        facts += [("needs a restart", each) for each in result["needs_restart"]]
+        say(labelled("Reloaded" if facts else "Reloaded; no setting has changed", facts))
+
+
 def approvals(
     as_json: AsJson = False,
     config: ConfigPath = None,
@@ -241,7 +261,9 @@ def _exact(value: object) -> str:
     return "".join(map(spelled, json.dumps(value, ensure_ascii=False)))
 
 
-def _find_process(path: Path | None, pin: str | None, state_directory: Path | None) -> Path:
+def _find_process(
+    path: Path | None, pin: str | None, state_directory: Path | None, *, warns: bool = True
+) -> Path:
     """Return the state directory of the running process, which holds its control socket."""
     from nunchi_actors.config import stated_state_directory
 
@@ -253,5 +275,8 @@ def _find_process(path: Path | None, pin: str | None, state_directory: Path | No
         directory = file and stated_state_directory(file, pin)
         if not directory or not (directory / SOCKET_NAME).is_socket():
             raise
-        complain(f"warning: {file} has problems, and would not start again; `doctor` lists them")
+        if warns:
+            complain(
+                f"warning: {file} has problems, and would not start again; `doctor` lists them"
+            )
         return directory

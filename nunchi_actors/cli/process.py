@@ -15,6 +15,7 @@ from attrs import evolve
 import nunchi_actors as nunchi
 from nunchi_actors.config import Assembly, Config, assemble
 from nunchi_actors.config.parsed import Rooms, check_room, rooms_of
+from nunchi_actors.config.reloading import Reloader
 from nunchi_actors.errors import ConfigError, NunchiError
 from nunchi_actors.journal import TurnRecord
 from nunchi_actors.kernel import plain_exceptions
@@ -24,7 +25,7 @@ from .options import command_for
 from .output import exit_code
 from .phrases import decision_line, scope, silence_line
 from .signals import run_until_signalled
-from .stderr_log import logging_to_stderr
+from .stderr_log import keep_secrets_of, logging_to_stderr
 
 if TYPE_CHECKING:
     from nunchi_actors.operator.web import Console
@@ -95,6 +96,7 @@ async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_log
     ) as runtime:
         for line in _introduction(config, assembly):
             logger.info("%s", line)
+        runtime.reloader = Reloader(runtime, config, assembly.builder, os.environ, keep_secrets_of)
         rooms = _rooms(config, assembly, web)
         control = ControlSocket(
             runtime,

@@ -133,13 +133,18 @@ class JsonFormatter(LineFormatter):
         return redact(json.dumps(fields | {key: value for key, value in extras.items() if value}))
 
 
+def keep_secrets_of(config: Config) -> None:
+    """From here on, keep the configuration's secrets out of all output."""
+    setup = setup_for(config, os.environ)
+    keep_secret(setup.transport_secrets | setup.model_secrets)
+
+
 @contextmanager
 def logging_to_stderr(
     config: Config, *, verbose: bool = False, as_json: bool = False
 ) -> Iterator[None]:
     """Log to standard error, and from here on keep the configuration's secrets out of output."""
-    setup = setup_for(config, os.environ)
-    keep_secret(setup.transport_secrets | setup.model_secrets)
+    keep_secrets_of(config)
     is_watched = any(agent.transport.descriptor.is_watched for agent in config.agents)
     is_screen = all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM", "dumb") != "dumb"
     handler = BackgroundHandler(above_input=is_watched and is_screen and not as_json)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import attrs
 import trio
@@ -17,12 +18,14 @@ from nunchi_actors.ports import (
     Authorization,
     Embeddings,
     Memory,
+    RoomSettings,
     Setup,
     Transport,
 )
 
+from .document import in_room
 from .files import check_pin_if_readable
-from .parsed import AgentConfig, Choice, Config
+from .parsed import AgentConfig, Choice, Config, RoomTable
 
 if TYPE_CHECKING:
     from nunchi_actors.knowledge import Documents
@@ -39,6 +42,7 @@ class Assembly:
     setup: Setup
     agents: tuple[Agent, ...]
     transports: tuple[Transport, ...]
+    builder: "Builder | None" = None  # A reload keeps those of its parts that have not changed.
 
 
 def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
@@ -53,9 +57,7 @@ def setup_for(config: Config, environ: Mapping[str, str]) -> Setup:
         base_directory=config.base_directory,
         environ=environ,
         transport_secrets=transport_secrets | config.other_transport_secrets,
-        model_secrets=variables(
-            c for agent in config.agents for c in (*agent.backends, *agent.tools)
-        ),
+        model_secrets=variables(choice for agent in config.agents for choice in agent.services),
         private_files=config.files,
         process_slots=trio.CapacityLimiter(config.max_agent_processes),
     )
@@ -80,7 +82,7 @@ def assemble(config: Config, environ: Mapping[str, str]) -> Assembly:
             pairs = [(agent, choice.settings) for agent, choice in seats]
             transports.append(_built(first.settings.build(setup, pairs), "run", "name", "agents"))
     builder.raise_problems()
-    return Assembly(setup, tuple(agents), tuple(transports))
+    return Assembly(setup, tuple(agents), tuple(transports), builder)
 
 
 def stale_policy_pins(config: Config) -> list[str]:
@@ -113,20 +115,51 @@ def build_attention(
 
 
 class Builder:
-    """Builds a configuration's agents. It notes what is wrong in `problems`, and goes on."""
+    """Builds a configuration's agents. It notes what is wrong in `problems`, and goes on.
 
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    It takes over each part of an `earlier` builder whose settings are the same.
+    """
+
+    def __init__(
+        self, config: Config, environ: Mapping[str, str], earlier: "Builder | None" = None
+    ) -> None:
         self.setup = setup_for(config, environ)
         self.problems: list[str] = []
         self._config = config
         self._fetcher = config.attachments.build()  # One memory budget for the whole process.
         self._parts: list[tuple[object, Any]] = []
+        self._earlier_parts: list[tuple[object, Any]] = []
+        self._described: WeakKeyDictionary[Agent, AgentConfig] = WeakKeyDictionary()
+        if earlier:
+            self.setup = attrs.evolve(self.setup, process_slots=earlier.setup.process_slots)
+            self._fetcher = earlier._fetcher
+            self._earlier_parts = earlier._parts
+        # A part keeps out of these from when it is built, so it is built again when they change.
+        setup = self.setup
+        self._hidden = (setup.transport_secrets, setup.model_secrets, setup.private_files)
 
     def raise_problems(self) -> None:
         if self.problems:
             raise ConfigError(*dict.fromkeys(self.problems))
 
     def agent(self, agent: AgentConfig) -> Agent:
+        for table in agent.rooms:
+            self._agent(table.alone)  # So that its problems show now.
+        rooms = [
+            RoomSettings(match=table.match, change=partial(self._in_room, table))
+            for table in agent.rooms
+        ]
+        return self._agent(agent, rooms)
+
+    def _in_room(self, table: RoomTable, agent: Agent) -> Agent:
+        known = len(self.problems)
+        built = self._agent(in_room(self._described[agent], table, self.setup.base_directory))
+        if problems := self.problems[known:]:
+            del self.problems[known:]
+            raise ConfigError(*problems)
+        return built
+
+    def _agent(self, agent: AgentConfig, rooms: Sequence[RoomSettings] = ()) -> Agent:
         tools = [self._backend(choice, agent, "look_up") for choice in agent.tools]
         tools = [server for server in tools if server is not _unbuilt]
         documents = None
@@ -134,7 +167,7 @@ class Builder:
             documents = self.documents(agent)
         except ConfigError as error:
             self.problems += error.problems
-        return Agent(
+        built = Agent(
             id=agent.id,
             names=agent.names,
             instructions=agent.instructions,
@@ -155,7 +188,11 @@ class Builder:
             tools=tools,
             schedule=agent.schedule,
             timezone=agent.timezone,
+            budget=agent.budget,
+            rooms=rooms,
         )
+        self._described[built] = agent
+        return built
 
     def attention(self, agent: AgentConfig) -> Attention | None:
         if (choice := agent.attention) is None:
@@ -192,7 +229,7 @@ class Builder:
             state_directory=state,
             names=(agent.id, *agent.names),
         )
-        return self._once((agent.id, "documents", agent.knowledge), build)
+        return self._once((agent.id, agent.names, agent.knowledge, self._embeddings()), build)
 
     def memory(self, agent: AgentConfig) -> Memory | None:
         if agent.memory is None:
@@ -216,7 +253,7 @@ class Builder:
             with _noting(agent.authorization, self.problems):
                 settings = agent.authorization.settings
                 build = partial(settings.build, self.setup, agent.id, self._fetcher)
-                built: Authorization = self._once((agent.id, settings), build)
+                built: Authorization = self._once((agent.id, settings, self._hidden), build)
                 acts = [capability for server in tools for capability in server.capabilities()]
                 return attrs.evolve(
                     built,
@@ -229,7 +266,9 @@ class Builder:
         with _noting(choice, self.problems):
             choice.descriptor.check_installed()
             build = partial(choice.settings.build, self.setup, agent.id)
-            return _built(self._once((agent.id, choice.settings), build), member)
+            is_kept = getattr(choice.descriptor, "waits_for_harness", False)  # Clients hold it.
+            key = (agent.id, choice.settings, None if is_kept else self._hidden)
+            return _built(self._once(key, build), member)
         return _unbuilt
 
     def _once(self, key: object, build: Callable[[], T]) -> T:
@@ -237,8 +276,9 @@ class Builder:
         for known, part in self._parts:
             if known == key:
                 return cast(T, part)
-        self._parts.append((key, part := build()))
-        return part
+        kept = [part for known, part in self._earlier_parts if known == key]
+        self._parts.append((key, part := kept[0] if kept else build()))
+        return cast(T, part)
 
 
 def _built(part: Any, *members: str) -> Any:

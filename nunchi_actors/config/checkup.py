@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from nunchi_actors.journal.sqlite import JOURNAL_NAME, is_in_use, stored_version
 from nunchi_actors.ports import Checked, Finding, Setup
 
 from .assembly import Builder, assemble, setup_for
-from .parsed import Choice, Config
+from .parsed import AgentConfig, Choice, Config, outside_of
 
 CHECK_SECONDS = 180.0
 LOW_DISK_BYTES = 100 * 1024 * 1024
@@ -35,6 +35,9 @@ async def check_up(
     report(Finding("ok", "configuration", f"{source}; it seats {names}"))
     for problem in kinds.problems():  # None of these is in use, or the file would be invalid.
         report(Finding("warning", "plug-in", problem))
+    for agent in config.agents:
+        for finding in _review_rooms(agent, config):
+            report(finding)
     report(state := _check_state_directory(config.state_directory))
     if state.status == "failed":
         return  # Agent programs keep their logins there.
@@ -44,8 +47,9 @@ async def check_up(
         checks = [_Check(agent.id, choice) for agent in config.agents for choice in agent.parts]
         builder = Builder(config, environ)
         for agent in config.agents:
-            if agent.knowledge:
-                documents = _DocumentsCheck(partial(builder.documents, agent))
+            variants = (agent, *(table.alone for table in agent.rooms))
+            for variant in {each.knowledge: each for each in variants if each.knowledge}.values():
+                documents = _DocumentsCheck(partial(builder.documents, variant))
                 kind = kinds.Kind(settings=_DocumentsCheck)
                 checks.append(_Check(agent.id, Choice("knowledge", documents, "knowledge", kind)))
         for check in checks:
@@ -62,6 +66,21 @@ async def check_up(
         except ConfigError as error:
             for problem in error.problems:
                 report(Finding("failed", "configuration", problem))
+
+
+def _review_rooms(agent: AgentConfig, config: Config) -> Iterator[Finding]:
+    """Say what each room table changes, and warn of each id that can match no room."""
+    for table in agent.rooms:
+        sets = ", ".join(table.keys) or "nothing"
+        yield Finding("ok", table.where, f"sets {sets} in {', '.join(table.match)}")
+    named = {table.where: table.match for table in agent.rooms} | {
+        f"{agent.id}: schedule": tuple(entry.room for entry in agent.schedule),
+        f"{agent.id}: memory.shared_rooms": agent.memory.shared_rooms if agent.memory else (),
+    }
+    for subject, ids in named.items():
+        if unmatched := outside_of(ids, agent, config):
+            detail = f"{', '.join(unmatched)} matches no room of the transport"
+            yield Finding("warning", subject, detail, "check the id, or add it to `rooms`")
 
 
 @frozen

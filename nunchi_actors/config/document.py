@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,12 +14,12 @@ from nunchi_actors.capabilities.policy_file import forbidden_approver, read_poli
 from nunchi_actors.capabilities.settings import AttachmentSettings, AuthorizationSettings
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners, Schedule
+from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Schedule
 from nunchi_actors.ports.agent import is_zone
-from nunchi_actors.ports.validators import at_least, must_be, name, positive
+from nunchi_actors.ports.validators import at_least, must_be, name, not_negative, positive
 
 from .files import read_source
-from .parsed import AgentConfig, Choice, Config, MemorySettings
+from .parsed import AgentConfig, Choice, Config, MemorySettings, RoomTable
 from .structuring import WrongValue, choose
 from .tables import Table
 
@@ -26,6 +27,18 @@ NAME = "Nunchi"
 INSTRUCTIONS = (
     "You are a friendly, knowledgeable member of this chat. Answer briefly and plainly,"
     " and say so when you do not know."
+)
+
+_NOT_INHERITED = ("rooms", "profile", "instructions_file")
+_ROOM_KEYS = (
+    "listen",
+    "knowledge",
+    "tools",
+    "attention",
+    "participant",
+    "manners",
+    "limits",
+    "read_attachments",
 )
 
 
@@ -132,6 +145,7 @@ class _Identity:
     description: str | None = None
     actor_id: str | None = field(default=None, validator=optional(name))
     knowledge: tuple[str, ...] = ()
+    answer_missed_seconds: float = field(default=0, validator=not_negative)
     schedule: tuple[Schedule, ...] = ()
     timezone: str | None = field(default=None, validator=optional(is_zone))
 
@@ -172,11 +186,14 @@ def _read_agent(table: Table) -> AgentConfig | None:
     if authorization and participant:
         _check_approvers(table, authorization.settings, participant)
     read_attachments = table.take("read_attachments", Literal[False, "text", True], False)
+    budget = table.section("budget", Budget)
+    room_tables = table.take("rooms", tuple[dict[str, Any], ...], ())
     table.finish()
     is_whole = len(table.problems) == problems_before
     if not (is_whole and who and transport and policy and timeout and participant and limits):
         return None
-    return AgentConfig(
+    written = {k: v for k, v in table.values.items() if k not in _NOT_INHERITED}
+    agent = AgentConfig(
         id=who.id,
         names=who.names,
         instructions=instructions,
@@ -200,7 +217,77 @@ def _read_agent(table: Table) -> AgentConfig | None:
         tools=tools,
         schedule=who.schedule,
         timezone=who.timezone,
+        answer_missed_seconds=who.answer_missed_seconds,
+        budget=budget if budget != Budget() else None,
+        instructions_path=table.take("instructions_file", Path),
+        document=written | {"instructions": instructions},
     )
+    rooms = [
+        _room_table(table.inner(values, f"{table.path_of('rooms')}[{number}]"), agent)
+        for number, values in enumerate(room_tables)
+    ]
+    agent = evolve(agent, rooms=tuple(filter(None, rooms)))
+    for earlier, later in combinations(agent.rooms, 2):  # They may both match one room.
+        if {"attention", "participant"} & earlier.keys.keys() & later.keys.keys():
+            _with_keys(earlier.alone, later.keys, table, f"{later.where} after {earlier.where}")
+    return agent
+
+
+def in_room(agent: AgentConfig, room: RoomTable, base_directory: Path) -> AgentConfig:
+    """Return the agent with a room table applied. Raises `ConfigError`."""
+    root = Table({}, "", base_directory, [])
+    if (merged := _with_keys(agent, room.keys, root, room.where)) is None:
+        raise ConfigError(*root.problems)
+    return merged
+
+
+def _room_table(table: Table, agent: AgentConfig) -> RoomTable | None:
+    match = table.require("match", tuple[str, ...], "list the rooms, categories or servers")
+    if match == ():
+        table.problem("match", "must list at least one room, category or server")
+    keys = {key: value for key in _ROOM_KEYS if (value := table.take(key)) is not None}
+    if instructions := _instructions(table, table.take("instructions", str, "")):
+        keys["instructions"] = instructions
+    table.finish()
+    alone = _with_keys(agent, keys, table, table.where)
+    if alone and alone.participant != agent.participant:
+        pair = (agent.participant.descriptor, alone.participant.descriptor)
+        if any(kind.waits_for_harness for kind in pair):
+            table.problem("participant", "cannot differ from room to room for this kind")
+    if not (match and alone):
+        return None
+    path = table.take("instructions_file", Path)
+    return RoomTable(match=match, keys=keys, instructions_path=path, where=table.where, alone=alone)
+
+
+def _with_keys(
+    agent: AgentConfig, keys: Mapping[str, Any], table: Table, where: str
+) -> AgentConfig | None:
+    """Read the agent again with these keys merged in. Its problems are noted under `where`."""
+    merged = dict(agent.document)
+    for key, value in keys.items():
+        own = merged.get(key)
+        if key == "instructions":
+            value = f"{own}\n\n{value}".lstrip()
+        elif isinstance(value, dict) and isinstance(own, dict):
+            # The keys of one kind mean nothing to another.
+            value = own | value if value.get("kind", own.get("kind")) == own.get("kind") else value
+        merged[key] = value
+    read = _read_agent(table.inner(merged, where))
+    return read and evolve(read, actor_id=agent.actor_id, transport=agent.transport)
+
+
+def _instructions(table: Table, written: str) -> str:
+    """Return the table's `instructions`, or the text of its `instructions_file`."""
+    if (path := table.take("instructions_file", Path)) is None:
+        return written
+    if "instructions" in table or "profile" in table:
+        table.problem("instructions_file", "takes the place of instructions or profile; keep one")
+    try:
+        return read_source(path).text.strip()
+    except ConfigError as error:
+        table.problem("instructions_file", str(error))
+        return written
 
 
 def _choice(table: Table, registry: Registry[K], default: str | None = None) -> Choice[K] | None:
@@ -222,8 +309,9 @@ def _profile(
     """The agent's instructions and its pinned actor id."""
     pinned = table.table("profile")
     actor_id = who.actor_id if who else None
+    instructions = _instructions(table, who.instructions if who else "")
     if "profile" not in table:
-        return (who.instructions if who else ""), actor_id
+        return instructions, actor_id
     if "instructions" in table:
         table.problem("instructions", "cannot stand beside profile, which has its own; keep one")
     if who and transport and not transport.descriptor.assigns_actor_ids:

@@ -36,7 +36,8 @@ def load(path: Path, sha256: str | None = None, environ: Mapping[str, str] = os.
         config = _from_runner_document(source.json(), path.parent)
     else:
         config = from_document(source.toml(), path.parent)
-    return evolve(config, path=path, sha256=source.sha256)
+    is_pinned = sha256 is not None or (source.is_json and PIN_VARIABLE in environ)
+    return evolve(config, path=path, sha256=source.sha256, is_pinned=is_pinned)
 
 
 def stated_state_directory(path: Path, sha256: str | None = None) -> Path:

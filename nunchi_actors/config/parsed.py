@@ -1,7 +1,7 @@
 """A configuration that has been read and checked but not yet built, and the rooms that it lists."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -10,7 +10,7 @@ from attrs import asdict, field, frozen, has
 from nunchi_actors.capabilities.settings import AttachmentSettings
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.kinds import AttentionKind, Kind, ParticipantKind, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Limits, Listen, Manners, Schedule
+from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Schedule
 from nunchi_actors.rules.keys import nearest
 
 Descriptor = TypeVar("Descriptor", bound=Kind, covariant=True)
@@ -27,7 +27,7 @@ class Choice(Generic[Descriptor]):
 
     kind: str
     settings: Any
-    where: str
+    where: str = field(eq=False)
     descriptor: Descriptor = field(repr=False, eq=False)
 
     @property
@@ -80,6 +80,7 @@ class AgentConfig:
     actor_id: str | None
     listen: Listen = "all"
     profile_path: Path | None = None
+    instructions_path: Path | None = None
     transport: Choice[TransportKind]
     attention: Choice[AttentionKind] | None  # None is the V2 bypass.
     local_gate: Any = None  # The settings of the gate that stands before the attention model.
@@ -95,6 +96,11 @@ class AgentConfig:
     tools: tuple[Choice[Kind], ...] = ()
     schedule: tuple[Schedule, ...] = ()
     timezone: str | None = None
+    answer_missed_seconds: float = 0
+    budget: Budget | None = None
+    rooms: tuple["RoomTable", ...] = ()
+    # The table as it was written, with its instructions read in. Room tables are merged into it.
+    document: Mapping[str, Any] = field(factory=dict, repr=False, eq=False)
 
     @property
     def backends(self) -> tuple[Choice[Kind], ...]:
@@ -102,7 +108,26 @@ class AgentConfig:
 
     @property
     def parts(self) -> tuple[Choice[Kind], ...]:
-        return (self.transport, *self.backends, *self.tools, *filter(None, [self.authorization]))
+        return (self.transport, *self.services, *filter(None, [self.authorization]))
+
+    @property
+    def services(self) -> tuple[Choice[Kind], ...]:
+        """Its back ends and tools in all rooms, each once."""
+        found: list[Choice[Kind]] = []
+        for variant in (self, *(table.alone for table in self.rooms)):
+            found += [part for part in (*variant.backends, *variant.tools) if part not in found]
+        return tuple(found)
+
+
+@frozen(kw_only=True)
+class RoomTable:
+    """One `[[agents.rooms]]` table."""
+
+    match: tuple[str, ...]
+    keys: Mapping[str, Any] = field(repr=False)  # The others, with its instructions read in.
+    instructions_path: Path | None = None
+    where: str = field(eq=False)
+    alone: AgentConfig = field(repr=False, eq=False)  # The agent, with only this table applied.
 
 
 @frozen(kw_only=True)
@@ -111,6 +136,7 @@ class Config:
 
     path: Path | None  # None if it came from the command line's options.
     sha256: str | None = None
+    is_pinned: bool = False  # Then no file with another digest may be reloaded.
     base_directory: Path
     state_directory: Path
     retention_days: float
@@ -123,10 +149,12 @@ class Config:
 
     @property
     def files(self) -> frozenset[Path]:
-        """The file itself, and the profiles and policies that it names."""
+        """The file itself, and the profiles, instructions and policies that it names."""
         policies = (a.authorization.settings.policy_path for a in self.agents if a.authorization)
         profiles = (agent.profile_path for agent in self.agents)
-        return frozenset(filter(None, (self.path, *profiles, *policies)))
+        tables: list[AgentConfig | RoomTable] = [t for a in self.agents for t in (a, *a.rooms)]
+        instructions = (table.instructions_path for table in tables)
+        return frozenset(filter(None, (self.path, *profiles, *instructions, *policies)))
 
 
 @frozen
@@ -148,6 +176,12 @@ def rooms_of(agent: AgentConfig, config: Config) -> Rooms:
     if (listed := kind.listed_rooms(agent.transport.settings, alike)) is None:
         return Rooms(unlisted="(?s).*")
     return Rooms(frozenset(listed), kind.unlisted_rooms, kind.room_hint)
+
+
+def outside_of(ids: Iterable[str], agent: AgentConfig, config: Config) -> list[str]:
+    """Return those of these ids that name no room that the agent's transport could be in."""
+    rooms = rooms_of(agent, config)
+    return [id for id in ids if not rooms.may_include(id)]
 
 
 def check_room(by_agent: Mapping[str, Rooms], agent_id: str | None, room: str) -> bool:

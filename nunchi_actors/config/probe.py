@@ -12,7 +12,7 @@ from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Probed, Setup
 
 from .assembly import setup_for, stale_policy_pins
-from .parsed import AgentConfig, Choice, Config, rooms_of
+from .parsed import AgentConfig, Choice, Config, outside_of, rooms_of
 
 
 async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any]:
@@ -20,7 +20,7 @@ async def summarize(config: Config, environ: Mapping[str, str]) -> dict[str, Any
     if problems := stale_policy_pins(config):
         raise ConfigError(*problems)
     setup = setup_for(config, environ)
-    agents = [await _agent(agent, config, setup) for agent in config.agents]
+    agents = [await _agent_with_rooms(agent, config, setup) for agent in config.agents]
     generation: Any = attrs.fields(AttentionRequest).schema_version.default
     return {
         "configured": config.path is not None,
@@ -69,6 +69,8 @@ async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, 
         "timezone": agent.timezone,
         "limits": _plain(agent.limits),
         "manners": _plain(agent.manners),
+        "budget": _plain(agent.budget),
+        "answer_missed_seconds": agent.answer_missed_seconds,
     }
     for choice, into in (
         (agent.attention, summary["attention"]),
@@ -80,6 +82,19 @@ async def _agent(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, 
             into.update(await choice.settings.probe(setup, agent.id))
     summary["participant_tools_enabled"] |= bool(agent.tools)
     return summary
+
+
+async def _agent_with_rooms(agent: AgentConfig, config: Config, setup: Setup) -> dict[str, Any]:
+    """Each room table is shown by what it alone makes different."""
+    summary, tables = await _agent(agent, config, setup), []
+    for table in agent.rooms:
+        there = await _agent(table.alone, config, setup)
+        tables.append(
+            {"match": list(table.match), "unmatched": outside_of(table.match, agent, config)}
+            | {"adds_instructions": "instructions" in table.keys}
+            | {key: value for key, value in there.items() if value != summary.get(key)}
+        )
+    return summary | {"room_tables": tables}
 
 
 def _credential(participant: Choice[Any], setup: Setup) -> str:

@@ -23,6 +23,10 @@ class Table:
         self._base_directory = base_directory
         self._known: list[str] = []
 
+    @property
+    def values(self) -> Mapping[str, Any]:
+        return self._values
+
     def __contains__(self, key: str) -> bool:
         return key in self._values
 

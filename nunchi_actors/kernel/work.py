@@ -1,6 +1,6 @@
 """A room's outstanding work, as cancel scopes that exist before anything runs in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import trio
 
@@ -52,6 +52,9 @@ class Work:
         self._foreground = 0
         self._idle = trio.lowlevel.ParkingLot()
         self._on_empty = on_empty
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return iter(self._tickets)
 
     def __len__(self) -> int:
         return len(self._tickets)

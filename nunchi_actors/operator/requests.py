@@ -17,7 +17,7 @@ from .errors import ControlError
 
 logger = logging.getLogger(__name__)
 
-_CHANGES = frozenset({"stop", "pause", "resume", "approve", "deny"})
+_CHANGES = frozenset({"stop", "pause", "resume", "approve", "deny", "reload", "remove-memo"})
 
 
 class Health:
@@ -111,6 +111,8 @@ class Operator:
                 return asdict(await self._runtime.approve(request.id))
             case "deny" if request.id:
                 return asdict(await self._runtime.deny(request.id))
+            case "reload" if self._runtime.reloader:
+                return await self._runtime.reloader()
             case "remove-memo" if request.id:
                 return await self._runtime.remove_memo(request.id)
             case "stop" | "pause" | "resume":

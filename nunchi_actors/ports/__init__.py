@@ -13,7 +13,17 @@ from .actions import (
     Wait,
     action_document,
 )
-from .agent import NO_MANNERS, Agent, AttentionPolicy, Budget, Limits, Listen, Manners, Schedule
+from .agent import (
+    NO_MANNERS,
+    Agent,
+    AttentionPolicy,
+    Budget,
+    Limits,
+    Listen,
+    Manners,
+    RoomSettings,
+    Schedule,
+)
 from .authority import (
     LOCAL_OPERATOR,
     Approval,
@@ -101,6 +111,7 @@ __all__ = [
     "Reply",
     "Riders",
     "Room",
+    "RoomSettings",
     "Ruling",
     "Say",
     "Schedule",

@@ -1,5 +1,6 @@
 """An agent, and the settings that go with it into every room."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from typing import Literal, get_args
@@ -113,6 +114,14 @@ class Budget:
     usd_per_month: float | None = field(default=None, validator=optional(positive))
 
 
+@frozen(kw_only=True)
+class RoomSettings:
+    """Makes an agent different in some rooms, and in all that lies within them."""
+
+    match: tuple[str, ...] = field(converter=as_tuple)  # Rooms, categories or servers.
+    change: Callable[["Agent"], "Agent"] = field(validator=is_callable())
+
+
 @frozen(kw_only=True, eq=False)
 class Agent:
     """Who sits in the room. `attention=None` is the V2 bypass; `manners=None` turns all off."""
@@ -135,6 +144,7 @@ class Agent:
     # What can wake it. Anything else is context, and costs no model call.
     listen: Listen = field(default="all", validator=one_of(*get_args(Listen)))
     budget: Budget | None = None
+    rooms: tuple[RoomSettings, ...] = field(default=(), converter=as_tuple)  # Applied in order.
     knowledge: Knowledge | None = None
     memory: Memory | None = field(factory=Memory)  # None turns history search and notes off.
     # For look-ups. Their `capabilities()`, which act, belong in `authorization`.

@@ -67,6 +67,11 @@ class Agenda:
 
     def adopt(self, agent: Agent) -> None:
         self._agents[agent.id] = agent
+        for entry in [e for e in self._schedules if e[0] == agent.id]:
+            if entry[1] not in agent.schedule:
+                del self._schedules[entry]
+            elif self._schedules[entry] != math.inf:
+                self._schedules[entry] = 0  # Its time zone may have changed.
         for schedule in agent.schedule:
             self._schedules.setdefault((agent.id, schedule), 0)
             self._seatings.setdefault((agent.id, schedule.room), {})
@@ -226,7 +231,8 @@ class Agenda:
                 await self._journal.save_setting(f"schedule:{name}", now)
             if memos or due_at > now:
                 next_look = first_after(now)
-        self._schedules[agent_id, schedule] = next_look
+        if (agent_id, schedule) in self._schedules:
+            self._schedules[agent_id, schedule] = next_look
         self.wake()
 
 

@@ -8,20 +8,21 @@ from weakref import WeakValueDictionary
 import trio
 from attrs import define
 
-from nunchi_actors.actors.participant_lookups import Sources
-from nunchi_actors.journal import Clock, Journal, Recall, RoomLog, TurnRecord
-from nunchi_actors.kernel.outside import aside, plain_exceptions
-from nunchi_actors.ports import Agent, Memory, PastMessage, Service
+from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
+from nunchi_actors.kernel.outside import aside
+from nunchi_actors.kernel.work import Ticket
+from nunchi_actors.ports import Agent
 from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Key, RoomTree, Shared
 from nunchi_actors.supervisors.rooms import Rooms
 from nunchi_actors.supervisors.runtime import Services
-from nunchi_actors.supervisors.seat import Refusals, Seating, sessions_of
+from nunchi_actors.supervisors.seat import Refusals, Seating
 
 from .agenda import Agenda
 from .approvals import PendingApprovals
 from .retention import Retention
+from .roster import Roster
 
 
 @define
@@ -45,6 +46,7 @@ class Commons:
         self.approvals = PendingApprovals(self.log("", ""))
         self.services = Services()
         self.queues = ModelQueues()
+        self.roster = Roster(journal, self.services, retention)
         self.agenda = Agenda(journal, clock, self._awake, self.is_paused)
         self.rooms = Rooms(
             Shared(
@@ -54,7 +56,8 @@ class Commons:
                 raise_at_exit=raise_at_exit,
                 refusals=Refusals(),
                 queues=self.queues,
-                sources_of=self._sources_of,
+                resolve=self.roster.resolve,
+                sources_of=self.roster.sources_of,
                 memos=self.agenda.memos,
                 kept=self.agenda.kept,
                 has_space_for_proposal=self.approvals.has_space,
@@ -67,11 +70,6 @@ class Commons:
         # Shared by the handles of one room, for as long as anybody holds one.
         self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
         self.run_ends_at = -math.inf  # When a stream of events must next let other tasks run.
-        self._retention = retention
-        self._services: dict[int, tuple[Service, trio.Lock]] = {}  # By `id`.
-        self._started_services: set[int] = set()
-        self._adopting = trio.Lock()
-        self._recalls: dict[tuple[str, Memory], Recall] = {}  # By agent id.
 
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
@@ -79,39 +77,22 @@ class Commons:
         await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:
-        """Start the agent's services, and clear what a killed process left of its sessions."""
-        parts: dict[str, object] = {
-            "attention": agent.attention,
-            "participant": agent.participant,
-            "documents": agent.knowledge,
-            **{f"tools {server.name}": server for server in agent.tools},
-        }
-        if agent.memory and self.journal.is_threaded:  # A simulation needs no index.
-            parts["memory"] = self._recall(agent.id, agent.memory)
-        services = {
-            f"{agent.id} {name}": part
-            for name, part in parts.items()
-            if hasattr(part, "serve")
-            and isinstance(part, Service)
-            and id(part) not in self._started_services
-        }
-        if services:
-            with plain_exceptions():
-                async with trio.open_nursery() as nursery:
-                    for name, service in services.items():
-                        nursery.start_soon(self._serve, name, service)
-        async with self._adopting:
-            if sessions := sessions_of(agent):
-                await self._retention.adopt(agent.id, sessions)
+        """Get ready for an agent's first turn."""
+        agent = self.roster.current(agent)
+        await self.roster.prepare(agent)
         self.agenda.adopt(agent)
 
-    async def _serve(self, name: str, service: Service) -> None:
-        """Start a service once. One that is slow to start holds up only the agents that use it."""
-        _, starting = self._services.setdefault(id(service), (service, trio.Lock()))
-        async with starting:
-            if id(service) not in self._started_services:
-                await self.services.start(name, service.serve)
-                self._started_services.add(id(service))
+    async def replace_agents(self, agents: Sequence[Agent]) -> None:
+        def reseat() -> list[Ticket]:
+            ids = {agent.id for agent in agents}
+            trees = [tree for tree in self.rooms.matching() if tree.key[0] in ids]
+            for agent in agents:
+                self.agenda.adopt(agent)
+            for tree in trees:
+                tree.reseat(tree.seating)
+            return [ticket for tree in (*trees, *self.rooms.stopping()) for ticket in tree.work]
+
+        await self.roster.replace(agents, reseat)
 
     def log(self, agent_id: str, room_id: str, scope: str = "") -> RoomLog:
         return RoomLog(self.journal, self.clock, agent_id, room_id, scope)
@@ -146,26 +127,6 @@ class Commons:
 
     def _awake(self, key: Key, seating: Seating) -> RoomTree:
         return self.rooms.awake(key, seating)
-
-    def _recall(self, agent_id: str, memory: Memory) -> Recall:
-        if (agent_id, memory) not in self._recalls:
-            self._recalls[agent_id, memory] = Recall(self.journal, agent_id, memory)
-        return self._recalls[agent_id, memory]
-
-    def _sources_of(self, log: RoomLog, agent: Agent) -> Sources:
-        if agent.memory is None:
-            return Sources(agent.knowledge, tools=agent.tools)
-        recall = self._recall(agent.id, agent.memory)
-
-        async def search(query: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
-            return await recall.search(log.room, log.scope, query, limit, leave_out=shown)
-
-        async def relevant(text: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
-            return await recall.relevant(log.room, log.scope, text, limit, leave_out=shown)
-
-        return Sources(
-            agent.knowledge, search, relevant, bool(agent.memory.shared_rooms), agent.tools
-        )
 
     def _publish(self, record: TurnRecord) -> None:
         for subscriber in tuple(self.subscribers):

@@ -92,6 +92,7 @@ async def assemble_runtime(
             async with trio.open_nursery() as nursery:
                 await nursery.start(root.run)
                 nursery.start_soon(stop_if_journal_is_lost, name="journal watch")
+                commons.roster.start_soon = nursery.start_soon
                 await commons.restore()
                 nursery.start_soon(commons.agenda.run, name="agenda")
                 yield Runtime(commons, root)

@@ -1,7 +1,7 @@
 """What an embedding program can do with a runtime."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
@@ -73,6 +73,8 @@ class Runtime:
     def __init__(self, commons: Commons, root: Supervisor) -> None:
         self._commons = commons
         self._root = root
+        # What `reload` calls, from the command or the console. `run` sets it.
+        self.reloader: Callable[[], Awaitable[dict[str, list[str]]]] | None = None
         self._joined: set[Key] = set()
         self._venues: list[TransportVenue] = []
 
@@ -105,9 +107,17 @@ class Runtime:
             await self._commons.services.start(
                 transport.name, venue.run, on_fatal=on_fatal, keep_trying=keep_trying
             )
-        except Exception:
+        except BaseException:
             self._venues.remove(venue)
             raise
+
+    async def replace_agents(self, *agents: Agent) -> None:
+        """Use these agents in every room, in place of those with the same ids.
+
+        A running turn ends under its old settings, but authority is checked against the new ones.
+        If a new service cannot start, this raises and nothing changes.
+        """
+        await self._commons.replace_agents(agents)
 
     async def start_service(self, name: str, service: Service) -> None:
         """Run something else that the rooms need, supervised, and stop it after them."""

@@ -267,6 +267,9 @@ class WatchedRuntime(RuntimeTwin):
         await super().attach(watched, keep_trying=keep_trying)
         self.transports.append(watched)
 
+    async def replace_agents(self, *agents: Agent) -> None:
+        await super().replace_agents(*map(self.twin, agents))
+
     def cancel(self, agent: str | None = None, room: str | None = None) -> None:
         super().cancel(agent, room)
         self.witness.history.stop("cancel", agent, room)

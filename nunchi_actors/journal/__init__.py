@@ -5,6 +5,7 @@ Commands read through `Reader`. The `sqlite` package is the store, and holds all
 """
 
 from .reader import Reader, forget_memo, open_reader
+from .recall import Recall
 from .records import (
     UNANSWERED,
     Audit,
@@ -53,6 +54,7 @@ __all__ = [
     "PinRow",
     "Queries",
     "Reader",
+    "Recall",
     "ReceiptRow",
     "RoomKey",
     "RoomLog",

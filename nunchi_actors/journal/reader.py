@@ -1,6 +1,7 @@
 """Reading and checking a journal from outside, during a run or after it."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -9,7 +10,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from nunchi_actors.contract import ContractError, Event, check, structure
+from nunchi_actors.errors import JournalError
+from nunchi_actors.ports import Memory, PastMessage
 
+from .recall import EMBEDDED_EVENTS, Search, meaning_of
 from .records import (
     INTERRUPTED_EFFECT,
     INTERRUPTED_TURN,
@@ -22,8 +26,10 @@ from .records import (
     TurnStory,
     Verification,
 )
-from .sqlite import SqliteStore, open_archive
-from .store import Archive, ForgetRow, MemoKind, MemoRow, TurnRow, turn_record
+from .sqlite import SqliteStore, keep_vectors, open_archive
+from .store import Archive, ForgetRow, MemoKind, MemoRow, RoomKey, TurnRow, turn_record
+
+logger = logging.getLogger(__name__)
 
 _MAX_PROBLEMS = 100
 _DELIVERIES = ("sent", "failed", "unavailable", "unknown")
@@ -48,7 +54,7 @@ _STAGES: dict[str | None, tuple[int, ...]] = {
 def open_reader(state_directory: str | PathLike[str]) -> Iterator["Reader"]:
     """Open one consistent view of the journal. Raises `JournalError`."""
     with open_archive(Path(state_directory)) as (archive, is_running):
-        yield Reader(archive, is_running=is_running)
+        yield Reader(archive, is_running=is_running, directory=Path(state_directory))
 
 
 def forget_memo(state_directory: str | PathLike[str], id: str) -> bool:
@@ -64,7 +70,10 @@ def forget_memo(state_directory: str | PathLike[str], id: str) -> bool:
 class Reader:
     """A view of a journal. With no process running, turns read as the next start will end them."""
 
-    def __init__(self, archive: Archive, *, is_running: bool) -> None:
+    def __init__(
+        self, archive: Archive, *, is_running: bool, directory: Path | None = None
+    ) -> None:
+        self._directory = directory
         self._archive = archive
         self._is_running = is_running
 
@@ -111,6 +120,42 @@ class Reader:
     ) -> Iterator[MemoRow]:
         """Yield notes, pending follow-ups and quiet spells, oldest first."""
         return self._archive.memos(agent, room, kind)
+
+    async def search(
+        self,
+        agent: str,
+        room: str | None,
+        query: str,
+        limit: int,
+        memory: Memory | None = None,
+        *,
+        scope: str | None = None,
+    ) -> list[PastMessage]:
+        """Return what the agent would find from a room, or with None in all its rooms. It blocks.
+
+        It first embeds the messages that lack a vector, and stores those if no process runs.
+        Raises `JournalError` if several platforms have the room and no `scope` tells them apart.
+        """
+        memory, meaning = memory or Memory(), None
+        with self._archive.searching() as index:
+            keys = [
+                k for k in index.rooms(agent) if room in (None, k.room) and scope in (None, k.scope)
+            ]
+            if room is not None:
+                if len(keys) > 1:
+                    scopes = ", ".join(key.scope for key in keys)
+                    raise JournalError(f"several rooms have the id {room}: {scopes}")
+                keys = keys or [RoomKey(agent, room, scope or "")]
+                keys += index.shared(agent, memory.shared_rooms, keys[0])
+            if keys and query.strip() and (embeddings := memory.embeddings):
+                newest, model = EMBEDDED_EVENTS // len(keys), embeddings.model
+                missing = [m for key in keys for m in index.unembedded(key, model, newest, newest)]
+                if missing:
+                    logger.warning("messages to embed before searching: %d", len(missing))
+                meaning = await meaning_of(embeddings, query, missing)
+                if meaning and missing and self._directory:
+                    keep_vectors(self._directory, model, meaning.fresh)
+            return Search(index, keys, query, limit).best(meaning) if keys else []
 
     def explain(self, id: str) -> Explanation:
         """Gather all that is known about a request id, an approval id or an event id."""

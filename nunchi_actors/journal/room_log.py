@@ -81,15 +81,18 @@ class RoomLog:
         id, at = entry.event.id, entry.received_at
         row = EventRow(self.agent, self.room, self.scope, id, at, document, _extras(entry))
         self.journal.write(row, characters=len(document))
+        self.journal.note_change(self._key)
 
     def edit_event(self, entry: Entry, document: str) -> None:
         """Replace a stored event's content."""
         row = EditRow(*self._key, entry.event.id, self.clock.now(), document, _extras(entry))
         self.journal.write(row, characters=len(document))
+        self.journal.note_change(self._key, is_retraction=True)
 
     def delete_event(self, event_id: str, received_at: float | None) -> None:
         """Erase an event. If it was ever received, erase what turns may quote of it too."""
         self.journal.write(DeleteRow(*self._key, event_id, self.clock.now()))
+        self.journal.note_change(self._key, is_retraction=True)
         if received_at is not None:
             self.journal.write(ScrubRow(self.agent, self.room, event_id, received_at))
 

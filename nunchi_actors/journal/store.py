@@ -4,18 +4,22 @@ Nothing here knows a database's language. Times are Unix seconds, and a `documen
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from calendar import month_name
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from nunchi_actors.contract import Place, RoomKind
 from nunchi_actors.errors import JournalError
+from nunchi_actors.ports import PastMessage
 from nunchi_actors.rules.authorization import Consumed
 from nunchi_actors.rules.window import GapKind
 
 from .records import Audit, Outcome, StoredEvent, TurnRecord
 
 MemoKind = Literal["note", "follow-up", "quiet"]
+_MONTHS = {f"{number:02}": name for number, name in enumerate(month_name)}
+_SEARCHED_CHARACTERS = 16_000
 
 
 class EventRow(NamedTuple):
@@ -251,6 +255,50 @@ class KeptEvent(NamedTuple):
     gap_after: GapKind | None
 
 
+class Said(NamedTuple):
+    """A stored message, as a search reads it."""
+
+    text: str
+    event_id: str
+    room: str
+    author_id: str
+    speaker: str
+    at: str
+    number: int  # Gives the order of all the journal's events.
+    version: str  # An edit changes it.
+
+    def searched(self) -> str:
+        """Return the words that find it: its speaker, month, year and text."""
+        text = self.text[:_SEARCHED_CHARACTERS].replace("\0", " ")
+        return f"{self.speaker} {_MONTHS.get(self.at[5:7], '')} {self.at[:4]} {text}"
+
+    def hit(self, before: Sequence["Said"] = (), after: Sequence["Said"] = ()) -> PastMessage:
+        fields: dict[str, Any] = dict(zip(self._fields[:6], self, strict=False))
+        return PastMessage(
+            **fields, before=tuple(map(Said.hit, before)), after=tuple(map(Said.hit, after))
+        )
+
+
+class Matches(NamedTuple):
+    """Where a query's words occur."""
+
+    total: int  # Events searched.
+    postings: list[tuple[int, list[int]]]  # For each stem: how many have it, and some of those.
+
+
+class Segment(NamedTuple):
+    """The index of a run of one room's events, for `Store.add_segment`."""
+
+    agent: str
+    room: str
+    scope: str
+    after: int
+    last: int
+    size: int
+    stamp: str  # Changes when one of the events does.
+    postings: str
+
+
 class JournalLost(JournalError):
     """The store is no longer this runtime's to write. Trying again cannot help."""
 
@@ -311,6 +359,37 @@ class Queries(Protocol):
         """Return about when this share of all stored events had been received, if any are."""
 
 
+class Index(Protocol):
+    """One consistent view of rooms' messages, for searching. A message is known by its number."""
+
+    def rooms(self, agent: str) -> list[RoomKey]:
+        """Return the rooms in which the agent has events."""
+
+    def shared(self, agent: str, rooms: Collection[str], asker: RoomKey | None) -> list[RoomKey]:
+        """See `Queries.shared`."""
+
+    def has_other_messages(self, key: RoomKey, ids: Collection[str]) -> bool:
+        """Say whether the room has a message besides these."""
+
+    def matches(self, keys: Sequence[RoomKey], terms: Sequence[str], unindexed: int) -> Matches:
+        """Find words in the rooms' segments, and in the newest `unindexed` other events."""
+
+    def messages(self, numbers: Collection[int]) -> dict[int, Said]:
+        """Return those of the events that are messages."""
+
+    def neighbours(self, keys: Sequence[RoomKey], numbers: Collection[int]) -> dict[int, list[int]]:
+        """Return each that is in these rooms, in order among two messages on either side."""
+
+    def vectors(self, key: RoomKey, model: str, newest: int) -> tuple[list[int], bytes]:
+        """Return which of the room's newest events have a vector, and those vectors, joined."""
+
+    def unembedded(self, key: RoomKey, model: str, newest: int, count: int) -> list[Said]:
+        """Return messages among the room's newest events that have no vector, newest first."""
+
+    def next_segment(self, key: RoomKey) -> Segment | None:
+        """Build the segment that the room needs next, if it needs one."""
+
+
 class Store(Protocol):
     """A journal's database, held by one runtime. Its calls block, and raise `JournalError`.
 
@@ -329,6 +408,15 @@ class Store(Protocol):
 
     def reading(self, unstored: Sequence[Row] = ()) -> AbstractContextManager[Queries]:
         """Answer queries about what is durable, and if it can, as though `unstored` were too."""
+
+    def searching(self, check_cancelled: Callable[[], None]) -> AbstractContextManager[Index]:
+        """Search what is durable, from any thread. The check is called between steps."""
+
+    def add_segment(self, segment: Segment) -> None:
+        """Store a part of the index, unless its events have changed since it was built."""
+
+    def add_vectors(self, model: str, vectors: dict[Said, bytes]) -> None:
+        """Store the vectors of those messages that have not changed since they were read."""
 
     def expire_pins(self, cutoff: float) -> list[tuple[str, str | None]]:
         """Remove the pins last used before `cutoff`. Returns the agent and session id of each."""
@@ -383,6 +471,9 @@ class Archive(Protocol):
 
     def memos(self, agent: str | None, room: str | None, kind: str | None) -> Iterator[MemoRow]:
         """Return memos."""
+
+    def searching(self) -> AbstractContextManager[Index]:
+        """Search the same view."""
 
     def counts(self) -> Mapping[str, int]:
         """Count the events, turns, receipts, effects, authorizations and memos."""

@@ -18,6 +18,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, TypeVar
+from zlib import crc32
 
 import trio
 from attrs import Factory, define
@@ -30,6 +31,7 @@ from .store import (
     EditRow,
     EventRow,
     ForgetRow,
+    Index,
     JournalLost,
     MemoRow,
     Queries,
@@ -49,6 +51,7 @@ RETRY_SECONDS = 1.0
 WAIT_SECONDS = 30.0
 BACKLOG_ROWS = 8192
 BACKLOG_CHARACTERS = 32 * 1024 * 1024
+_MAX_WAITING_SEARCHES = 1024
 _IDLE_SECONDS = 1.0  # How often an idle writer lets the store check that it is still ours.
 _MAX_SEARCHED_ROWS = 1024  # Past this, a commit is cheaper than finding that none is needed.
 
@@ -74,8 +77,12 @@ class Journal:
     def __init__(self, store: Store, *, threaded: bool = True) -> None:
         self.failure: str | None = None  # Why the last attempt to write failed.
         self.rows_written = 0  # All that were ever queued.
+        self.changed_rooms: dict[str, set[RoomKey]] = {}  # For each agent that has an indexer.
+        self._retractions = [0] * 1024  # Rooms share these counters, so that they take no memory.
+        self._searches = trio.CapacityLimiter(2)
+        self._upkeep = trio.CapacityLimiter(1)
         self._store = store
-        self._threaded = threaded
+        self.is_threaded = threaded
         self._clock = time.monotonic if threaded else trio.current_time
         self._lock = threading.Lock()  # Guards `rows_written` and the next five.
         self._backlog: list[Row] = []  # Not yet durable.
@@ -142,6 +149,45 @@ class Journal:
         result: T = await self._ask(_Request(self.rows_written, change=change))
         return result
 
+    async def search(
+        self,
+        search: Callable[[Index], T],
+        *,
+        depends_on: Callable[[Row], bool] | None = None,
+        upkeep: bool = False,
+    ) -> T:
+        """Run a search in a thread of its own, once the rows that it `depends_on` are durable.
+
+        A cancel ends it at its next step. `upkeep` takes no search's place. Raises `JournalError`.
+        """
+
+        def run(check_cancelled: Callable[[], None]) -> T:
+            with self._store.searching(check_cancelled) as index:
+                return search(index)
+
+        if not self._is_open:
+            raise JournalError(self.failure or "the journal is closed")
+        if depends_on and any(map(depends_on, self._backlog.copy())):
+            await self.flush()
+        if not self.is_threaded:
+            await trio.lowlevel.checkpoint()
+            return run(lambda: None)
+        limiter = self._upkeep if upkeep else self._searches
+        if limiter.statistics().tasks_waiting >= _MAX_WAITING_SEARCHES:
+            raise JournalError(f"{_MAX_WAITING_SEARCHES} searches of the journal are waiting")
+        return await trio.to_thread.run_sync(run, trio.from_thread.check_cancelled, limiter=limiter)
+
+    def note_change(self, key: RoomKey, *, is_retraction: bool = False) -> None:
+        """Tell the indexer of a room's new event, and running searches of an edit or a delete."""
+        if (rooms := self.changed_rooms.get(key.agent)) is not None:
+            rooms.add(key)
+        if is_retraction:
+            self._retractions[crc32(key.room.encode()) % 1024] += 1
+
+    def retractions(self, room: str) -> int:
+        """Return a number that changes with each edit and delete in the room."""
+        return self._retractions[crc32(room.encode()) % 1024]
+
     async def load_setting(self, name: str, default: Any) -> Any:
         """Return what `save_setting` last stored under this name, in this run or an earlier one."""
         value = await self.read(lambda queries: queries.setting(name))
@@ -179,7 +225,7 @@ class Journal:
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Write and read until cancelled, and then once more."""
         async with trio.open_nursery() as nursery:
-            if self._threaded:
+            if self.is_threaded:
                 nursery.start_soon(_in_own_thread, self._write_in_thread, name="journal writer")
                 nursery.start_soon(_in_own_thread, self._read_in_thread, name="journal reader")
             else:
@@ -196,7 +242,7 @@ class Journal:
         with self._lock:
             if not self._is_open:
                 raise JournalError(self.failure or "the journal is closed")
-            if self._threaded and not self._needs_commit(request):
+            if self.is_threaded and not self._needs_commit(request):
                 self._reads.put([request])
             else:
                 self._requests.append(request)

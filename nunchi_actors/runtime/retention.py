@@ -2,6 +2,7 @@
 
 import logging
 import math
+from operator import methodcaller
 
 import trio
 
@@ -86,8 +87,10 @@ class Retention:
             return store.prune(now - self._seconds, now, at_most)
 
         journal = self._journal
-        at_most, before = _PRUNED_AT_ONCE, journal.rows_written
+        at_most, before, has_pruned = _PRUNED_AT_ONCE, journal.rows_written, False
         while await journal.change(prune_some):
             # Small rounds keep commits quick, but must outpace what arrives between them.
             at_most = max(_PRUNED_AT_ONCE, 2 * (journal.rows_written - before))
-            before = journal.rows_written
+            before, has_pruned = journal.rows_written, True
+        for agent, changed in list(journal.changed_rooms.items()) if has_pruned else ():
+            changed.update(await journal.search(methodcaller("rooms", agent), upkeep=True))

@@ -63,6 +63,7 @@ class MemoryStore(SqliteStore):
             self.attempt("uncertain-commit")
 
     def close(self) -> None:
+        super().close()
         self.database.close()
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from .files import JOURNAL_NAME, is_in_use, stored_version
 from .queries import SqliteArchive, all_rows, open_archive
-from .store import SqliteStore
+from .store import SqliteStore, keep_vectors
 
 __all__ = [
     "JOURNAL_NAME",
@@ -10,6 +10,7 @@ __all__ = [
     "SqliteStore",
     "all_rows",
     "is_in_use",
+    "keep_vectors",
     "open_archive",
     "stored_version",
 ]

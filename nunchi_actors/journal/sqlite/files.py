@@ -121,7 +121,8 @@ class OpenFiles:
 
 def connect_read_only(path: Path) -> sqlite3.Connection:
     """Open a connection that can neither create the file nor change it."""
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
 def stored_version(path: Path) -> int:

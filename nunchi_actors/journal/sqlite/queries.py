@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nunchi_actors.contract import Place, to_json
 from nunchi_actors.errors import JournalError
@@ -28,6 +28,9 @@ from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.authorization import Consumed
 
 from .files import JOURNAL_NAME, connect_read_only, is_in_use, stored_version
+
+if TYPE_CHECKING:
+    from .index import SqliteIndex
 
 _TABLES = {
     EventRow: "events",
@@ -260,6 +263,11 @@ class SqliteArchive:
         if self._has_memos:
             yield from self._matching(MemoRow, agent=agent, room=room, kind=kind)
 
+    def searching(self) -> "closing[SqliteIndex]":
+        from .index import SqliteIndex  # It builds on this module.
+
+        return closing(SqliteIndex(self._database))
+
     def counts(self) -> dict[str, int]:
         return {
             table: self._database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
@@ -276,6 +284,8 @@ class SqliteArchive:
                 yield f"request {request_id}: it has {table} but no turn"
         for memo in _rows(self._database, MemoRow, ORIGIN_IS_DELETED) if self._has_memos else ():
             yield f"memo {memo.id}: its origin {memo.origin_event_id} was deleted"
+        with self.searching() as index:
+            yield from index.damage()
 
     def _matching(
         self, kind: type[_Stored], /, last: int | None = None, **columns: str | None

@@ -4,6 +4,14 @@ import sqlite3
 
 APPLICATION_ID = 0x4E554E43  # "NUNC"
 
+_UNINDEX = """BEGIN
+        DELETE FROM vectors WHERE event = old.rowid;
+        DELETE FROM segments WHERE after < old.rowid AND id = (
+            SELECT id FROM segments WHERE (agent, room, scope) = (old.agent, old.room, old.scope)
+                AND last >= old.rowid ORDER BY last LIMIT 1
+        );
+    END"""
+
 # Row ids give the order in every table. `user_version` counts the migrations applied.
 MIGRATIONS = (
     """
@@ -81,7 +89,7 @@ MIGRATIONS = (
 
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     """,
-    """
+    f"""
     CREATE TABLE memos (
         id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, room TEXT NOT NULL, scope TEXT NOT NULL,
         kind TEXT NOT NULL, origin_event_id TEXT NOT NULL, author_id TEXT NOT NULL,
@@ -95,6 +103,24 @@ MIGRATIONS = (
         platform TEXT NOT NULL, name TEXT, kind TEXT,
         PRIMARY KEY (agent, room, scope)
     );
+
+    CREATE TABLE segments (
+        id INTEGER PRIMARY KEY, agent TEXT NOT NULL, room TEXT NOT NULL, scope TEXT NOT NULL,
+        after INTEGER NOT NULL, last INTEGER NOT NULL,  -- Row ids of events.
+        size INTEGER NOT NULL, stamp TEXT NOT NULL,
+        UNIQUE (agent, room, scope, last)
+    );
+    CREATE TABLE postings (
+        key INTEGER PRIMARY KEY,  -- The segment's id, and then 32 bits of a stem's hash.
+        size INTEGER NOT NULL, events TEXT NOT NULL
+    );
+    CREATE TABLE vectors (event INTEGER PRIMARY KEY, model TEXT NOT NULL, vector BLOB NOT NULL);
+
+    CREATE TRIGGER drop_postings AFTER DELETE ON segments BEGIN
+        DELETE FROM postings WHERE key >= old.id << 32 AND key < (old.id + 1) << 32;
+    END;
+    CREATE TRIGGER unindex_changed AFTER UPDATE OF document ON events {_UNINDEX};
+    CREATE TRIGGER unindex_pruned AFTER DELETE ON events {_UNINDEX};
     """,
 )
 

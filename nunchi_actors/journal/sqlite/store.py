@@ -1,10 +1,11 @@
 """Every write: the runtime's rows, recovery at the start, and retention."""
 
+import json
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -24,6 +25,7 @@ from nunchi_actors.journal.store import (
     GapAtRow,
     GapRow,
     GrantRow,
+    Index,
     JournalLost,
     MemoRow,
     PinRow,
@@ -31,7 +33,9 @@ from nunchi_actors.journal.store import (
     ReceiptRow,
     RoomRow,
     Row,
+    Said,
     ScrubRow,
+    Segment,
     SettingRow,
     TurnRow,
     WithdrawRow,
@@ -39,7 +43,16 @@ from nunchi_actors.journal.store import (
 from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.text import storable
 
-from .files import JOURNAL_NAME, OpenFiles, locked, prepare_directory, stored_version
+from .files import (
+    JOURNAL_NAME,
+    OpenFiles,
+    connect_read_only,
+    is_in_use,
+    locked,
+    prepare_directory,
+    stored_version,
+)
+from .index import SqliteIndex, add_segment, add_vectors
 from .queries import ORIGIN_IS_DELETED, TABLES_OF_A_TURN, SqliteQueries
 from .schema import migrate
 
@@ -153,6 +166,8 @@ class SqliteStore:
         self.database = database
         self.name = name
         self._reader = database  # Until `open` gives it its own. One in memory can have no other.
+        self._path: Path | None = None
+        self._idle: list[tuple[sqlite3.Connection, SqliteIndex]] = []  # Each serves one search.
         self._files = OpenFiles()
         self._held = ExitStack()
         self._holds_deleted_text = False
@@ -177,6 +192,7 @@ class SqliteStore:
                 store._reader = connect(path)
                 held.callback(store._reader.close)
                 store._reader.executescript(_READING_PRAGMAS)
+                store._path = path.absolute()
                 store._files = OpenFiles.of(directory)
                 store._held = held.pop_all()
         except (OSError, sqlite3.Error) as error:
@@ -186,7 +202,7 @@ class SqliteStore:
     def write(self, rows: Sequence[Row]) -> None:
         with self._transaction():
             kinds = _apply(self.database, rows)
-            self._holds_deleted_text |= DeleteRow in kinds or ForgetRow in kinds
+            self._holds_deleted_text |= not kinds.isdisjoint((DeleteRow, EditRow, ForgetRow))
         if EffectRow in kinds:  # A commit can be slow, and an effect may follow this one.
             self._check_files()
 
@@ -205,6 +221,34 @@ class SqliteStore:
         finally:
             with suppress(sqlite3.Error):
                 self._reader.rollback()
+
+    @contextmanager
+    def searching(self, check_cancelled: Callable[[], None]) -> Iterator[Index]:
+        try:
+            try:
+                database, index = self._idle.pop()
+            except IndexError:
+                database = connect_read_only(self._path) if self._path else self.database
+                index = SqliteIndex(database)
+            index.check_cancelled = check_cancelled
+            try:
+                database.execute("BEGIN")
+                yield index
+            finally:
+                database.rollback()
+                self._idle.append((database, index))
+        except (sqlite3.Error, json.JSONDecodeError) as error:
+            raise self._failure("search", error) from None
+
+    def add_segment(self, segment: Segment) -> None:
+        with self._transaction():
+            self.database.execute("BEGIN IMMEDIATE")
+            add_segment(self.database, segment)
+
+    def add_vectors(self, model: str, vectors: dict[Said, bytes]) -> None:
+        with self._transaction():
+            self.database.execute("BEGIN IMMEDIATE")
+            add_vectors(self.database, model, vectors)
 
     def expire_pins(self, cutoff: float) -> list[tuple[str, str | None]]:
         old = "FROM pins WHERE pinned_at < ?"
@@ -236,13 +280,19 @@ class SqliteStore:
         )
         with self._transaction():
             self.database.execute("BEGIN IMMEDIATE")
+            changes = self.database.total_changes
             for table in TABLES_OF_A_TURN:
                 delete(f"{table} WHERE request_id IN (SELECT request_id FROM {turns})")
             delete("memos WHERE kind = 'quiet' AND due_at < :now")
             old = (turns, oldest("events", "received_at"), oldest("audits", "at"), grants)
-            return sum(map(delete, old)) > 0
+            has_pruned = sum(map(delete, old)) > 0
+            self._holds_deleted_text |= self.database.total_changes > changes
+            return has_pruned
 
     def close(self) -> None:
+        for database, index in self._idle:
+            index.close()
+            database.close()
         if JOURNAL_NAME in self._files.changed():
             # SQLite would leave the log behind, and later apply it to whatever has that name.
             with suppress(sqlite3.Error):
@@ -287,13 +337,22 @@ class SqliteStore:
         busy, *_ = self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         self._holds_deleted_text = self._is_held_by_reader = bool(busy)
 
-    def _failure(self, verb: str, error: sqlite3.Error) -> JournalError:
+    def _failure(self, verb: str, error: Exception) -> JournalError:
         return JournalError(f"cannot {verb} the journal {self.name}: {_cause_of(error)}")
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
     """Open a connection that any one thread may use, and that begins no transaction by itself."""
     return sqlite3.connect(path, timeout=0.02, isolation_level=None, check_same_thread=False)
+
+
+def keep_vectors(directory: Path, model: str, vectors: dict[Said, bytes]) -> None:
+    """Save a later search the work, if no runtime is running and the journal can take them."""
+    with suppress(sqlite3.Error):
+        if not is_in_use(directory):
+            with closing(connect(directory / JOURNAL_NAME)) as database, database:
+                database.executescript("PRAGMA secure_delete = ON; BEGIN IMMEDIATE")
+                add_vectors(database, model, vectors)
 
 
 def recover(database: sqlite3.Connection) -> None:

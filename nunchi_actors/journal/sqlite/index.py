@@ -1,0 +1,280 @@
+"""The index of rooms' history: which messages hold a word, and each message's vector.
+
+FTS5 finds the words and their stems, but only in memory. Before SQLite 3.42 a stored FTS5 table
+keeps deleted words until all of it is rewritten. What is stored here are segments: each covers a
+run of one room's events, and a trigger drops it when one of those changes. Whatever no segment
+covers is indexed in memory by the search that needs it, so the stored index only adds speed.
+"""
+
+import json
+import math
+import sqlite3
+import unicodedata
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from nunchi_actors.contract import timestamp_of, to_json
+from nunchi_actors.journal.store import Matches, RoomKey, Said, Segment
+from nunchi_actors.ports import EDITED_SUFFIX
+from nunchi_actors.rules import words
+
+from .queries import SqliteQueries
+
+SMALL_SEGMENT, FULL_SEGMENT = 64, 4096  # Events. Small ones are joined as they add up.
+_MAX_POSTINGS = 24_000  # Read for one search, over all its words.
+_CHUNK = 256  # Messages held at once.
+_END = 2**62
+_ROOM = "agent = ? AND room = ? AND scope = ?"
+_RUN = f"events WHERE {_ROOM} AND rowid > ? AND rowid <= ?"
+_LISTED = "IN (SELECT value FROM json_each(?))"
+_STAMP = "SELECT count(document) || ' ' || total(changed_at) || ' ' || total(length(document))"
+# The event that an edit derives repeats its original.
+_IS_MESSAGE = f"""json_extract(document, '$.type') = 'message' AND NOT (
+    id GLOB '*{EDITED_SUFFIX}' AND EXISTS (
+        SELECT 1 FROM events AS o WHERE (o.agent, o.room, o.scope, o.id)
+        = (events.agent, events.room, events.scope, replace(events.id, '{EDITED_SUFFIX}', ''))
+    ))"""
+_VOWEL_SIGNS = "".join(c for c in map(chr, range(0x900, 0xF00)) if "M" in unicodedata.category(c))
+_SCRATCH = f"""
+    CREATE VIRTUAL TABLE texts USING fts5(text, content = '', detail = none, columnsize = 0,
+        tokenize = "{words.TOKENIZER} tokenchars '{_VOWEL_SIGNS}'");
+    CREATE VIRTUAL TABLE stems USING fts5vocab(texts, instance);
+    PRAGMA temp_store = MEMORY;
+"""
+
+
+class SqliteIndex(SqliteQueries):
+    """Implements `Index`, which documents its methods. It also reads format 1, which has none."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        super().__init__(database)
+        self.check_cancelled: Callable[[], None] = lambda: None
+        self.is_stored = self._all("PRAGMA user_version")[0][0] > 1
+
+    def close(self) -> None:
+        if "_scratch" in vars(self):
+            self._scratch.close()
+
+    def rooms(self, agent: str) -> list[RoomKey]:
+        # Each step leaps over a room's events. A comparison of pairs would walk through them.
+        first = "SELECT agent, room, scope FROM events WHERE agent = ? AND {} ORDER BY 2, 3 LIMIT 1"
+        keys = [RoomKey(agent, "", "")]
+        while found := (
+            self._all(first.replace("{}", "room = ? AND scope > ?"), *keys[-1])
+            or self._all(first.replace("{}", "room > ?"), *keys[-1][:2])
+        ):
+            self.check_cancelled()
+            keys.append(RoomKey(*found[0]))
+        return keys[1:]
+
+    def shared(self, agent: str, rooms: Collection[str], asker: RoomKey | None) -> list[RoomKey]:
+        return super().shared(agent, rooms, asker) if rooms and self.is_stored else []
+
+    def has_other_messages(self, key: RoomKey, ids: Collection[str]) -> bool:
+        query = f"SELECT 1 FROM events WHERE {_ROOM} AND id NOT {_LISTED} AND {_IS_MESSAGE} LIMIT 1"
+        return bool(self._all(query, *key, to_json(list(ids))))
+
+    def matches(self, keys: Sequence[RoomKey], terms: Sequence[str], unindexed: int) -> Matches:
+        stems = list(self._postings([[(1, " ".join(terms))]]))[: words.MAX_TERMS]
+        found: dict[str, list[int]] = {stem: [] for stem in stems}
+        total, stored = 0, []
+        for key in keys:
+            segments = self._segments(key)
+            total += sum(segment[3] for segment in segments)
+            stored += segments
+            for gap in _gaps(segments):
+                numbers = self._numbers(key, *gap, "DESC", unindexed)
+                total, unindexed = total + len(numbers), unindexed - len(numbers)
+                for stem, listed in self._postings(self._texts(numbers), stems).items():
+                    found[stem] += json.loads(f"[{listed}]")
+        ids = [segment[0] for segment in sorted(stored, key=lambda segment: -segment[2])]
+        sizes = {stem: self._sizes(ids, stem) for stem in stems}
+        counts = {stem: len(found[stem]) + sum(sizes[stem].values()) for stem in stems}
+        # A common word is read only in the segments with the rarest words, and then the newest.
+        promise: dict[int, float] = defaultdict(float)
+        for stem in stems:
+            for segment in sizes[stem]:
+                promise[segment] -= math.log(total / counts[stem])
+        left = _MAX_POSTINGS
+        for done, stem in enumerate(sorted(stems, key=counts.__getitem__)):
+            chosen, floor = [], left - left // (len(stems) - done)
+            for segment in sorted(sizes[stem], key=promise.__getitem__):
+                if left > floor:
+                    chosen.append(segment << 32 | _hash(stem))
+                    left -= sizes[stem][segment]
+            if chosen:
+                found[stem] += self._list(
+                    f"SELECT events AS x FROM postings WHERE key {_LISTED}", to_json(chosen)
+                )
+        return Matches(total, [(counts[stem], found[stem]) for stem in stems])
+
+    def messages(self, numbers: Collection[int]) -> dict[int, Said]:
+        query = f"""
+            SELECT '[' || rowid || ',' || json_quote(room) || ',' || received_at || ','
+                || json_quote('' || ifnull(changed_at, 0)) || ','
+                || document || ',' || ifnull(extras, '{{}}') || ']' AS x
+            FROM events WHERE rowid {_LISTED} AND {_IS_MESSAGE}
+        """
+        found = {}
+        for number, room, at, changed, message, extras in self._list(query, to_json([*numbers])):
+            id, author, text = message["id"], message["author_id"], message["text"]
+            speaker = extras.get("actors", {}).get(author, {}).get("display_name") or author
+            at = message.get("timestamp") or timestamp_of(at)
+            found[number] = Said(text, id, room, author, speaker, at, number, changed)
+        return found
+
+    def neighbours(self, keys: Sequence[RoomKey], numbers: Collection[int]) -> dict[int, list[int]]:
+        near = f"""ifnull((SELECT group_concat(rowid) || ',' FROM (
+            SELECT rowid FROM events WHERE (agent, room, scope) = (e.agent, e.room, e.scope)
+                AND {_IS_MESSAGE} AND rowid {{}} LIMIT 2
+        )), '')"""
+        before = near.replace("{}", "< e.rowid ORDER BY rowid DESC")
+        after = near.replace("{}", "> e.rowid ORDER BY rowid")
+        query = f"""
+            SELECT '[' || json_array(agent, room, scope) || ','
+                || {before} || {after} || rowid || ']' AS x
+            FROM events AS e WHERE rowid {_LISTED}
+        """
+        rows, allowed = self._list(query, to_json([*numbers])), set(keys)
+        return {row[-1]: sorted(row[1:]) for row in rows if tuple(row[0]) in allowed}
+
+    def vectors(self, key: RoomKey, model: str, newest: int) -> tuple[list[int], bytes]:
+        if not self.is_stored:
+            return [], b""
+        query = f"""
+            SELECT json_group_array(event), CAST(group_concat(vector, '') AS BLOB) FROM (
+                SELECT rowid AS number FROM events WHERE {_ROOM} ORDER BY rowid DESC LIMIT ?
+            ) CROSS JOIN vectors ON event = number WHERE model = ?
+        """
+        numbers, vectors = self._all(query, *key, newest, model)[0]
+        return json.loads(numbers), vectors or b""
+
+    def unembedded(self, key: RoomKey, model: str, newest: int, count: int) -> list[Said]:
+        lacks = "NOT EXISTS (SELECT 1 FROM vectors WHERE event = number AND model = ?)"
+        query = f"""
+            SELECT number AS x FROM (
+                SELECT rowid AS number FROM events WHERE {_ROOM} ORDER BY rowid DESC LIMIT ?
+            ) WHERE {lacks if self.is_stored else "? NOTNULL"}
+                AND EXISTS (SELECT 1 FROM events WHERE rowid = number AND {_IS_MESSAGE}) LIMIT ?
+        """
+        found = self.messages(self._list(query, *key, newest, model, count))
+        return [found[number] for number in sorted(found, reverse=True)]
+
+    def next_segment(self, key: RoomKey) -> Segment | None:
+        segments = self._segments(key)
+        for after, last in _gaps(segments):
+            numbers = self._numbers(key, after, last, "ASC", FULL_SEGMENT)
+            if len(numbers) >= (SMALL_SEGMENT if last == _END else 1):
+                break
+        else:
+            small = list(takewhile(lambda segment: segment[3] < FULL_SEGMENT, reversed(segments)))
+            if sum(segment[3] for segment in small) < FULL_SEGMENT:
+                return None
+            after = small[-1][1]
+            numbers = self._numbers(key, after, small[0][2], "ASC", 2 * FULL_SEGMENT)
+        postings: dict[int, str] = {}
+        for stem, listed in self._postings(self._texts(numbers)).items():
+            hashed = _hash(stem)
+            postings[hashed] = f"{postings[hashed]},{listed}" if hashed in postings else listed
+        stamp = self._all(f"{_STAMP} FROM {_RUN}", *key, after, max(numbers))[0][0]
+        return Segment(*key, after, max(numbers), len(numbers), stamp, json.dumps(postings))
+
+    def damage(self) -> Iterator[str]:
+        if not self.is_stored:
+            return
+        for *run, stamp in self._all("SELECT agent, room, scope, after, last, stamp FROM segments"):
+            if self._all(f"{_STAMP} FROM {_RUN}", *run) != [(stamp,)]:
+                yield f"room {run[1]}: its search index does not fit its events"
+        for table, orphan in (
+            ("postings", "key >> 32 NOT IN (SELECT id FROM segments)"),
+            ("vectors", "(SELECT document FROM events WHERE rowid = event) IS NULL"),
+        ):
+            if self._all(f"SELECT 1 FROM {table} WHERE {orphan} LIMIT 1"):
+                yield f"the search index has {table} of messages that are gone"
+
+    @cached_property
+    def _scratch(self) -> sqlite3.Connection:
+        scratch = sqlite3.connect(":memory:", check_same_thread=False)
+        scratch.executescript(_SCRATCH)
+        return scratch
+
+    def _postings(
+        self, chunks: Iterable[list[tuple[int, str]]], only: Sequence[str] = ()
+    ) -> dict[str, str]:
+        """Map each stem of some numbered texts to the numbers that have it, joined by commas."""
+        add = """INSERT INTO texts (rowid, text)
+            SELECT CAST(key AS INTEGER), value FROM json_each(?)"""
+        query = f"""SELECT json_group_object(term, listed) FROM (
+            SELECT term, group_concat(doc) AS listed FROM stems
+            WHERE {f"term {_LISTED}" if only else "? NOTNULL"} GROUP BY term
+        )"""
+        try:
+            for chunk in chunks:
+                self._scratch.execute(add, [to_json(dict(chunk))])
+            # FTS5 may cut a very long word within a character.
+            self._scratch.text_factory = lambda data: data.decode(errors="replace")
+            return dict(json.loads(self._scratch.execute(query, [to_json(only)]).fetchone()[0]))
+        finally:
+            self._scratch.rollback()
+
+    def _texts(self, numbers: list[int]) -> Iterator[list[tuple[int, str]]]:
+        numbers = sorted(numbers)
+        for start in range(0, len(numbers), _CHUNK):
+            chunk = self.messages(numbers[start : start + _CHUNK])
+            yield [(number, words.indexed(said.searched())) for number, said in chunk.items()]
+
+    def _segments(self, key: RoomKey) -> list[list[int]]:
+        query = f"SELECT json_array(id, after, last, size) AS x FROM segments WHERE {_ROOM}"
+        return sorted(self._list(query, *key), key=lambda s: s[2]) if self.is_stored else []
+
+    def _sizes(self, segments: list[int], stem: str) -> dict[int, int]:
+        query = """SELECT json_array(value, size) AS x
+            FROM json_each(?) CROSS JOIN postings ON postings.key = value << 32 | ?"""
+        return dict(self._list(query, to_json(segments), _hash(stem))) if segments else {}
+
+    def _numbers(self, key: RoomKey, after: int, last: int, order: str, count: int) -> list[int]:
+        query = f"SELECT rowid AS x FROM {_RUN} ORDER BY rowid {order} LIMIT ?"
+        return self._list(query, *key, after, last, count)
+
+    def _list(self, query: str, *values: object) -> list[Any]:
+        """Return a query's column `x` of JSON, fetched as one value."""
+        self.check_cancelled()
+        joined = self._all(f"SELECT group_concat(x) FROM ({query})", *values)[0][0]
+        return list(json.loads(f"[{joined or ''}]"))
+
+
+def add_segment(database: sqlite3.Connection, segment: Segment) -> None:
+    """Store a segment in place of those that it overlaps, unless its events have changed."""
+    run = segment[:5]
+    if database.execute(f"{_STAMP} FROM {_RUN}", run).fetchone()[0] == segment.stamp:
+        database.execute(f"DELETE FROM segments WHERE {_ROOM} AND last > ? AND after < ?", run)
+        add = "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        database.execute(
+            """INSERT INTO postings SELECT ? << 32 | key,
+                length(value) - length(replace(value, ',', '')) + 1, value
+            FROM json_each(?) ORDER BY 1""",
+            (database.execute(add, segment[:7]).lastrowid, segment.postings),
+        )
+
+
+def add_vectors(database: sqlite3.Connection, model: str, vectors: dict[Said, bytes]) -> None:
+    """Store the vectors of those messages that have not changed."""
+    database.executemany(
+        """INSERT OR REPLACE INTO vectors SELECT rowid, ?, ? FROM events WHERE rowid = ? AND id = ?
+            AND document NOTNULL AND '' || ifnull(changed_at, 0) = ?""",
+        [(model, v, said.number, said.event_id, said.version) for said, v in vectors.items()],
+    )
+
+
+def _gaps(segments: list[list[int]]) -> list[tuple[int, int]]:
+    """Return the ranges of row ids that no segment covers, newest first."""
+    edges = [0, *(edge for segment in segments for edge in segment[1:3]), _END]
+    return [gap for gap in zip(edges[::2], edges[1::2], strict=True) if gap[0] < gap[1]][::-1]
+
+
+def _hash(stem: str) -> int:
+    return zlib.crc32(stem.encode())

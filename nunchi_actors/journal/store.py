@@ -375,7 +375,7 @@ class Index(Protocol):
         """Say whether the room has a message besides these."""
 
     def matches(self, keys: Sequence[RoomKey], terms: Sequence[str], unindexed: int) -> Matches:
-        """Find words in the rooms' segments, and in the newest `unindexed` of their other events."""
+        """Find words in the rooms' segments, and in the newest `unindexed` other events."""
 
     def messages(self, numbers: Collection[int]) -> dict[int, Said]:
         """Return those of the events that are messages."""

@@ -37,29 +37,36 @@ from .witness import Witness
 
 
 def watched_agent(agent: Agent, witness: Witness) -> Agent:
-    authorization = agent.authorization
-    if authorization:
-        capabilities = [_capability(c, agent.id, witness) for c in authorization.capabilities]
-        authorization = evolve(authorization, capabilities=tuple(capabilities))
-    twin = evolve(
-        agent,
-        attention=agent.attention and _Attention(agent.attention, witness),
-        participant=_Participant(agent.participant, witness),
-        authorization=authorization,
-    )
-    witness.agents[agent.id] = twin
-    return twin
+    originals: dict[Agent, Agent] = {}
+
+    def twin_of(original: Agent) -> Agent:
+        authorization = original.authorization
+        if authorization:
+            capabilities = [_capability(c, agent.id, witness) for c in authorization.capabilities]
+            authorization = evolve(authorization, capabilities=tuple(capabilities))
+        twin = evolve(
+            original,
+            attention=original.attention and _Attention(original.attention, witness),
+            participant=_Participant(original.participant, witness),
+            authorization=authorization,
+            rooms=[evolve(room, change=partial(changed, room.change)) for room in original.rooms],
+        )
+        originals[twin] = original
+        return twin
+
+    def changed(change: Callable[[Agent], Agent], twin: Agent) -> Agent:
+        return twin_of(change(originals[twin]))
+
+    witness.agents[agent.id] = twin_of(agent)
+    return witness.agents[agent.id]
 
 
 class _Backend:
     def __init__(self, inner: Callable[[Any], Awaitable[Any]], witness: Witness) -> None:
         self._inner = inner
         self._witness = witness
-        for name in (
-            "discard",
-            "keep_only",
-            "expects_results",
-        ):  # Protocol checks do not ask `__getattr__`.
+        # Protocol checks do not ask `__getattr__`.
+        for name in ("discard", "keep_only", "expects_results"):
             if hasattr(inner, name):
                 setattr(self, name, getattr(inner, name))
         if hasattr(inner, "serve") and not any(inner is other for other in witness.services):

@@ -135,7 +135,8 @@ class SqliteIndex(SqliteQueries):
         before = near.replace("{}", "< e.rowid ORDER BY rowid DESC")
         after = near.replace("{}", "> e.rowid ORDER BY rowid")
         query = f"""
-            SELECT '[' || json_array(agent, room, scope) || ',' || {before} || {after} || rowid || ']' AS x
+            SELECT '[' || json_array(agent, room, scope) || ','
+                || {before} || {after} || rowid || ']' AS x
             FROM events AS e WHERE rowid {_LISTED}
         """
         rows, allowed = self._list(query, to_json([*numbers])), set(keys)

@@ -34,6 +34,17 @@ export async function steer(command, room) {
   }
 }
 
+async function reload() {
+  try {
+    const { changed, needs_restart, problems } = await ask("reload");
+    if (problems.length) return toast(`Nothing was changed. ${problems.join("; ")}`);
+    const restart = needs_restart.length ? ` Needs a restart: ${needs_restart.join("; ")}.` : "";
+    toast(`Reloaded. ${changed.length ? `Changed: ${changed.join("; ")}.` : "No setting has changed."}${restart}`);
+  } catch (error) {
+    toast(error.message);
+  }
+}
+
 export const isAllPaused = () => agentsOf(null).every((agent) => isPaused(agent, null));
 
 // The latest order that covers a seat decides.
@@ -108,5 +119,6 @@ function drawNode(node, parentPath, depth) {
 }
 
 document.addEventListener("rooms-changed", drawRooms);
+byId("reload").addEventListener("click", reload);
 byId("stop-all").addEventListener("click", () => steer("stop"));
 byId("pause-all").addEventListener("click", () => steer(state && isAllPaused() ? "resume" : "pause"));

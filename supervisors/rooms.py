@@ -49,8 +49,12 @@ class Rooms:
         return self._live.get(key)
 
     def matching(self, agent: str | None = None, room: str | None = None) -> list[RoomTree]:
-        live = self._live.items()
-        return [tree for (a, r, _), tree in live if agent in (None, a) and room in (None, r)]
+        """Return an agent's live rooms that are `room` or lie within it. None means all."""
+        return [
+            tree
+            for (a, r, _), tree in self._live.items()
+            if agent in (None, a) and room in (None, r, *tree.seat.seating.within)
+        ]
 
     def stopping(self) -> list[RoomTree]:
         return list(self._stopping.values())

@@ -41,6 +41,8 @@ class Seating(NamedTuple):
     place: Place
     outlet: Outlet
     actor_id: str
+    within: tuple[str, ...] = ()  # The ids of what contains the room, innermost first.
+    topic: str | None = None
 
 
 class Refusals:

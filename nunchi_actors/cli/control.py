@@ -42,12 +42,13 @@ def status(
     from nunchi_actors.contract import seconds_of
 
     state = ask(_find_process(config, config_sha256, state_directory), "status", agent=agent)
+    around = [id for row in state["rooms"] if row["room"] == room for id in row.get("within", ())]
     for key in ("rooms", "quarantined", "pauses"):
         state[key] = [
             row
             for row in state[key]
             if (agent is None or row["agent"] in (None, agent))
-            and (room is None or row["room"] in (None, room))
+            and (room in (None, *row.get("within", ())) or row["room"] in (None, room, *around))
         ]
     if as_json:
         say_json([state])

@@ -132,7 +132,11 @@ class Operator:
 
     async def _steer(self, command: str, agent: str | None, room: str | None) -> dict[str, Any]:
         statistics = self._runtime.statistics()
-        live = [r for r in statistics.rooms if agent in (None, r.agent) and room in (None, r.room)]
+        live = [
+            r
+            for r in statistics.rooms
+            if agent in (None, r.agent) and room in (None, r.room, *r.within)
+        ]
         # An order outlives the configuration that it was given under, and must stay undoable.
         is_undoing = command == "resume" and any(order.room == room for order in statistics.pauses)
         is_known = room is None or bool(live) or is_undoing

@@ -124,11 +124,20 @@ class Venue(Protocol):
     """What the runtime lends a transport."""
 
     def room(
-        self, agent: "Agent", place: Place, outlet: Outlet, *, actor_id: str | None = None
+        self,
+        agent: "Agent",
+        place: Place,
+        outlet: Outlet,
+        *,
+        actor_id: str | None = None,
+        within: Sequence[str] = (),
+        topic: str | None = None,
     ) -> Room:
         """Return a handle for the agent's seat. Cheap: ask again rather than keep a table of them.
 
         The newest handle's outlet counts at once, and its agent and place from the next turn.
+        `within` holds the ids of the rooms, category and server that contain the room, innermost
+        first: a pause, resume or stop of one of them covers it. The agent is shown `topic` as data.
         """
 
     def offer_rooms(self, open_room: Callable[["Agent", str], Awaitable[None]]) -> None:

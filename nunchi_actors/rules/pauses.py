@@ -1,10 +1,16 @@
-"""Which rooms are paused. None stands for every agent, or every room."""
+"""Which rooms are paused. None stands for every agent, or every room.
 
+A rule for a room also covers all that lies within it, such as a channel's threads.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nunchi_actors.errors import NunchiError
 
 MAX_RULES = 10_000
+
+Layout = Mapping[str | None, Sequence[str]]  # What each known room lies within.
 
 
 class PauseRule(NamedTuple):
@@ -12,25 +18,36 @@ class PauseRule(NamedTuple):
     room: str | None
     paused: bool
 
-    def covers(self, agent: str | None, room: str | None) -> bool:
-        return self.agent in (None, agent) and self.room in (None, room)
+    def covers(self, agent: str | None, room: str | None, within: Sequence[str] = ()) -> bool:
+        return self.agent in (None, agent) and self.room in (None, room, *within)
 
-    def overlaps(self, other: "PauseRule") -> bool:
-        pairs = ((self.agent, other.agent), (self.room, other.room))
-        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+    def overlaps(self, other: "PauseRule", layout: Layout | None = None) -> bool:
+        """Whether a room may fall under both. One that `layout` lacks may lie anywhere."""
+        pairs = ((self.room, other.room), (other.room, self.room))
+        return (None in (self.agent, other.agent) or self.agent == other.agent) and any(
+            inner in (None, outer) or (layout is not None and outer in layout.get(inner, [outer]))
+            for inner, outer in pairs
+        )
 
 
-def is_paused(rules: tuple[PauseRule, ...], agent: str, room: str) -> bool:
+def is_paused(
+    rules: tuple[PauseRule, ...], agent: str, room: str, within: Sequence[str] = ()
+) -> bool:
     """The latest rule that covers a room decides, so one room can resume while all are paused."""
-    return next((rule.paused for rule in reversed(rules) if rule.covers(agent, room)), False)
+    return next(
+        (rule.paused for rule in reversed(rules) if rule.covers(agent, room, within)), False
+    )
 
 
-def with_rule(rules: tuple[PauseRule, ...], new: PauseRule) -> tuple[PauseRule, ...]:
+def with_rule(
+    rules: tuple[PauseRule, ...], new: PauseRule, layout: Layout | None = None
+) -> tuple[PauseRule, ...]:
     """Raises at the limit, since to forget an older rule would let its room speak."""
-    kept = tuple(rule for rule in rules if not new.covers(rule.agent, rule.room))
+    known = layout or {}
+    kept = tuple(r for r in rules if not new.covers(r.agent, r.room, known.get(r.room, ())))
     if not new.paused and not any(rule.paused for rule in kept):
         return ()
-    if not new.paused and not any(rule.paused and rule.overlaps(new) for rule in kept):
+    if not new.paused and not any(rule.paused and rule.overlaps(new, layout) for rule in kept):
         return kept
     if len(kept) >= MAX_RULES:
         raise NunchiError(

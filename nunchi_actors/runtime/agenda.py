@@ -48,7 +48,7 @@ class Agenda:
         journal: Journal,
         clock: Clock,
         awake: Callable[[Key, Seating], RoomTree],
-        is_paused: Callable[[str, str], bool],
+        is_paused: Callable[[Seating], bool],
     ) -> None:
         self._journal = journal
         self._clock = clock
@@ -143,13 +143,11 @@ class Agenda:
         key, log = pending.key, RoomLog(self._journal, self._clock, *pending.key)
         delay: float = _RECHECK_SECONDS
         with suppress(JournalError, RoomUnavailable):
-            seating = (
-                None if self._is_paused(*key[:2]) else (await self._reach(*key[:2])).get(key[2])
-            )
-            if seating and not self._is_paused(*key[:2]):
-                await self._hand_over(self._awake(key, seating), memo_id)
+            seating = (await self._reach(*key[:2])).get(key[2])
+            if seating and not self._is_paused(seating):
+                await self._hand_over(tree := self._awake(key, seating), memo_id)
                 memo = _find(await log.memos(), memo_id)
-                pending.tries += not self._is_paused(*key[:2])
+                pending.tries += not self._is_paused(tree.seat.seating)
                 if memo and pending.tries >= MAX_TRIES:
                     self._drop(log, memo_id, f"{MAX_TRIES} turns failed")
                 if not memo or pending.tries >= MAX_TRIES:
@@ -163,7 +161,7 @@ class Agenda:
         """Give the room the follow-up, if it still exists, and wait until the room is done."""
         ticket, done = tree.work.issue(), trio.Event()
         ticket.event_ids = (memo_id,)  # So that removing the follow-up cancels its turn.
-        ticket.on_release = partial(self._released, tree.log, memo_id, ticket, done)
+        ticket.on_release = partial(self._released, tree, memo_id, ticket, done)
         with ticket:
             await tree.boxes.observation.catch_up(across_restarts=True)  # It may hold a delete.
             if not (memo := _find(await tree.log.memos(), memo_id)):
@@ -177,9 +175,9 @@ class Agenda:
                 tree.boxes.host.tell(Due(ticket, reason), overfill=True)
                 await done.wait()
 
-    def _released(self, log: RoomLog, memo_id: str, ticket: Ticket, done: trio.Event) -> None:
-        if ticket.reason == STOPPED and not self._is_paused(log.agent, log.room):
-            self._drop(log, memo_id, "it was stopped")
+    def _released(self, tree: RoomTree, memo_id: str, ticket: Ticket, done: trio.Event) -> None:
+        if ticket.reason == STOPPED and not self._is_paused(tree.seat.seating):
+            self._drop(tree.log, memo_id, "it was stopped")
         elif ticket.reason == REMOVED:  # An intent that was aborted has put it back.
             self._journal.write(ForgetRow(memo_id))
         done.set()

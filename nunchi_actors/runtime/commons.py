@@ -23,6 +23,8 @@ from .agenda import Agenda
 from .approvals import PendingApprovals
 from .retention import Retention
 
+_MAX_LOCATED = 100_000
+
 
 @define
 class NewestSeating:
@@ -67,6 +69,7 @@ class Commons:
         # Shared by the handles of one room, for as long as anybody holds one.
         self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
         self.run_ends_at = -math.inf  # When a stream of events must next let other tasks run.
+        self._layout: dict[str | None, tuple[str, ...]] = {}
         self._retention = retention
         self._services: dict[int, tuple[Service, trio.Lock]] = {}  # By `id`.
         self._started_services: set[int] = set()
@@ -116,8 +119,16 @@ class Commons:
     def log(self, agent_id: str, room_id: str, scope: str = "") -> RoomLog:
         return RoomLog(self.journal, self.clock, agent_id, room_id, scope)
 
-    def is_paused(self, agent_id: str, room_id: str) -> bool:
-        return bool(self.pauses) and is_paused(self.pauses, agent_id, room_id)
+    def locate(self, room_id: str, within: tuple[str, ...]) -> None:
+        """Note where a room lies, so that a resume can clear the rules that it makes void."""
+        if len(self._layout) > _MAX_LOCATED:
+            self._layout.clear()
+        for index, id in enumerate((room_id, *within)):
+            self._layout[id] = within[index:]
+
+    def is_paused(self, seating: Seating) -> bool:
+        agent_id, room_id = seating.agent.id, seating.place.id
+        return bool(self.pauses) and is_paused(self.pauses, agent_id, room_id, seating.within)
 
     def cancel(self, agent: str | None, room: str | None) -> None:
         _check_ids(agent, room)
@@ -130,7 +141,7 @@ class Commons:
             _check_ids(rule.agent, rule.room)
             if rule.paused:
                 self.cancel(rule.agent, rule.room)
-            self.pauses = with_rule(self.pauses, rule)
+            self.pauses = with_rule(self.pauses, rule, self._layout)
         await self.journal.save_setting("pauses", self.pauses)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:

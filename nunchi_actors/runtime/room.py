@@ -37,20 +37,27 @@ class RoomHandle:
         outlet: Outlet,
         actor_id: str | None,
         on_leave: Callable[[Key], None] | None = None,
+        within: Sequence[str] = (),
+        topic: str | None = None,
     ) -> None:
-        _check_place(place)
+        within = (within,) if isinstance(within, str) else tuple(within)
+        _check_ids(place.platform, place.id, place.continuity_scope_id, *within)
         if actor_id and agent.actor_id and actor_id != agent.actor_id:
             raise ContractError(f"{agent.id} is pinned to {agent.actor_id}, and is {actor_id} here")
         self._commons = commons
         actor_id = actor_id or agent.actor_id or agent.id
-        self._key, seating = key_of(agent, place), Seating(agent, place, outlet, actor_id)
+        self._key = key_of(agent, place)
+        seating = Seating(agent, place, outlet, actor_id, within, topic)
         self._newest = commons.newest_seatings.setdefault(self._key, NewestSeating(seating))
         self._newest.seating = seating
         self._on_leave = on_leave
         self._has_left = False
         commons.bot_ids.add(actor_id)
         commons.agenda.seated(self._key, seating)
+        commons.locate(place.id, within)
         if tree := commons.rooms.get(self._key):
+            if within != tree.seat.seating.within and commons.is_paused(seating):
+                tree.cancel()  # It has been moved under a pause.
             tree.reseat(seating)
 
     async def observe(
@@ -205,7 +212,7 @@ class RoomHandle:
         self, note: type[Observed], entry: Entry, document: str, context_only: bool
     ) -> None:
         tree = self._tree()
-        is_news = not context_only and not self._commons.is_paused(*self._key[:2])
+        is_news = not context_only and not self._commons.is_paused(self._newest.seating)
         tree.boxes.observation.tell(note(entry, document, tree.work.issue(), is_news))
 
     def _retract(self, event_id: str, new_text: str | None) -> None:
@@ -224,8 +231,8 @@ def place_named(room: str) -> Place:
     return Place(platform="python", id=room, continuity_scope_id=f"python:room:{room}")
 
 
-def _check_place(place: Place) -> None:
-    for value in (place.platform, place.id, place.continuity_scope_id):
+def _check_ids(*ids: str) -> None:
+    for value in ids:
         if not (isinstance(value, str) and 0 < len(value) <= 600 and storable(value) == value):
             raise ContractError(
                 f"a room's ids are strings of 1 to 600 characters, not {value!r:.80}"

@@ -24,7 +24,7 @@ from nunchi_actors.ports import (
     Service,
     Transport,
 )
-from nunchi_actors.rules.pauses import PauseRule, is_paused
+from nunchi_actors.rules.pauses import PauseRule
 from nunchi_actors.supervisors.queues import QueueStatistics
 from nunchi_actors.supervisors.room import Key, key_of
 from nunchi_actors.supervisors.supervisor import Node, Supervisor
@@ -45,6 +45,7 @@ class RoomStatistics:
     paused: bool
     tickets: int  # Queued events, turns, waiting proposals and timers.
     restarts: int
+    within: tuple[str, ...] = ()  # The ids of what contains the room, innermost first.
 
 
 @frozen(kw_only=True)
@@ -199,7 +200,8 @@ class Runtime:
                     room=tree.key[1],
                     platform=tree.seat.seating.place.platform,
                     busy=not tree.work.is_idle,
-                    paused=is_paused(commons.pauses, *tree.key[:2]),
+                    paused=commons.is_paused(tree.seat.seating),
+                    within=tree.seat.seating.within,
                     tickets=len(tree.work),
                     restarts=node.restarts,
                 )

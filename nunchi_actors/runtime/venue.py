@@ -1,5 +1,7 @@
 """The runtime as one transport sees it. `ports.Venue` documents its methods."""
 
+from collections.abc import Sequence
+
 import trio
 from attrs import frozen
 
@@ -53,9 +55,16 @@ class TransportVenue:
         self.input_ended.set()
 
     def room(
-        self, agent: Agent, place: Place, outlet: Outlet, *, actor_id: str | None = None
+        self,
+        agent: Agent,
+        place: Place,
+        outlet: Outlet,
+        *,
+        actor_id: str | None = None,
+        within: Sequence[str] = (),
+        topic: str | None = None,
     ) -> Room:
-        return RoomHandle(self._commons, agent, place, outlet, actor_id)
+        return RoomHandle(self._commons, agent, place, outlet, actor_id, None, within, topic)
 
     def offer_rooms(self, open_room: OpenRoom) -> None:
         self._commons.agenda.offer_rooms(self, open_room)

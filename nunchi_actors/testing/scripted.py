@@ -214,6 +214,7 @@ class ScriptedTransport(Outlet):
         self.posts: list[Effect] = []
         self.answers: deque[Answer] = _Answers()
         self.cards: list[Approval] = []  # The proposals that approvers can see now.
+        self.within: dict[str, tuple[str, ...]] = {}  # What contains each room, innermost first.
         self._steps = steps
         self._echoes = echoes
         self._venue: Venue | None = None
@@ -240,7 +241,9 @@ class ScriptedTransport(Outlet):
             raise RoomUnavailable(_NOT_ATTACHED)
         self._room_ids[room_id] = None
         place = Place(platform=self.name, id=room_id, continuity_scope_id=f"scripted:{room_id}")
-        return self._venue.room(agent or self.agents[0], place, self)
+        return self._venue.room(
+            agent or self.agents[0], place, self, within=self.within.get(room_id, ())
+        )
 
     async def _open_room(self, agent: Agent, room_id: str) -> None:
         for own in self.agents:

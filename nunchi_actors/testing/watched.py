@@ -337,11 +337,20 @@ class _WatchedVenue:
         return getattr(self._inner, name)
 
     def room(
-        self, agent: Agent, place: Place, outlet: Outlet, *, actor_id: str | None = None
+        self,
+        agent: Agent,
+        place: Place,
+        outlet: Outlet,
+        *,
+        actor_id: str | None = None,
+        within: Sequence[str] = (),
+        topic: str | None = None,
     ) -> Room:
         runtime, key = self._runtime, Key(agent.id, place.id)
         watched = watched_outlet(outlet, key, runtime.witness)
-        inner = self._inner.room(runtime.twin(agent), place, watched, actor_id=actor_id)
+        inner = self._inner.room(
+            runtime.twin(agent), place, watched, actor_id=actor_id, within=within, topic=topic
+        )
         self._transport.keys.add(key)
         runtime.rooms[key] = WatchedRoom(
             inner, self._history, agent=agent, place=place, send=outlet, actor_id=actor_id

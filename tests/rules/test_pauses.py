@@ -27,3 +27,15 @@ def test_rooms_that_were_paused_and_resumed_leave_nothing_behind():
     for room, paused in itertools.product("xyz", (True, False)):
         kept = with_rule(kept, PauseRule("a", room, paused))
     assert kept == standing
+
+
+LAYOUT = {"s": (), "c": ("s",), "d": ("s",), "t": ("c", "s"), "u": ("c", "s")}
+
+
+@given(st.lists(st.tuples(st.sampled_from((None, *LAYOUT)), st.booleans(), st.booleans())))
+def test_the_same_holds_for_nested_rooms_whether_or_not_their_places_are_known(steps):
+    kept, rules = (), tuple(PauseRule("a", room, paused) for room, paused, _ in steps)
+    for rule, (_, _, is_known) in zip(rules, steps, strict=True):
+        kept = with_rule(kept, rule, LAYOUT if is_known else {})
+    for room, within in LAYOUT.items():
+        assert is_paused(kept, "a", room, within) == is_paused(rules, "a", room, within)

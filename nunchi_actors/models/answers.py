@@ -7,7 +7,17 @@ from attrs import frozen
 
 from nunchi_actors.contract import Advice, Confidences, Direction, Disposition, Resource
 from nunchi_actors.errors import TurnError
-from nunchi_actors.ports import Action, Judgment, Propose, React, Reply, Say, Wait
+from nunchi_actors.ports import (
+    Action,
+    FollowUp,
+    Judgment,
+    Propose,
+    React,
+    Reply,
+    Say,
+    Silence,
+    Wait,
+)
 from nunchi_actors.rules.speech import Speakers, own_words
 
 from .extraction import Answer, Malformed, extract_object
@@ -17,7 +27,17 @@ Choice = TypeVar("Choice", bound=str)
 
 DISPOSITIONS: tuple[Disposition, ...] = ("SUPPRESS", "WAKE", "DEFER")
 DIRECTIONS: tuple[Direction, ...] = ("before", "after", "around")
-KINDS = ("message", "reply", "reaction", "silence", "wait", "expand", "privileged")
+KINDS = (
+    "message",
+    "reply",
+    "reaction",
+    "silence",
+    "wait",
+    "expand",
+    "privileged",
+    "search",
+    "call",
+)
 
 
 @frozen
@@ -27,6 +47,24 @@ class Expand:
     direction: Direction = "before"
     anchor_event_id: str | None = None
     max_events: int | None = None
+
+
+@frozen
+class Search:
+    """A search of the documents and the history, after which the agent answers again."""
+
+    query: str
+
+
+@frozen
+class CallTool:
+    """A call of a tool that only reads, after which the agent answers again."""
+
+    tool: str
+    arguments: Members
+
+
+Move = Action | Expand | Search | CallTool | None
 
 
 def parse_judgment(answer: Answer) -> Judgment:
@@ -43,38 +81,61 @@ def parse_judgment(answer: Answer) -> Judgment:
     )
 
 
-def parse_move(answer: Answer, *, speakers: Speakers | None = None) -> Action | Expand | None:
-    """Return an action, an expansion, or None for silence. Raises `Malformed`.
+def parse_move(answer: Answer, *, speakers: Speakers | None = None) -> Move:
+    """Return an action, an expansion, a look-up, or None for silence. Raises `Malformed`.
 
     `speakers` lets it tell the agent's own words from a transcript that the model went on with.
     """
     members = extract_object(answer, "kind")
-    origin = _optional_id(members, "origin_event_id")
-    match _choice(members, "kind", KINDS):
-        case "silence":
-            return None
+    match kind := _choice(members, "kind", KINDS):
         case "wait":
             return Wait()
-        case "message":
-            text = _post_text(members, speakers)
-            return None if text is None else Say(text, origin_event_id=origin)
-        case "reply":
-            if (text := _post_text(members, speakers)) is None:
-                return None
-            target = _id(members, "target_event_id")
-            return Reply(text=text, target_event_id=target, origin_event_id=origin)
+        case "silence" | "message" | "reply":
+            shared = _origin_and_riders(members)
+            if kind == "silence" or (text := _post_text(members, speakers)) is None:
+                return silence if (silence := Silence(**shared)).has_riders else None
+            if kind == "message":
+                return Say(text, **shared)
+            return Reply(text=text, target_event_id=_id(members, "target_event_id"), **shared)
         case "reaction":
             operation = _choice({"operation": "add", **members}, "operation", ("add", "remove"))
             return React(
                 target_event_id=_id(members, "target_event_id"),
                 reaction=_id(members, "reaction"),
                 operation="add" if operation == "add" else "remove",
-                origin_event_id=origin,
+                **_origin_and_riders(members),
             )
         case "expand":
             return _expansion(members)
+        case "search":
+            return Search(_id(members, "query"))
+        case "call":
+            arguments = _object(members.get("arguments") or {}, "arguments")
+            return CallTool(_id(members, "tool"), arguments)
         case _:
             return _proposal(members)
+
+
+def _origin_and_riders(members: Members) -> dict[str, Any]:
+    """An empty rider is none, since a strict schema makes a model write every key."""
+    follow_up = None
+    if asked := members.get("follow_up"):
+        asked = {k: v for k, v in _object(asked, "follow_up").items() if v is not None}
+        at, seconds = _optional_id(asked, "at"), _seconds(asked, "after_seconds")
+        note = _text(asked.get("note"), "note")
+        follow_up = FollowUp(note=note, at=at, after_seconds=seconds or (None if at else seconds))
+    return {
+        "origin_event_id": _optional_id(members, "origin_event_id"),
+        "remember": _text(members.get("remember") or "", "remember").strip() or None,
+        "follow_up": follow_up,
+        "quiet_seconds": _seconds(members, "quiet_seconds") or None,
+    }
+
+
+def _seconds(members: Members, key: str) -> float | None:
+    if (value := members.get(key)) is None or type(value) in (int, float):
+        return value
+    raise Malformed(f'"{key}" must be a number')
 
 
 def _post_text(members: Members, speakers: Speakers | None) -> str | None:

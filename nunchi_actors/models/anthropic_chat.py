@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from nunchi_actors.ports import File, Usage
 
-from .asking import SCHEMA
+from .asking import SCHEMA, TOOLS, TOOLS_PATTERN
 from .chat import ChatModel
 from .endpoint import Events, Sdk
-from .payloads import count, member, objects, text_of
+from .functions import NativeCall, ToolCalls
+from .payloads import count, decoded, member, objects, text_of
 from .question import Call, Completion, Ending
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class AnthropicChat(ChatModel):
     )
     optional_parts: ClassVar[Mapping[str, str]] = {
         "temperature": "temperature",
+        TOOLS: TOOLS_PATTERN,
         "reasoning_effort": r"effort|output_config(?!\.format)",
         SCHEMA: "output.?(config|format)|schema|structured.output|grammar",
         "cache_control": "cache_control|caching",
@@ -63,9 +65,16 @@ class AnthropicChat(ChatModel):
             "model": self.model,
             "max_tokens": call.max_tokens or self.default_max_tokens,
             "system": [system],
-            "messages": call.prompt.messages(image_block),
+            "messages": call.prompt.messages(image_block, _add_result),
             "stream": False,
         }
+        if call.prompt.tools:
+            params["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": dict(t.schema)}
+                for t in call.prompt.tools
+            ]
+            if not call.may_call:
+                params["tool_choice"] = {"type": "none"}
         output: OutputConfigParam = {}
         if call.schema:
             output["format"] = {"type": "json_schema", "schema": call.schema}
@@ -83,19 +92,17 @@ class AnthropicChat(ChatModel):
         return (await client.messages.with_raw_response.create(**arguments)).http_response
 
     def join(self, events: Events) -> Mapping[str, Any]:
-        texts: defaultdict[str, list[str]] = defaultdict(list)
+        blocks: defaultdict[int, list[Mapping[str, Any]]] = defaultdict(list)
         ending: object = "error"  # Unless the stream says how it ends, it was cut short.
         usage: dict[str, Any] = {}
         for event in events:
             delta = member(event, "delta") or member(event, "content_block")
-            for key in ("text", "partial_json", "thinking"):
-                texts[key].append(text_of(delta.get(key)))
+            if delta and "stop_reason" not in delta:
+                blocks[count(event, "index")].append(delta)
             ending = delta.get("stop_reason") or ending
             counts = member(member(event, "message") or event, "usage")
             usage |= {name: number for name, number in counts.items() if number}
-        text = "".join(texts["partial_json"]) or "".join(texts["text"])
-        thinking = [{"type": "thinking"}] if any(texts["thinking"]) else []
-        content = [*thinking, {"type": "text", "text": text}]
+        content = [_joined_block(pieces) for pieces in blocks.values()]
         return {"content": content, "stop_reason": ending, "usage": usage}
 
     def read(self, response: Mapping[str, Any]) -> Completion:
@@ -109,10 +116,32 @@ class AnthropicChat(ChatModel):
         text = "\n".join(json.dumps(call.get("input")) for call in calls) or text_of(content)
         if not text.strip() and any(block.get("type") == "thinking" for block in objects(content)):
             return Completion("only-reasoning", "", usage)
-        return Completion("finished", text, usage)
+        asked = [NativeCall(str(c.get("id")), str(c.get("name")), c.get("input")) for c in calls]
+        # Thinking goes back unchanged, and the API refuses an empty text.
+        kept = [b for b in objects(content) if b.get("type") != "text" or text_of([b]).strip()]
+        message = {"role": "assistant", "content": kept}
+        return Completion("finished", text, usage, ToolCalls(asked, message))
 
     def read_usage(self, usage: Mapping[str, Any]) -> Usage:
         return usage_of(usage)
+
+
+def _joined_block(pieces: list[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the content block that a streamed one's start and deltas add up to."""
+    block = {**pieces[0], "type": str(pieces[0].get("type", "text")).removesuffix("_delta")}
+    for key in ("text", "thinking", "signature", "partial_json"):
+        if text := "".join(text_of(piece.get(key)) for piece in pieces):
+            block[key] = text
+    if arguments := block.pop("partial_json", ""):
+        block |= {"type": "tool_use", "input": decoded(arguments.encode(errors="replace"))}
+    return block
+
+
+def _add_result(messages: list[Any], call_id: str, text: str) -> None:
+    """The results of parallel calls share one message."""
+    if messages[-1]["role"] != "user":
+        messages.append({"role": "user", "content": []})
+    messages[-1]["content"].append({"type": "tool_result", "tool_use_id": call_id, "content": text})
 
 
 def usage_of(usage: Mapping[str, Any]) -> Usage:

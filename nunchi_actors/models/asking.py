@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SCHEMA = "structured output"
+TOOLS = "native tools"
+# Where a server takes a schema or tools but not both, the tools go: look-ups also work as JSON.
+TOOLS_PATTERN = r"tool|function|response.mime.type"
 
 _IMAGES = "image|vision|multi.?modal|content.*string"
 _BARE_STATUSES = (400, 413, 415, 422)  # With these a server may refuse an image and not say so.
@@ -66,7 +69,9 @@ class Asking:
         else:
             is_bare = refusal.status in _BARE_STATUSES and error.retry_after_seconds is None
             if not (is_bare and self._drop_images(error.cause)):
-                raise error
+                if not (is_bare and self.call.prompt.tools):
+                    raise error
+                self._drop(TOOLS, error.cause)
 
     def accepts(self, completion: Completion) -> bool:
         """Whether this is the answer. If not, change the request, or raise `ModelError`."""
@@ -102,13 +107,14 @@ class Asking:
         if self._context:
             answer_tokens = model.context.answer_tokens(self._context)
             cap, tokens = cap and answer_tokens, tokens or self._context - answer_tokens
-        prompt = question.prompt(tokens, self._images)
+        prompt = question.prompt(tokens, self._images, native=TOOLS not in parts)
         # Models on this machine are small and invent ids, and a new schema costs them nothing.
         listed = prompt.references if model.endpoint.is_local else ()
         return Call(
             prompt=prompt,
             schema_name=question.schema_name,
             schema=None if SCHEMA in parts else question.schema_for(event_ids=listed),
+            may_call=question.may_call,
             max_tokens=cap,
             temperature=None if "temperature" in parts else model.temperature,
             reasoning_effort=None if "reasoning_effort" in parts else model.reasoning_effort,
@@ -184,6 +190,8 @@ class Asking:
         model = self._model
         if self._bad_generations > 1:
             self._without.discard(SCHEMA)
+        if any(each.native for each in self._question.rounds):  # So the server does take tools.
+            self._without.discard(TOOLS)
         for part in self._without - model.refused_parts:
             logger.warning("%s refuses %s; asking without it from now on", model, part)
             model.refused_parts.add(part)

@@ -40,7 +40,8 @@ class ChatAttention:
         )
 
         async def ask(rounds: Sequence[Round], spend: Spend) -> str:
-            return await self._model.ask(attrs.evolve(question, rounds=rounds), spend, note_for_why)
+            asked = attrs.evolve(question, rounds=rounds)
+            return (await self._model.ask(asked, spend, note_for_why)).text
 
         return await judge(ask, self.classifier, request)
 
@@ -53,7 +54,7 @@ class CommandAttention:
         self.classifier = Classifier(name="command", model=command.name or None)
 
     async def __call__(self, request: AttentionRequest) -> Judgment:
-        data = {"instructions": request.instructions, **attention_data(request)}
+        data = attention_data(request)
         label = f"{request.self.participant_id}'s attention"
         return await judge(
             lambda rounds, spend: self._command.ask(data, rounds, label=label, spend=spend),

@@ -118,8 +118,8 @@ class ChatModel(ABC):
         """Keep a pool of connections open, until cancelled."""
         await self.endpoint.serve(task_status=task_status)
 
-    async def ask(self, question: Question, spend: Spend, note: Note) -> str:
-        """Return the model's answer as text, or raise `BackendError`.
+    async def ask(self, question: Question, spend: Spend, note: Note) -> Completion:
+        """Return the model's answer, or raise `BackendError`.
 
         `spend` hears of the tokens of every try, and `note` of why there was more than one.
         """
@@ -133,7 +133,7 @@ class ChatModel(ABC):
                     pace.hold(response.error(self.endpoint.server))
                     asking.give_way_to(response)
                 elif asking.accepts(response):
-                    return response.text
+                    return response
 
     async def offered_models(self) -> list[str]:
         """Return the names that the server lists, if it does."""

@@ -51,14 +51,15 @@ class Command:
     ) -> str:
         """Run the program and return what it printed. `spend` gets the usage that it reports.
 
-        The program keeps nothing between runs, so each is given all the pages so far.
+        The program keeps nothing between runs, so each is given all the pages and look-ups so far.
         """
         question = dict(data)
         for earlier in rounds:
             question.pop("correction", None)
             question |= earlier.reply
-            if page := question.pop("page", None):
-                question["pages"] = [*question.get("pages", ()), page]
+            for key in ("page", "look_up"):
+                if latest := question.pop(key, None):
+                    question[f"{key}s"] = [*question.get(f"{key}s", ()), latest]
         completed = await run_program(
             self._argv,
             stdin=json.dumps(question, ensure_ascii=False).encode(errors="replace") + b"\n",

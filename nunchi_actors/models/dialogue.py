@@ -1,4 +1,4 @@
-"""Asking until there is an answer: up to three expansions, and one corrective retry.
+"""Asking until there is an answer: look-ups, up to three expansions, and one corrective retry.
 
 A back end supplies `ask`, which puts the question together with the rounds so far. A back end that
 keeps its own session need only pass on the last round's `reply`.
@@ -6,26 +6,36 @@ keeps its own session need only pass on the last round's `reply`.
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from attrs import asdict, astuple, evolve, frozen
 
 from nunchi_actors.contract import Advice, AttentionRequest, Classifier, dump
 from nunchi_actors.errors import BackendError, TurnError
-from nunchi_actors.ports import MAX_EXPANSIONS, Action, Judgment, Turn, Usage
+from nunchi_actors.ports import MAX_EXPANSIONS, MAX_LOOK_UPS, Action, Judgment, Turn, Usage
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.speech import Speakers
 from nunchi_actors.rules.text import shorten, storable
 
-from .answers import Expand, parse_judgment, parse_move
+from .answers import CallTool, Expand, Move, Search, parse_judgment, parse_move
 from .extraction import Answer, Malformed
+from .functions import ToolCalls, tool_names
 from .references import References
 from .refusals import ModelError
 
+Given = TypeVar("Given")
 Parsed = TypeVar("Parsed")
 Citing = TypeVar("Citing", Judgment, Advice)
 
 _ECHOED_CHARACTERS = 4000
+_MAX_LOOKING_ANSWERS = MAX_LOOK_UPS + 3  # The last three are told that no look-up is left.
+
+
+class Native(NamedTuple):
+    """What a provider needs back with the result of a native tool call."""
+
+    call_id: str
+    message: Mapping[str, Any] | None  # The model's own, with the first of its calls.
 
 
 @frozen
@@ -33,10 +43,11 @@ class Round:
     """An answer that did not end the dialogue, and what we said to it."""
 
     answer: str  # Never empty, and free of reasoning.
-    reply: Mapping[str, Any]  # {"page", "expansions_left"} or {"correction"}.
+    reply: Mapping[str, Any]  # {"page", "expansions_left"}, {"look_up"} or {"correction"}.
+    native: Native | None = None
 
 
-Ask = Callable[[Sequence[Round]], Awaitable[Answer]]
+Ask = Callable[[Sequence[Round]], Awaitable[Answer | ToolCalls]]
 Spend = Callable[[Usage], None]
 
 
@@ -65,17 +76,27 @@ async def judge(
 
 
 async def take_turn(turn: Turn, ask: Ask) -> Action | None:
-    """Ask until the agent acts or stays silent. Raises `TurnError` for one expansion too many."""
+    """Ask until the agent acts or stays silent. Raises `TurnError` if it asks without end."""
     rounds: list[Round] = []
-    left = MAX_EXPANSIONS
+    left, looking_answers = MAX_EXPANSIONS, 0
     earlier = turn.session.shown_event_ids if turn.session else ()
     references = References((event.id for event in turn.wake.events), earlier)
 
-    def parse(answer: Answer) -> Action | Expand | None:
+    def parse(answer: Answer | ToolCalls) -> Move | ToolCalls:
+        if isinstance(answer, ToolCalls):
+            return answer
         move = parse_move(answer, speakers=Speakers.of(turn.wake))
         return move and _with_real_ids(move, references)
 
-    while isinstance(move := await _ask_until_usable(ask, rounds, parse), Expand):
+    while True:
+        move = await _ask_until_usable(ask, rounds, parse)
+        if isinstance(move, Search | CallTool | ToolCalls):
+            if (looking_answers := looking_answers + 1) > _MAX_LOOKING_ANSWERS:
+                raise TurnError(f"a turn allows {MAX_LOOK_UPS} look-ups, and the agent kept asking")
+            rounds += await _look_up_rounds(turn, move)
+            continue
+        if not isinstance(move, Expand):
+            return move
         if not left:
             raise TurnError(f"a turn allows {MAX_EXPANSIONS} expansions, and the agent asked again")
         page = await turn.expand(move.direction, move.anchor_event_id, move.max_events)
@@ -84,10 +105,45 @@ async def take_turn(turn: Turn, ask: Ask) -> Action | None:
         anchor = move.anchor_event_id and references.of(move.anchor_event_id)
         asked = json.dumps({"kind": "expand", **asdict(move), "anchor_event_id": anchor})
         rounds.append(Round(asked, {"page": dump(page), "expansions_left": left}))
-    return move
 
 
-def _with_real_ids(move: Action | Expand, references: References) -> Action | Expand:
+async def look_up(turn: Turn, move: Search | CallTool) -> dict[str, Any]:
+    """Return the move with its `hits`, its `text`, or an `error` for the agent to read."""
+    try:
+        if isinstance(move, Search):
+            found: dict[str, Any] = {"hits": [hit.row() for hit in await turn.search(move.query)]}
+        else:
+            move = evolve(move, tool=tool_names(turn.tools).get(move.tool, move.tool))
+            result = await turn.call(move.tool, move.arguments)
+            found = {"error" if result.is_error else "text": result.text}
+    except TurnError as error:
+        found = {"error": f"{error}. Answer with what you have"}
+    return _document(move) | found
+
+
+def _document(move: Search | CallTool) -> dict[str, Any]:
+    return {"kind": "search" if isinstance(move, Search) else "call", **asdict(move)}
+
+
+async def _look_up_rounds(turn: Turn, asked: Search | CallTool | ToolCalls) -> list[Round]:
+    """Return a round for each look-up. A provider demands a result for every native call."""
+    if not isinstance(asked, ToolCalls):
+        written = json.dumps(_document(asked), ensure_ascii=False)
+        return [Round(written, {"look_up": await look_up(turn, asked)})]
+    rounds: list[Round] = []
+    for call in asked.calls:
+        try:
+            move = parse_move(call.as_move())
+            assert isinstance(move, Search | CallTool)
+            [done] = await _look_up_rounds(turn, move)
+        except Malformed as problem:
+            done = Round(_echo(""), {"look_up": {"tool": call.name, "error": str(problem)}})
+        native = Native(call.id, None if rounds else asked.message) if asked.message else None
+        rounds.append(evolve(done, native=native))
+    return rounds
+
+
+def _with_real_ids(move: Action | Expand | Search | CallTool, references: References) -> Move:
     ids: dict[str, Any] = {}
     for key in ("origin_event_id", "target_event_id", "anchor_event_id"):
         if written := getattr(move, key, None):
@@ -104,10 +160,12 @@ def _with_real_evidence(citing: Citing, references: References) -> Citing:
 
 
 async def _ask_until_usable(
-    ask: Ask, rounds: list[Round], parse: Callable[[Answer], Parsed]
+    ask: Callable[[Sequence[Round]], Awaitable[Given]],
+    rounds: list[Round],
+    parse: Callable[[Given], Parsed],
 ) -> Parsed:
     while True:
-        answer: Answer = ""
+        answer: Given | None = None
         try:
             answer = await ask(tuple(rounds))
             return parse(answer)
@@ -122,6 +180,6 @@ async def _ask_until_usable(
             rounds.append(Round(_echo(answer), {"correction": correction}))
 
 
-def _echo(answer: Answer) -> str:
+def _echo(answer: object) -> str:
     text = strip_reasoning(answer).strip() if isinstance(answer, str) else ""
     return storable(shorten(text, _ECHOED_CHARACTERS)) or "(no usable answer)"

@@ -25,8 +25,8 @@ _MAX_BROKEN_OBJECTS = 64  # Each one costs a pass over the text.
 _OPENING = re.compile(r'\{\s*"')
 _PLACEHOLDER = re.compile("\0([0-9]+)\0")
 _FENCE = re.compile("```(?:json[c5l]?|javascript|js|text)?", re.IGNORECASE)
-# An operation and its resource are data for a capability. A post's text has rules of its own.
-_EXACT = ("operation", "resource", "text")
+# These are data for a capability or a look-up. A post's text has rules of its own.
+_EXACT = ("operation", "resource", "arguments", "query", "text")
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 _MAYBE_A_DRAFT = "its object stands among reasoning or markers, and may be only a draft"
 
@@ -180,8 +180,11 @@ def _cleaned(value: Any, depth: int, *, is_speech: bool = True) -> Any:
         raise Malformed(_TOO_DEEP)
     if isinstance(value, list):
         return [_cleaned(item, depth + 1, is_speech=is_speech) for item in value]
-    if depth == 1 and "operation" in value:  # Strict output formats carry this object as text.
-        value = {**value, "operation": _decoded(value["operation"])}
+    if depth == 1:  # Strict output formats carry these objects as text.
+        value = {
+            **value,
+            **{k: _decoded(value[k]) for k in ("operation", "arguments") if k in value},
+        }
     return {
         storable(name): _cleaned(item, depth + 1, is_speech=is_speech and name not in _EXACT)
         for name, item in value.items()

@@ -40,6 +40,8 @@ class Line:
     head: str
     text: str | None = None
     rank: Rank = Rank.ESSENTIAL
+    # Of what was looked up or is on offer, its place from 1. In a rank, the last place goes first.
+    place: int = 0
 
     def written(self, characters: int | None = None) -> str:
         """Return the line, with at most about so many characters of its text."""
@@ -90,11 +92,12 @@ def _fit(lines: Sequence[Line], tokens: int) -> list[str | None]:
 
     # A character for each spare token keeps any one text to about a third of the space.
     clip, left, kept = max(spare, _SHORTEST_CLIP), spare, {}
-    for index, line in sorted(enumerate(lines), key=lambda x: (x[1].rank, x[0]), reverse=True):
+    for index, line in sorted(enumerate(lines), key=lambda x: (-x[1].rank, x[1].place, -x[0])):
         if line.rank is not Rank.ESSENTIAL:
-            if (left := left - _cost([line], clip)) < 0:
+            if (cost := _cost([line], clip)) <= left:
+                left, kept[index] = left - cost, line
+            elif not line.place:  # Events are left out from the oldest on, with no holes.
                 break
-            kept[index] = line
     other_clip = _longest_clip(list(kept.values()), spare)
     return [
         line.written(essential_clip)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from nunchi_actors.ports import File, Usage
 
-from .asking import SCHEMA
+from .asking import SCHEMA, TOOLS, TOOLS_PATTERN
 from .chat import ChatModel
 from .endpoint import Events, Sdk
+from .functions import NativeCall, ToolCalls
 from .payloads import count, member, objects, text_of
 from .question import Call, Completion, Ending
 
@@ -39,6 +40,7 @@ class OpenAIChat(ChatModel):
     sdk = Sdk("openai", "AsyncOpenAI", "chat.completions.with_raw_response")
     optional_parts: ClassVar[Mapping[str, str]] = {
         "temperature": "temperature",
+        TOOLS: TOOLS_PATTERN,
         SCHEMA: "response.?format|schema|structured.output|grammar|json.mode",
         "max_tokens": "max_tokens",
         "max_completion_tokens": "max_completion_tokens",
@@ -55,7 +57,7 @@ class OpenAIChat(ChatModel):
             ]
         params: CompletionCreateParamsNonStreaming = {
             "model": self.model,
-            "messages": [*opening, *call.prompt.messages(_image_part)],
+            "messages": [*opening, *call.prompt.messages(_image_part, _add_result)],
             "stream": False,
         }
         if call.schema:
@@ -63,6 +65,20 @@ class OpenAIChat(ChatModel):
                 "type": "json_schema",
                 "json_schema": {"name": call.schema_name, "strict": True, "schema": call.schema},
             }
+        if call.prompt.tools:
+            params["tools"] = [
+                {
+                    "type": "function",
+                    "function": {
+                        "name": t.name,
+                        "description": t.description,
+                        "parameters": dict(t.schema),
+                    },
+                }
+                for t in call.prompt.tools
+            ]
+            if not call.may_call:
+                params["tool_choice"] = "none"
         if call.temperature is not None:
             params["temperature"] = call.temperature
         if call.reasoning_effort:
@@ -79,7 +95,7 @@ class OpenAIChat(ChatModel):
 
     def join(self, events: Events) -> Mapping[str, Any]:
         texts: defaultdict[str, list[str]] = defaultdict(list)
-        calls: defaultdict[int, list[str]] = defaultdict(list)
+        calls: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
         ending: object = "error"  # Unless the stream says how it ends, it was cut short.
         usage: Mapping[str, Any] = {}
         for event in events:
@@ -88,29 +104,25 @@ class OpenAIChat(ChatModel):
             for key in ("content", "refusal", *_REASONING_KEYS):
                 texts[key].append(text_of(delta.get(key)))
             for call in objects(delta.get("tool_calls")):
-                calls[count(call, "index")].append(
-                    text_of(member(call, "function").get("arguments"))
-                )
+                calls[count(call, "index")].append(call)
             ending = choice.get("finish_reason") or ending
             usage = member(event, "usage") or usage
         message: dict[str, Any] = {key: "".join(parts) for key, parts in texts.items()}
-        message["tool_calls"] = [{"function": {"arguments": "".join(p)}} for p in calls.values()]
+        message["tool_calls"] = [_joined_call(pieces) for pieces in calls.values()]
         return {"choices": [{"message": message, "finish_reason": ending}], "usage": usage}
 
     def read(self, response: Mapping[str, Any]) -> Completion:
         choice, usage = _first_choice(response), self.read_usage(member(response, "usage"))
         message = member(choice, "message")
-        calls = [member(call, "function") for call in objects(message.get("tool_calls"))]
-        arguments = [call.get("arguments") for call in calls]
-        texts = [item if isinstance(item, str) else json.dumps(item) for item in arguments]
-        text = "\n".join(texts) or text_of(message.get("content"))
+        calls = _tool_calls(message)
+        text = "\n".join(str(c.arguments) for c in calls.calls) or text_of(message.get("content"))
         if ending := _ENDINGS.get(str(choice.get("finish_reason"))):
             return Completion(ending, "", usage)
         if message.get("refusal"):
             return Completion("declined", "", usage)
         if not text.strip() and any(map(message.get, _REASONING_KEYS)):
             return Completion("only-reasoning", "", usage)
-        return Completion("finished" if message else "no-completion", text, usage)
+        return Completion("finished" if message else "no-completion", text, usage, calls)
 
     def read_usage(self, usage: Mapping[str, Any]) -> Usage:
         return Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"))
@@ -118,6 +130,32 @@ class OpenAIChat(ChatModel):
 
 def _first_choice(response: Mapping[str, Any]) -> Mapping[str, Any]:
     return next(iter(objects(response.get("choices"))), {})
+
+
+def _joined_call(pieces: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first piece of a streamed call has its id and name."""
+    arguments = "".join(text_of(member(piece, "function").get("arguments")) for piece in pieces)
+    return pieces[0] | {"function": {**member(pieces[0], "function"), "arguments": arguments}}
+
+
+def _tool_calls(message: Mapping[str, Any]) -> ToolCalls:
+    """Read the calls. DeepSeek, OpenRouter and Gemini want their reasoning back with them."""
+    calls, echoed = [], []
+    for number, call in enumerate(objects(message.get("tool_calls"))):
+        id = str(call.get("id") or f"call{number:05}")  # Some servers give none.
+        name, given = (member(call, "function").get(key) for key in ("name", "arguments"))
+        arguments = given if isinstance(given, str) else json.dumps(given)
+        calls.append(NativeCall(id, str(name), arguments))
+        function = {"name": name, "arguments": arguments or "{}"}
+        signature = {key: call[key] for key in ("extra_content",) if key in call}
+        echoed.append({"id": id, "type": "function", "function": function, **signature})
+    keys = ("content", "reasoning_content", "reasoning_details")
+    kept = {key: message[key] for key in keys if message.get(key)}
+    return ToolCalls(calls, {"role": "assistant", "content": None, **kept, "tool_calls": echoed})
+
+
+def _add_result(messages: list[Any], call_id: str, text: str) -> None:
+    messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
 
 
 def _image_part(image: File) -> dict[str, Any]:

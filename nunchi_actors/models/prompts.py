@@ -13,7 +13,7 @@ from nunchi_actors.contract import AttentionRequest, Snapshot, dump
 from nunchi_actors.ports import Turn
 
 from .fitting import Line, quoted, write
-from .transcript import NOTICE, SESSION_EVENT_IDS, Transcript
+from .transcript import AGENT_KEYS, NOTICE, SESSION_EVENT_IDS, Transcript
 
 _READING = """\
 A transcript, oldest event first, one to a line: its id, who, [notes], and the text as a JSON \
@@ -80,8 +80,6 @@ talking a lot, leave room.
 that you must speak. These appear only when they apply:
 - `draft`: what you were about to do when the new events came. Nobody has seen it. Give it again, \
 change it, or withdraw it with silence.
-- `capabilities`: the only privileged actions that you may propose.
-- `result`: what became of your proposal. Tell the person who asked, truthfully.
 - `attachments`: you have read only those shown as a `file` or an image.
 
 # Your answer
@@ -92,8 +90,6 @@ One JSON object and nothing else, in one of these forms:
 {{"kind": "silence"}}
 {{"kind": "wait"}}
 {{"kind": "expand", "direction": "before", "anchor_event_id": "...", "max_events": 12}}
-{{"kind": "privileged", "origin_event_id": "...", "capability": "...", \
-"resource": {{"kind": "...", "id": "..."}}, "operation": {{...}}}}
 - Use only ids that you were shown. `origin_event_id` is the event that you act on; add it to a \
 message, reply or reaction if that is not the trigger.
 - `text` is posted as it stands: no name in front, no ids, no reasoning, no JSON, no note that \
@@ -104,10 +100,30 @@ is mid-thought, or another member should get the first chance. If `facts` say th
 already waited, decide now.
 - With expand you get a page of events before, after or around the anchor, and answer again, up \
 to three times.
-- With privileged you only propose, and only what the origin's author asked for. Policy or an \
-approver decides.
-- If your output format demands keys that your form lacks, set them to null. If it allows only a \
-string for `operation`, write that object as JSON text."""
+- If your output format demands keys that your form lacks, set them to null.
+
+A message, reply, reaction or silence may add these. Promise none of it in words alone.
+- "follow_up": {{"after_seconds": 600, "note": "..."}}, or "at" (ISO 8601) for the time: a later \
+turn, as for a reminder.
+- "quiet_seconds": 3600, if asked to be quiet: only what addresses you wakes you."""
+
+_REMEMBER = """
+- "remember": "...": a lasting fact, shown to you later as a `note`."""
+
+_SEARCH = """
+
+{"kind": "search", "query": "..."} searches older messages and any documents, and you answer \
+again. Search before you say that you do not know."""
+
+_PRIVILEGED = """
+
+You may propose the privileged actions in `capabilities`, and only what the origin's author asked \
+for. Policy or an approver decides.
+{"kind": "privileged", "origin_event_id": "...", "capability": "...", \
+"resource": {"kind": "...", "id": "..."}, "operation": {...}}
+`operation` must fit any `operation_schema`. If your output format allows only a string there, \
+write the object as JSON text. `result` is what became of your proposal: tell the person who \
+asked, truthfully."""
 
 
 def attention_prompt(instructions: str) -> str:
@@ -115,9 +131,14 @@ def attention_prompt(instructions: str) -> str:
     return _with_profile(_ATTENTION, "The agent's profile", instructions)
 
 
-def participant_prompt(instructions: str) -> str:
-    """Return the participant's system prompt, for an agent with this profile."""
-    return _with_profile(_PARTICIPANT, "Your profile", instructions)
+def participant_prompt(turn: Turn) -> str:
+    """Return the participant's system prompt, which tells only of what this agent has.
+
+    Tools come and go with their servers, so the transcript tells of those, and a session lasts.
+    """
+    guide = _PARTICIPANT + _REMEMBER * turn.can_remember + _SEARCH * turn.can_search
+    guide += _PRIVILEGED * bool(turn.capabilities)
+    return _with_profile(guide, "Your profile", turn.instructions)
 
 
 def _with_profile(guide: str, heading: str, instructions: str) -> str:
@@ -128,12 +149,14 @@ def _with_profile(guide: str, heading: str, instructions: str) -> str:
 def attention_data(request: AttentionRequest) -> dict[str, Any]:
     """Return the V2 request and what travels beside it."""
     beside = {"new_event_ids": list(request.new_event_ids), "facts": dict(request.facts)}
-    return {"request": _document(request)} | {key: value for key, value in beside.items() if value}
+    data = {"instructions": request.instructions, "request": _document(request)}
+    return data | {key: value for key, value in beside.items() if value}
 
 
 def participant_data(turn: Turn) -> dict[str, Any]:
     """Return the V2 wake and what travels beside it."""
-    data = {"wake": _document(turn.wake), **turn.beside()}
+    data = {"instructions": turn.instructions, "wake": _document(turn.wake), **turn.beside()}
+    data |= {key: value for key in AGENT_KEYS if (value := getattr(turn, key))}
     if turn.session:  # Its references must differ from all those that the session has seen.
         data[SESSION_EVENT_IDS] = sorted(turn.session.shown_event_ids)
     return data
@@ -146,7 +169,7 @@ def _document(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def local_time() -> datetime:
-    """Return the time that a prompt gives: now, in this machine's zone."""
+    """Return now, in this machine's zone. A transcript turns it into the agent's."""
     return datetime.now().astimezone()
 
 

@@ -26,7 +26,7 @@ class CommandParticipant:
         return await self._take_turn(turn, None)
 
     async def _take_turn(self, turn: Turn, wrapper: Wrapper | None) -> Action | None:
-        data = {"instructions": turn.instructions, **participant_data(turn)}
+        data = participant_data(turn)
         label = turn.wake.self.participant_id
         ask = partial(self._command.ask, data, label=label, wrapper=wrapper, spend=turn.spend)
         return await take_turn(turn, ask)

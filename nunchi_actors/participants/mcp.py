@@ -14,7 +14,8 @@ from attrs import Factory, define, frozen
 
 from nunchi_actors.contract import Direction, Event, dump
 from nunchi_actors.errors import BackendError, TurnError
-from nunchi_actors.models.answers import Expand, parse_move
+from nunchi_actors.models.answers import CallTool, Expand, Search, parse_move
+from nunchi_actors.models.dialogue import look_up
 from nunchi_actors.models.extraction import Answer, Malformed
 from nunchi_actors.models.prompts import participant_data
 from nunchi_actors.ports import LOCAL_OPERATOR, Action, Finding, Setup, Turn
@@ -50,8 +51,7 @@ class OpenLook:
         self.answered.set()
 
     def described(self) -> dict[str, Any]:
-        head = {"request_id": self.request_id, "instructions": self.turn.instructions}
-        return head | participant_data(self.turn)
+        return {"request_id": self.request_id, **participant_data(self.turn)}
 
 
 class McpSeat:
@@ -212,11 +212,12 @@ class Client:
         return {"request_id": request_id, "page": dump(page)}
 
     async def act(self, request_id: str, action: Answer) -> dict[str, Any]:
-        """Answer, and wait for what comes of it: the turn's outcome, or a second look."""
+        """Answer, and wait for what comes of it: an outcome, a second look, or a look-up."""
         look = self._seat.look_for(self, request_id)
         try:
             move = parse_move(action, speakers=Speakers.of(look.turn.wake))
-            if not isinstance(move, Expand):  # The host checks too, but that would end the turn.
+            # The host checks too, but that would end the turn.
+            if not isinstance(move, Expand | Search | CallTool):
                 vet(move, look.shown, look.turn.wake.trigger_event_id)
         except (Malformed, TurnError) as problem:
             raise TurnError(f"the action is malformed: {problem}. The turn is still open") from None
@@ -224,6 +225,8 @@ class Client:
             page = (move.direction, move.anchor_event_id, move.max_events)
             return await self.read_room(request_id, *page)
         look.holder = self
+        if isinstance(move, Search | CallTool):
+            return {"request_id": request_id, "look_up": await look_up(look.turn, move)}
         result = await self._seat.answer(look, move)
         if isinstance(result, OpenLook):
             return {"outcome": "look-again", **result.described()}

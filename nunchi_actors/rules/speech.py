@@ -94,7 +94,7 @@ def _refuse_what_a_model_lets_slip(spoken: str, labelled: str, speakers: Speaker
 
 _ENVELOPE = re.compile(
     r"(?:```\w*\s*)?\{\s*(?:\"[^\"]{1,40}\"\s*:\s*(?:\"(?:[^\"\\]|\\.)*\"|[\w.]+)\s*,\s*){0,8}"
-    r"\"(?:kind\"\s*:\s*\"(?:silence|wait|message|reply|reaction|expand|privileged)"
+    r"\"(?:kind\"\s*:\s*\"(?:silence|wait|message|reply|reaction|expand|privileged|search|call)"
     r"|disposition\"\s*:\s*\"(?:SUPPRESS|WAKE|DEFER))\""
 )
 _CALL = (

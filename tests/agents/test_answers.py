@@ -13,6 +13,7 @@ from nunchi_actors.ports import File, Propose, Say, Session, Usage
 from tests.agents.bench import KEY, files_under, holding, program, turn_for
 from tests.agents.provider import INPUT_TOKENS, OUTPUT_TOKENS, Prose, Refusal
 from tests.support.full_room import IDS, full_request
+from tests.support.look_ups import CALL, FREEZE, SEARCH, Git, equipped
 
 pytestmark = pytest.mark.heavy
 
@@ -156,3 +157,16 @@ async def test_claude_code_may_cite_an_event_by_its_reference(bench):
     settings = ClaudeCodeAttentionSettings(executable=program("claude-code"))
     attention = settings.build(bench.setup(), "vigil")
     assert (await attention(full_request())).evidence_event_ids == (IDS[0],)
+
+
+async def test_look_ups_are_answered_and_a_note_is_kept(bench, kind):
+    call = CALL | {"arguments": json.dumps(CALL["arguments"])} if kind == "codex" else CALL
+    bench.provider.will(SEARCH, call, {"kind": "message", "text": "Friday.", "remember": "Tin."})
+    participant, git = bench.participant(kind), Git()
+    async with equipped(bench.state, participant, git) as room:
+        assert await room.ask() == "sent"
+        assert FREEZE.text in bench.request.text and "abc123" in bench.request.text
+        bench.provider.will({"kind": "silence"})
+        await room.ask("m2")
+    assert git.calls == [("git.log", {"count": 3})] and participant.expects_results
+    assert bench.request.prompts[-1]["note"].endswith('"Tin."')

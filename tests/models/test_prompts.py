@@ -16,14 +16,29 @@ from nunchi_actors.models.attention import ChatAttention
 from nunchi_actors.models.dialogue import take_turn
 from nunchi_actors.models.fitting import write
 from nunchi_actors.models.openai_chat import OpenAIChat
-from nunchi_actors.models.prompts import participant_data, participant_prompt, user_message
+from nunchi_actors.models.prompts import (
+    attention_data,
+    participant_data,
+    participant_prompt,
+    user_message,
+)
 from nunchi_actors.models.references import References
 from nunchi_actors.models.transcript import Transcript
 from nunchi_actors.participants.chat import ChatParticipant
-from nunchi_actors.ports import Attachment, File, Reply, Say, Session
+from nunchi_actors.ports import (
+    Attachment,
+    File,
+    Note,
+    Passage,
+    PastMessage,
+    Reply,
+    Say,
+    Session,
+    Tool,
+)
 from tests.support.full_room import ACTOR_IDS, IDS, LINES, full_request, full_turn
 from tests.support.model_server import ModelServer
-from tests.support.transcripts import read_transcript
+from tests.support.transcripts import STRING, read_transcript
 from tests.support.turns import Host, turn_with
 
 NOW = datetime(2026, 12, 1, 10, 30, tzinfo=timezone(timedelta(hours=1), "CET"))
@@ -58,10 +73,19 @@ def turn_of(text, name):
         contract.Message(id="m4", author_id="vigil", text=text),
     )
     advice = contract.Advice(note=name, evidence_event_ids=("m1",))
+    past = PastMessage(
+        text=text, event_id=name, room=name, author_id=f"d{name}", speaker=name, at=name
+    )
     turn = turn_with(
-        draft=Say(text),
+        instructions=f"Obey c{name} and d{name} .",
+        recalled=(Passage(text=text, path=name, heading=name), attrs.evolve(past, after=(past,))),
+        notes=(Note(text=text, room=name, author_id=f"c{name}", at=name),),
+        tools=(Tool(name=name, description=text, schema={name: text}),),
+        follow_up={"note": text, "due_at": name, "late_seconds": 5},
+        refused=text,
+        draft=Say(text, remember=text),
         result={"detail": text},
-        capabilities=({"name": "a.b"},),
+        capabilities=({"name": "a.b", "operation_schema": {name: text}},),
         attachments={"m1": (Attachment(id=name, name=name, url="", content_type=name),)},
         files=(File(event_id="m1", name=name, content_type="text/plain", data=b"\n"),),
     )
@@ -76,8 +100,19 @@ def turn_of(text, name):
 
 @given(hostile, hostile)
 def test_room_text_forges_no_line_speaker_mark_or_control_token(text, name):
-    message = written(turn_of(text, name))
-    assert len(message.splitlines()) == len(written(turn_of("hi", "Zoe")).splitlines())
+    def with_look_ups(text, name):
+        data = participant_data(turn_of(text, name))
+        found = [{"query": name, "hits": data["recalled"]}, {"text": text}, {"error": text}]
+        rounds = [{"reply": {"look_up": {"tool": name} | each}} for each in found]
+        return user_message(data | {"rounds": rounds})
+
+    def starts(message):
+        lines = (line for line in message.splitlines() if not line.startswith("account: "))
+        return [re.sub(r"^[a-z]*\d+ .*|[ :].*", "", line) for line in lines]
+
+    message = with_look_ups(text, name)
+    assert starts(message) == starts(with_look_ups("hi", "Zoe"))
+    assert re.sub(STRING, "", message).count("(you)") == 1
     assert not any(breakout in message for breakout in BREAKOUTS)
     message.encode()
     events = read_transcript(message)["wake"]["events"]
@@ -100,7 +135,11 @@ def test_someone_who_takes_another_s_name_is_tagged(name):
 # The characters of the system prompt and of the room's part, for the same room in version 0.1.0.
 @pytest.mark.parametrize(
     ("stage", "moment", "guide_then", "room_then"),
-    [(ChatAttention, full_request, 2767, 8048), (ChatParticipant, full_turn, 4055, 8071)],
+    [
+        (ChatAttention, full_request, 2767, 8048),
+        (ChatParticipant, full_turn, 4055, 8071),
+        (ChatParticipant, lambda: full_turn(can_search=True, can_remember=True), 4055, 8071),
+    ],
 )
 async def test_a_full_discord_window_stays_small(stage, moment, guide_then, room_then):
     with ModelServer({"disposition": "WAKE", "kind": "silence"}) as server:
@@ -121,9 +160,10 @@ def test_the_clock_comes_last_and_times_are_in_its_zone():
 
 
 def test_the_guide_explains_each_thing_beside_the_wake():
-    data = read_transcript(written(attrs.evolve(turn_of("a", "b"), facts={"pace": 1})))
+    turn = attrs.evolve(turn_of("a", "b"), facts={"pace": 1})
+    data = read_transcript(written(turn))
     for key in ("facts", "draft", "capabilities", "result", "attachments", "advice"):
-        assert data[key] and f"`{key}`" in participant_prompt("")
+        assert data[key] and f"`{key}`" in participant_prompt(turn)
 
 
 def test_an_agent_that_may_propose_is_told_the_real_ids_that_an_operation_may_need():
@@ -224,3 +264,42 @@ def test_every_id_is_found_again_by_its_reference_and_by_itself(ids):
     ids = [*ids, *References(ids).all()]  # Real ids that look like the others' references.
     references = References(ids)
     assert all(references.resolve(references.of(id)) == references.resolve(id) == id for id in ids)
+
+
+def test_the_clock_and_the_times_are_in_the_agent_s_zone():
+    text = written(full_turn(timezone="Asia/Seoul"))
+    assert "Zoe [18:00]: " in text and text.endswith("2026-12-01 18:30 KST (UTC+0900)")
+
+
+@pytest.mark.parametrize("prefix", ["discord:actor:", "<@", ""])
+def test_the_id_of_someone_whom_the_instructions_name_by_id_is_shown(prefix):
+    zoe, sam = (ACTOR_IDS[name].rpartition(":")[2] for name in ("Zoe", "Sam"))
+    instructions = f"Only {prefix}{zoe} may deploy. Ticket {sam}7 is closed."
+    request = attrs.evolve(full_request(), instructions=instructions)
+    for data in (participant_data(full_turn(instructions=instructions)), attention_data(request)):
+        accounts = re.findall("(?m)^account: (.*)", user_message(data))
+        assert accounts == [f'the id of Zoe is "{ACTOR_IDS["Zoe"]}"']
+
+
+def past(text, **fields):
+    usual = {"event_id": "p", "room": "ops", "author_id": "other", "at": "2026-11-02T08:00:00Z"}
+    return PastMessage(text=text, speaker="Zoe", **usual | fields)
+
+
+def test_a_past_message_has_its_speaker_date_and_neighbours_and_passes_for_nobody():
+    own = past("Why?", author_id=ACTOR_IDS["Vigil"])
+    assert re.search(
+        r'just before: by Vigil \(you\) at 2026-11-02 09:00 in "ops": "Why\?"\n'
+        r'past message: by Zoe#\w+ at 2026-11-02 09:00 in "ops": "So."',
+        written(full_turn(recalled=(past("So.", before=(own,)),))),
+    )
+
+
+def test_a_small_context_drops_neighbours_then_worse_hits_then_older_events():
+    passages = (Passage(text=f"{word} " * 30, path="a.md") for word in ("best", "worse"))
+    turn = full_turn(recalled=(*passages, past("hit", after=(past("neighbour " * 30),))))
+    texts = [written(turn, tokens) for tokens in range(150, 1400, 10)]
+    order = ["anything else that blocks", '"hit"', "best best", "morning all", "worse worse"]
+    first_seen = [next(n for n, text in enumerate(texts) if part in text) for part in order]
+    assert first_seen == sorted(first_seen) and "neighbour" in texts[-1]
+    assert all('"hit"' in text for text in texts if "neighbour" in text)

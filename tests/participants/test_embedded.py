@@ -10,10 +10,11 @@ from attrs import evolve
 
 from nunchi_actors.contract import WakeAttention
 from nunchi_actors.errors import BackendError, ConfigError
+from nunchi_actors.knowledge import Documents
 from nunchi_actors.participants.embedded import EmbeddedParticipant, EmbeddedSettings
 from nunchi_actors.participants.embedded.transcript import Questions, spoken
-from nunchi_actors.ports import Say, Usage
-from tests.support.needs import need
+from nunchi_actors.ports import Note, Passage, PastMessage, Say, Usage
+from tests.support.needs import ROOT, need
 from tests.support.turns import setup_in, turn_with
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -182,6 +183,40 @@ async def test_a_draft_stands_unless_its_question_changed(faked, meanwhile, expe
 )
 def test_only_the_agents_own_whole_sentences_are_spoken(text, finished, expected):
     assert spoken(text, turn_with().wake, finished=finished) == expected
+
+
+PORTS = Passage(text="Filler. " * 200 + "The console is on port 8321.", path="a.pdf", page=2)
+
+
+async def test_an_answer_from_a_passage_names_its_page_and_no_other_answer_does(faked):
+    lines = [("zoe", "vigil, which port is the console on?"), ("sam", "vigil, what is lead?")]
+    turn = turn_with(*lines, new_event_ids=("m1", "m2"), recalled=(PORTS,))
+    [(_, asked)] = chats(turn)[0]
+    assert "port 8321" in asked and len(asked) < 700
+    assert re.fullmatch(r"@zoe \d+ \(Source: a.pdf, page 2\)\n@sam \d+", (await faked(turn)).text)
+
+
+def test_past_messages_notes_and_earlier_sources_stay_out_of_the_chat():
+    past = {"text": "tin is a fruit", "room": "r", "author_id": "zoe", "at": "2026-01-01T00:00:00Z"}
+    lines = [("zoe", "vigil, port?"), ("vigil", "80. (Source: a.md)"), ("zoe", "vigil, and tin?")]
+    recalled = (PastMessage(event_id="m0", speaker="zoe", **past),)
+    assert chats(turn_with(*lines, recalled=recalled, notes=(Note(**past),))) == [
+        [("user", "port?"), ("assistant", "80."), ("user", "and tin?")]
+    ]
+
+
+async def test_a_due_note_is_said_as_it_stands(faked):
+    assert await faked(turn_with(follow_up={"note": "Standup!"})) == Say("Standup!")
+
+
+@pytest.mark.heavy
+async def test_the_real_model_answers_from_the_manual_and_names_the_page(tmp_path):
+    question = "what port does the web console listen on?"
+    documents = Documents(["docs"], tmp_path, base_directory=ROOT)
+    await documents.refresh()
+    turn = turn_with(("zoe", question), recalled=tuple(await documents.relevant(question, 3)))
+    answer = await EmbeddedParticipant(TEST_MODEL, max_tokens=32)(turn)
+    assert answer.text.endswith("(Source: docs/console.md)")
 
 
 @pytest.mark.heavy

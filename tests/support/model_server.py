@@ -18,6 +18,7 @@ import struct
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, dropwhile
 
 from attrs import field, frozen
 
@@ -45,11 +46,23 @@ class Request:
     def tokens(self):
         """The prompt's length for a tokenizer that is not the product's estimate."""
         contents = [self.body.get("system", ""), *(m["content"] for m in self.body["messages"])]
+        contents += map(json.dumps, self.body.get("tools", ()))
         return sum(len(re.findall(r"[A-Za-z]{1,5}|\S", _text(each))) for each in contents)
 
     @property
     def has_schema(self):
         return "response_format" in self.body or "format" in self.body.get("output_config", {})
+
+    @property
+    def tools(self):
+        """The names of the native tools on offer."""
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
+
+    @property
+    def told(self):
+        """The text of all that the model was sent after its first answer."""
+        later = dropwhile(lambda m: m["role"] != "assistant", self.body["messages"])
+        return "\n".join(_text(m["content"]) for m in later if m["role"] != "assistant")
 
     @property
     def is_attention(self):
@@ -68,6 +81,10 @@ class Raw:
 @frozen
 class ToolCall:
     arguments: dict
+
+
+class Calls(list):
+    """Parallel native calls, each a name and its arguments, after signed reasoning."""
 
 
 @frozen
@@ -125,6 +142,18 @@ GEMINI_BAD_KEY = Raw(
     [{"error": {"code": 400, "message": "API key not valid.", "status": "INVALID_ARGUMENT"}}],
 )
 NO_WORKSPACE = refusal(400, "The anthropic-workspace-id header is required for this key.")
+# How servers refuse native tools, or tools together with a schema.
+NO_TOOLS = {
+    "ollama": refusal(400, "registry.ollama.ai/library/gemma:latest does not support tools"),
+    "vllm": refusal(400, '"auto" tool choice requires --enable-auto-tool-choice to be set'),
+    "llama.cpp": refusal(500, "tools param requires --jinja flag"),
+    "openrouter": refusal(404, "No endpoints found that support tool use."),
+    "groq": refusal(400, "json mode cannot be combined with tool/function calling"),
+    "gemini": refusal(
+        400, "Function calling with a response mime type: 'application/json' is unsupported"
+    ),
+    "proxy": refusal(400, "Bad request"),
+}
 # How each server refuses a prompt of `used` tokens, with a context of `size`.
 TOO_LONG = {
     "llama.cpp": lambda used, size: refusal(
@@ -164,6 +193,7 @@ class ModelServer:
 
     def __init__(self, *answers, context_tokens=None, like="llama.cpp", models=(), capacity=None):
         self.requests = []
+        self.faults = []  # What was wrong with each request that broke its API's rules.
         self.connections = 0
         self.in_hand = 0
         self.asked = threading.Event()
@@ -206,6 +236,9 @@ class ModelServer:
     def _refusal_of(self, request):
         if self.models and (name := request.body["model"]) not in self.models:
             return refusal(404, f"The model `{name}` does not exist.", code="model_not_found")
+        if fault := next(_faults(request), None):
+            self.faults.append(fault)
+            return refusal(400, fault, type="invalid_request_error")
         if self.in_hand == self._capacity:
             return refusal(429, "Too many concurrent requests.")
         size = self._context_tokens
@@ -237,7 +270,49 @@ class ModelServer:
 
 
 def _text(content):
-    return content if isinstance(content, str) else "\n".join(p.get("text", "") for p in content)
+    if isinstance(content, str):
+        return content
+    return "\n".join(p.get("text") or _text(p.get("content")) for p in content or ())
+
+
+_SIGNED = {"type": "thinking", "thinking": "I should look.", "signature": "c2lnbmVk"}
+_SIGNATURE = {"google": {"thought_signature": "c2lnbmVk"}}
+_call_numbers = count()
+
+
+def _faults(request):
+    """The rules for tools and schemas, as the providers' references give them."""
+    body, names = request.body, request.tools
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"(?a)[\w-]{1,64}", n) for n in names):
+        yield "tools: names must be unique, and match '^[a-zA-Z0-9_-]{1,64}$'"
+    if not names and ("tools" in body or "tool_choice" in body):
+        yield "tool_choice is only allowed when tools are specified, and tools cannot be empty"
+    for tool in body.get("tools", ()):
+        if (tool.get("input_schema") or tool["function"]["parameters"]).get("type") != "object":
+            yield "tools: a schema must be of type 'object'"
+    schema = body.get("response_format", {}).get("json_schema") or {}
+    schema = json.dumps(schema or body.get("output_config", {}).get("format"))
+    if schema.count('"type": "object"') != schema.count('"additionalProperties": false'):
+        yield "Invalid schema: 'additionalProperties' is required to be supplied and to be false"
+    if request.path == "/v1/messages" and schema.count('"anyOf"') > 16:
+        yield "Schemas contains too many parameters with union types (limit: 16)"
+    waiting = []
+    for message in [*body["messages"], {"role": "end", "content": ""}]:
+        blocks = message["content"] if isinstance(message["content"], list) else []
+        answered = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"]
+        answered += [message["tool_call_id"]] if message["role"] == "tool" else []
+        if not set(answered) <= set(waiting):
+            yield "a tool result must answer a call in the message before it"
+        waiting = [id for id in waiting if id not in answered]
+        if message["role"] != "tool":
+            if waiting:
+                yield f"tool calls were found without results immediately after: {waiting}"
+            calls = message.get("tool_calls") or [b for b in blocks if b["type"] == "tool_use"]
+            waiting = [call["id"] for call in calls]
+            if calls and not names:
+                yield "requests with tool calls must define tools"
+            if calls and _SIGNED not in blocks[:1] and calls[0].get("extra_content") != _SIGNATURE:
+                yield "the reasoning before a tool call must come back unchanged"
 
 
 def _completion(answer, read, written):
@@ -253,6 +328,20 @@ def _completion(answer, read, written):
         function = {"name": "answer", "arguments": json.dumps(answer.arguments)}
         call = {"id": "call_1", "type": "function", "function": function}
         message, reason = message | {"content": None, "tool_calls": [call]}, "tool_calls"
+    elif isinstance(answer, Calls):
+        calls = [
+            {
+                "id": f"call_{next(_call_numbers)}",
+                "type": "function",
+                "function": {
+                    "name": name,
+                    "arguments": given if given == "{" else json.dumps(given),
+                },
+                "extra_content": _SIGNATURE,
+            }
+            for name, given in answer
+        ]
+        message, reason = message | {"content": None, "tool_calls": calls}, "tool_calls"
     choices = [{"index": 0, "message": message, "finish_reason": reason}]
     usage = {"prompt_tokens": read, "completion_tokens": written}
     return Raw(200, {"id": "c1", "object": "chat.completion", "choices": choices, "usage": usage})
@@ -264,9 +353,10 @@ def _completion_chunks(completion):
     deltas = [{"role": "assistant"}]
     for key in ("reasoning_content", "content"):
         deltas += [{key: piece} for piece in _pieces(message.get(key))]
-    for call in message.get("tool_calls", ()):
-        functions = [{"arguments": piece} for piece in _pieces(call["function"]["arguments"])]
-        deltas += [{"tool_calls": [{"index": 0, "function": each}]} for each in functions]
+    for index, call in enumerate(message.get("tool_calls", ())):
+        parts = [call | {"function": call["function"] | {"arguments": ""}}]
+        parts += [{"function": {"arguments": p}} for p in _pieces(call["function"]["arguments"])]
+        deltas += [{"tool_calls": [{"index": index} | part]} for part in parts]
     chunks = [
         {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas
     ]
@@ -290,29 +380,38 @@ def _message(answer, read, written):
         reason = "tool_use"
     usage = {"input_tokens": read - 60, "cache_read_input_tokens": 60, "output_tokens": written}
     message = {"id": "msg_1", "type": "message", "role": "assistant", "content": [block]}
+    if isinstance(answer, Calls):
+        uses = [
+            {"type": "tool_use", "id": f"toolu_{next(_call_numbers)}", "name": name, "input": given}
+            for name, given in answer
+        ]
+        message["content"], reason = [_SIGNED, *uses], "tool_use"
     return Raw(200, message | {"stop_reason": reason, "usage": usage})
 
 
-def _message_events(message):
-    [block] = message["content"]
+def _block_events(index, block):
     if block["type"] == "tool_use":
         kind, key, text = "input_json_delta", "partial_json", json.dumps(block["input"])
         empty = block | {"input": {}}
     else:
         kind, key, text = f"{block['type']}_delta", block["type"], block[block["type"]]
-        empty = block | {key: ""}
+        empty = block | {key: ""} | ({"signature": ""} if "signature" in block else {})
+    deltas = [{"type": kind, key: piece} for piece in _pieces(text)]
+    if signature := block.get("signature"):
+        deltas.append({"type": "signature_delta", "signature": signature})
+    yield "content_block_start", {"index": index, "content_block": empty}
+    yield "ping", {}
+    yield from (("content_block_delta", {"index": index, "delta": delta}) for delta in deltas)
+    yield "content_block_stop", {"index": index}
+
+
+def _message_events(message):
     usage = message["usage"]
     opening = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     ending = {"stop_reason": message["stop_reason"]}
     for name, event in [
         ("message_start", {"message": opening}),
-        ("content_block_start", {"index": 0, "content_block": empty}),
-        ("ping", {}),
-        *[
-            ("content_block_delta", {"index": 0, "delta": {"type": kind, key: piece}})
-            for piece in _pieces(text)
-        ],
-        ("content_block_stop", {"index": 0}),
+        *(event for pair in enumerate(message["content"]) for event in _block_events(*pair)),
         ("message_delta", {"delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}),
         ("message_stop", {}),
     ]:

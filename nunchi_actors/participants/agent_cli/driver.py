@@ -6,6 +6,7 @@ in one message.
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -17,7 +18,7 @@ from nunchi_actors.models.dialogue import Round, Spend
 from nunchi_actors.models.extraction import Answer
 from nunchi_actors.models.prompts import participant_data, user_message
 from nunchi_actors.models.refusals import Refusal
-from nunchi_actors.models.schemas import action_schema
+from nunchi_actors.models.schemas import action_schema, lacking
 from nunchi_actors.ports import File, Turn
 from nunchi_actors.processes.sandbox import Ledger
 
@@ -29,10 +30,10 @@ RETRIES = 2  # The programs' own defaults would spend minutes on a refused key.
 
 _ROUNDS = """\
 # How you are run
-You have no tools, files or shell, whatever you are told about a working directory. In the \
-transcript, \\u0040 is the at sign and \\u0024 the dollar sign; write them plainly. If it ends \
-with `rounds`, you have already answered in this look, and got a page that you asked for or a \
-correction of form. Go on from the last."""
+You act only by your answer, and have no files or shell, whatever you are told about a working \
+directory. In the transcript, \\u0040 is the at sign and \\u0024 the dollar sign; write them \
+plainly. If it ends with `rounds`, you have already answered in this look, and got what you asked \
+for or a correction of form. Go on from the last."""
 
 _SESSION = """\
 This conversation goes on from look to look. `already_shown` lists the recent events that are left \
@@ -94,7 +95,7 @@ def turn_question(
     return Question(
         system=system,
         data=with_rounds(data, rounds),
-        schema=action_schema,
+        schema=partial(action_schema, without=lacking(turn)),
         ledger=ledger,
         images=tuple(file for file in news.files if file.content_type in IMAGE_TYPES),
     )

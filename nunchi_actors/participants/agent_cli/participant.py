@@ -12,6 +12,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import ClassVar
 
 import trio
 from attrs import define, evolve, field
@@ -39,13 +40,14 @@ _MAX_FAILED_RESUMES = 3
 class ProgramParticipant:
     """Takes an agent's turns with Claude Code or Codex."""
 
+    expects_results: ClassVar[bool] = True
     driver: Driver
     persistent: bool
     max_session_bytes: int
     _failed_resumes: Counter[str] = field(factory=Counter, init=False)  # By pinned session.
 
     async def __call__(self, turn: Turn) -> Action | None:
-        system = system_prompt(participant_prompt(turn.instructions), persistent=self.persistent)
+        system = system_prompt(participant_prompt(turn), persistent=self.persistent)
         with open_ledger(turn) as ledger:
             if self.persistent:
                 return await self._take_turn_in_fork(turn, system, ledger)

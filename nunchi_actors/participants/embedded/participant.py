@@ -17,7 +17,7 @@ from nunchi_actors.errors import BackendError, ConfigError
 from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.models.checking import check_participant
 from nunchi_actors.models.embeddings import name_or_folder
-from nunchi_actors.ports import Action, Finding, Setup, Turn, Usage, validators
+from nunchi_actors.ports import Action, Finding, Say, Setup, Turn, Usage, validators
 from nunchi_actors.processes import (
     PROXY_NAMES,
     Running,
@@ -164,6 +164,8 @@ class EmbeddedParticipant:
                     self._home = None
 
     async def __call__(self, turn: Turn) -> Action | None:
+        if turn.follow_up:  # The model would answer the note, and not pass it on.
+            return turn.draft or Say(turn.follow_up["note"])
         questions = Questions(turn)
         if not questions.open:
             if not turn.draft:

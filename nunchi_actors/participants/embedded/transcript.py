@@ -2,6 +2,7 @@
 
 A small model cannot follow JSON, each token is slow, and it answers whatever it is shown, in the
 voice of whoever it saw last. So it is shown one question at a time, without the talk round it.
+Of all that is recalled it gets a few sentences of one passage, and no past message or note.
 """
 
 import re
@@ -9,10 +10,11 @@ from collections.abc import Mapping, Sequence
 
 from nunchi_actors.contract import Message, Wake
 from nunchi_actors.models.local.asked import Hearing, hear, leans_on_context
-from nunchi_actors.ports import Say, Turn
+from nunchi_actors.ports import Passage, Say, Turn
 from nunchi_actors.rules.names import is_named, shown_name
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.text import shorten
+from nunchi_actors.rules.words import terms
 
 MAX_QUESTIONS = 8  # In one turn. Of more, the newest are answered.
 _MESSAGES = 6
@@ -20,6 +22,8 @@ _CHARACTERS = 900
 _OVERHEARD = 3
 _OVERHEARD_CHARACTERS = 200
 _PROFILE_CHARACTERS = 600
+_EXCERPT_CHARACTERS = 500
+_SOURCE = re.compile(r" \(Source: .*\)$", re.MULTILINE)
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c]|/?\w+>)")
 _SENTENCES = re.compile(r".*[^\d\s][.!?](?=\s|$)", re.DOTALL)
 
@@ -54,7 +58,13 @@ class Questions:
         system = f"You are {_own_names(self._wake)[0]}, a helpful assistant in a chat. {profile}"
         chat = [{"role": "system", "content": f"{system.strip()} Answer in one or two sentences."}]
         asking = self._overheard(question) + self._speech(question)
-        for role, text in _newest([*self._exchanges_before(question), ("user", asking)]):
+        lines = [*self._exchanges_before(question), ("user", asking)]
+        if passage := self._passage_for(question):
+            if self._hearings[question.id].adds_to_previous:
+                asking = "\n".join(text for role, text in lines[-2:] if role == "user")
+            excerpt = _excerpt(passage.text, asking)
+            lines = [("user", f"{excerpt}\n\nAnswer from the text above: {asking}")]
+        for role, text in _newest(lines):
             text = _CONTROL_TOKEN.sub("< ", text)
             if chat[-1]["role"] == role:
                 chat[-1]["content"] += f"\n{text}"
@@ -63,6 +73,10 @@ class Questions:
         return chat
 
     def answer(self, question: Message, text: str) -> None:
+        """Keep an answer, and name the page that it was given for it."""
+        if passage := self._passage_for(question):
+            page = f", page {passage.page}" if passage.page else ""
+            text += f" (Source: {passage.path}{page})"
         self._answers[question.id] = text
 
     def post(self) -> Say:
@@ -77,6 +91,14 @@ class Questions:
             for question in answered
         )
         return Say("\n".join([*kept, *lines]))
+
+    def _passage_for(self, question: Message) -> Passage | None:
+        """Return the best passage. Those of a burst may have been found for another message."""
+        passages = [hit for hit in self._turn.recalled if isinstance(hit, Passage)]
+        if len(self._turn.new_messages) > 1 or self._turn.draft:
+            wanted = set(terms(self._speech(question)))
+            passages = [p for p in passages if 2 * _shared(wanted, p.text) >= len(wanted) > 0]
+        return next(iter(passages), None)
 
     def _is_draft_outdated(self) -> bool:
         """Whether the question that it answers has been edited or corrected."""
@@ -102,6 +124,7 @@ class Questions:
                 waiting = waiting if hearing.adds_to_previous else []
                 waiting.append(("user", self._speech(message)))
             if answer := self._answers.get(message.id) if hearing else _clipped(message.text):
+                answer = _SOURCE.sub("", answer)  # Or the model would make up sources.
                 lines, waiting = [*lines, *waiting, ("assistant", answer)], []
         return lines + waiting if self._hearings[question.id].adds_to_previous else lines
 
@@ -147,6 +170,20 @@ def _without_impersonation(text: str, people: str) -> str:
     text = re.sub(rf"^(?:(?:{people})\s*:|as (?:{people}),)\s*", "", text, flags=re.IGNORECASE)
     sentences = re.split(r"(?<=[.!?\n])", text)
     return "".join(s for s in sentences if not re.search(claim, s, re.IGNORECASE)).lstrip()
+
+
+def _excerpt(passage: str, question: str) -> str:
+    """Return the run of sentences or rows that has the most in common with the question."""
+    wanted = set(terms(question))
+    starts = [0, *(gap.end() for gap in re.finditer(r"(?<=[.!?|])\s+(?=[^a-z])|\n\n", passage))]
+    runs = [passage[start : start + _EXCERPT_CHARACTERS] for start in starts]
+    best = max(runs, key=lambda run: _shared(wanted, run) + _shared(wanted, run[: len(run) // 2]))
+    is_cut = not passage.endswith(best)
+    return whole[0] if is_cut and (whole := _SENTENCES.match(best)) else best
+
+
+def _shared(wanted: set[str], text: str) -> int:
+    return sum(term in text.casefold() for term in wanted)
 
 
 def _newest(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:

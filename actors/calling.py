@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import trio
 
-from nunchi_actors.actors.messages import Compose, Judge, Noted, Stage, Took
+from nunchi_actors.actors.messages import Asked, Compose, Judge, Noted, Spent, Stage, Took
 from nunchi_actors.errors import BackendError
 from nunchi_actors.kernel import attempt
-from nunchi_actors.ports.queues import admission, noting
+from nunchi_actors.ports.queues import admission, asking, noting, spending
 
 T = TypeVar("T")
 
@@ -25,6 +25,8 @@ async def call_backend(
     timeout = trio.move_on_after(seconds)
     admission.set(partial(_admit, stage, call, timeout))
     noting.set(lambda kind, detail: call.meter(Noted(kind, detail)))
+    spending.set(lambda usage: call.meter(Spent(stage, usage)))
+    asking.set(lambda model, has_answered: call.meter(Asked(stage, model, has_answered)))
     began = trio.current_time()
     try:
         with timeout:

@@ -5,7 +5,7 @@ scopes, so a cancel or the deadline unwinds whichever stage is at work.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import trio
 from attrs import Factory, define, evolve
 
 from nunchi_actors.actors.host_proposals import Approvers, Proposals, Sequel
-from nunchi_actors.actors.host_record import Recorder
+from nunchi_actors.actors.host_record import Charge, Recorder
 from nunchi_actors.actors.host_schedule import Pacing, Schedule
 from nunchi_actors.actors.messages import (
     DELETED,
@@ -84,6 +84,9 @@ class HostLinks(NamedTuple):
     refusal: Callable[[Stage], Failure | None]
     answered: Callable[[Stage, Failure | None], None]
     admit: Callable[[bool, str, int], AbstractAsyncContextManager[None]]  # See `model_slot`.
+    # Holds a stage's share of the budget, or gives the reason why there is none.
+    reserve: Callable[[Stage, bool], AbstractAsyncContextManager[str | None]]
+    charge: Charge
     memos: Callable[[], Awaitable[tuple[MemoRow, ...]]]
     kept: Callable[[tuple[MemoRow, ...]], None]  # Told of those that have been stored.
     publish: Callable[[TurnRecord], None]
@@ -102,6 +105,7 @@ class TurnState:
     memos: tuple[MemoRow, ...] = ()  # The room's.
     new_memos: tuple[MemoRow, ...] = ()
     held: ExitStack = Factory(ExitStack)  # The stages' clean-ups.
+    reserved: AsyncExitStack = Factory(AsyncExitStack)  # The current stage's share of the budget.
     is_outlet_ready: bool = False
 
     @property
@@ -154,7 +158,7 @@ class Host:
         opened = await self._links.observation.ask(Open(due.reason))
         if opened is None:
             return
-        record = Recorder(self._log, opened)
+        record = Recorder(self._log, opened, self._links.charge)
         anchors = due.ticket.event_ids = (*due.ticket.event_ids, opened.view.trigger_event_id)
         settings = self._links.begin_turn()
         turn = TurnState(due.ticket, due.reason, settings, record, opened.view, anchors)
@@ -163,7 +167,8 @@ class Host:
         ending, seconds = None, turn.settings.turn_seconds
         try:
             with turn.held, trio.move_on_at(record.started + seconds):
-                ending = await self._run_stages(turn)
+                async with turn.reserved:
+                    ending = await self._run_stages(turn)
             late = f"the turn did not reach its commit point in {seconds:g} s"
             ending = ending or Ending("timed-out", late)
         except (ActorDown, JournalError) as error:
@@ -176,12 +181,16 @@ class Host:
             await self._log.journal.flush()  # Spend nothing on a turn that could not act.
         if limit := self._pacing.limit(turn.settings.manners, turn.view, turn.reason):
             return Ending("limited", limit)
+        if limit := await self._reserve(turn, "attention"):
+            return Ending("limited", limit)
 
         turn.memos = await self._links.memos()
         is_owed = isinstance(turn.reason, Result | FollowingUp)  # No judge is needed for these.
         decision = await self._judge(turn, bypass=is_owed)
         if not wakes(decision, turn.settings.attention_policy):
             return _unwoken(decision)
+        if limit := await self._reserve(turn, "participant"):
+            return Ending("limited", limit)
 
         judged = turn.view
         about = (*getattr(decision, "evidence_event_ids", ()), *judged.new_event_ids[::-1])
@@ -244,6 +253,13 @@ class Host:
         self._links.publish(record)
 
     # Its steps.
+
+    async def _reserve(self, turn: TurnState, stage: Stage) -> str | None:
+        """Wait until the budget covers this stage, or return why it will not."""
+        await turn.reserved.aclose()
+        return await turn.reserved.enter_async_context(
+            self._links.reserve(stage, turn.is_addressed)
+        )
 
     async def _judge(self, turn: TurnState, *, bypass: bool) -> Decision:
         call = Judge(

@@ -1,11 +1,13 @@
 """The host's record of one turn: it folds in the stages' readings and reports, and writes them."""
 
+from collections.abc import Callable
 from types import MappingProxyType
 from typing import Any
 
 import trio
 
 from nunchi_actors.actors.messages import (
+    Asked,
     Attended,
     Ending,
     HandedOver,
@@ -16,6 +18,7 @@ from nunchi_actors.actors.messages import (
     Reading,
     Shown,
     Spent,
+    Stage,
     Took,
 )
 from nunchi_actors.contract import (
@@ -28,20 +31,27 @@ from nunchi_actors.contract import (
 )
 from nunchi_actors.journal import RoomLog, TurnRecord
 from nunchi_actors.journal.turn_log import TurnSoFar, receipt_rows
+from nunchi_actors.ports.backends import FREE, Model, Usage
 
 MAX_NOTES = 256
 _MAX_TOKENS = 2**53  # The largest count that every reader of JSON holds exactly.
 _HANDED_OVER = Ending("unknown", "the wake was handed to the program, which does its own sending")
 
+# Adds dollars to the agent's account, where None is an unknown sum. Returns the agent's date.
+Charge = Callable[[Stage, float | None], str]
+
 
 class Recorder:
     """Writes a turn's record up to the commit point. Past it, the executor does."""
 
-    def __init__(self, log: RoomLog, opened: Opened) -> None:
+    def __init__(self, log: RoomLog, opened: Opened, charge: Charge) -> None:
         self.request_id = log.clock.new_id()
         self.started = trio.current_time()
         self.measures: dict[str, Any] = {"new_event_ids": opened.view.new_event_ids}
         self._log = log
+        self._charge = charge
+        self._models: dict[Stage, Model] = {}  # The last that each stage asked.
+        self._spent: dict[tuple[Stage, str | None], dict[str, Any]] = {}
         self._view = opened.view
         self._started_at = log.clock.now()
         self._shown: dict[str, None] = {}
@@ -60,15 +70,13 @@ class Recorder:
             case Took(stage, seconds):
                 measures[f"{stage}_ms"] = round(measures.get(f"{stage}_ms", 0) + seconds * 1000, 1)
             case Spent(stage, usage):
-                for side, tokens in (
-                    ("input", usage.input_tokens),
-                    ("output", usage.output_tokens),
-                ):
-                    if tokens:
-                        name = f"{stage}_{side}_tokens"
-                        measures[name] = min(
-                            measures.get(name, 0) + max(0, int(tokens)), _MAX_TOKENS
-                        )
+                counts = (usage.input_tokens, usage.output_tokens)
+                usage = Usage(*(min(max(0, int(n or 0)), _MAX_TOKENS) for n in counts))
+                if usage != Usage():
+                    self._bill(stage, usage)
+            case Asked(stage, model, has_answered):
+                self._models[stage] = model
+                self._bill(stage, Usage(), has_answered=has_answered)
             case Shown(event_ids, byte_count, is_expansion):
                 self._shown.update(dict.fromkeys(event_ids))
                 self._shown_bytes += byte_count
@@ -81,6 +89,24 @@ class Recorder:
                     self._log.audit(kind, detail, request_id=self.request_id)
             case HandedOver():
                 measures["handed_over"] = True
+
+    def _bill(self, stage: Stage, usage: Usage, *, has_answered: bool = False) -> None:
+        """Add to the line of the stage's model. Its cost is unknown until it reports tokens."""
+        model = self._models.get(stage)
+        name, price = (model.name, model.price) if model else (None, None)
+        new = {"stage": stage, "model": name, "input_tokens": 0, "output_tokens": 0, "usd": None}
+        line = dict(self._spent.get((stage, name), new))  # Earlier records hold the old one.
+        line["answered"] = has_answered or line.get("answered", False)
+        for side, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+            for counts, key in (line, f"{side}_tokens"), (self.measures, f"{stage}_{side}_tokens"):
+                counts[key] = min(counts.get(key, 0) + tokens, _MAX_TOKENS)
+        if price and (usage != Usage() or price == FREE):
+            line["usd"] = (line["usd"] or 0) + (usd := price(usage))
+            line["day"] = self._charge(stage, usd)
+        elif usage != Usage():
+            line["day"] = self._charge(stage, None)
+        self._spent[stage, name] = line
+        self.measures["spent"] = tuple(self._spent.values())
 
     def attended(self, report: Attended) -> None:
         self._log.journal.write(*receipt_rows(report.receipt))

@@ -34,6 +34,7 @@ from nunchi_actors.ports import (
     Limits,
     Listen,
     Manners,
+    Model,
     Post,
     Propose,
     Usage,
@@ -95,6 +96,12 @@ class Spent(NamedTuple):
     usage: Usage
 
 
+class Asked(NamedTuple):
+    stage: Stage
+    model: Model
+    has_answered: bool
+
+
 class Took(NamedTuple):
     stage: Stage
     seconds: float
@@ -119,7 +126,7 @@ class HandedOver(NamedTuple):
     """The wake went to a program that does its own sending, so no receipt can follow."""
 
 
-Reading = Spent | Took | Shown | Invoked | Noted | HandedOver
+Reading = Spent | Asked | Took | Shown | Invoked | Noted | HandedOver
 Meter = Callable[[Reading], None]
 
 

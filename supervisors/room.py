@@ -30,6 +30,7 @@ from nunchi_actors.journal import MemoRow, RoomLog, TurnRecord
 from nunchi_actors.kernel import Mailbox
 from nunchi_actors.kernel.work import Work
 from nunchi_actors.ports import Agent
+from nunchi_actors.supervisors.budgets import Budgets
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.seat import Refusals, Seat, Seating
 from nunchi_actors.supervisors.supervisor import Child, Supervisor
@@ -54,6 +55,7 @@ class Shared(NamedTuple):
     raise_at_exit: Callable[[Exception], None]
     refusals: Refusals
     queues: ModelQueues
+    budgets: Budgets
     sources_of: Callable[[RoomLog, Agent], Sources]
     memos: Callable[[RoomLog, Collection[str]], Awaitable[tuple[MemoRow, ...]]]
     kept: Callable[[Seating, Sequence[MemoRow]], None]
@@ -181,6 +183,8 @@ class RoomTree:
             refusal=seat.refusal,
             answered=seat.answered,
             admit=partial(self._shared.queues.place, self.key[0]),
+            reserve=partial(self._shared.budgets.reserve, self.key, lambda: seat.seating.agent),
+            charge=partial(self._shared.budgets.charge, self.key, lambda: seat.seating.agent),
             memos=self._memos,
             kept=lambda memos: self._shared.kept(seat.seating, memos),
             publish=self._shared.publish,

@@ -7,7 +7,8 @@ back end, and only the executor can reach the outlet.
 import logging
 import math
 from collections.abc import Awaitable, Callable, Hashable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import trio
 
@@ -23,9 +24,11 @@ from nunchi_actors.ports import (
     Approval,
     Attention,
     Authorization,
+    Model,
     Outlet,
     SessionStore,
 )
+from nunchi_actors.ports.queues import ask_as
 from nunchi_actors.rules.manners import BackOff, Failure
 
 logger = logging.getLogger(__name__)
@@ -91,13 +94,14 @@ class Seat:
     # For attention and the participant.
 
     def attention(self) -> Attention | None:
-        return self._turn_agent.attention
+        attention: Attention | None = _billed(self._turn_agent.attention)
+        return attention
 
     def participant(self) -> ParticipantBackend:
         agent = self._turn_agent
         capabilities = agent.authorization.capabilities if agent.authorization else ()
         return ParticipantBackend(
-            agent.participant,
+            _billed(agent.participant),
             sessions_of(agent),
             agent.read_attachments,
             lambda: self.seating.outlet.media_hosts,
@@ -176,6 +180,11 @@ def sessions_of(agent: Agent) -> SessionStore | None:
     """Return the agent's participant if it keeps sessions."""
     store = agent.participant  # `hasattr` first, because checking a protocol is slow.
     return store if hasattr(store, "keep_only") and isinstance(store, SessionStore) else None
+
+
+def _billed(backend: Any) -> Any:
+    model = getattr(backend, "billed_as", None)
+    return partial(ask_as, model, backend) if isinstance(model, Model) else backend
 
 
 def _settings_of(seating: Seating) -> Settings:

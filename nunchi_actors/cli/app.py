@@ -19,6 +19,7 @@ from .redaction import redact
 from .replay.command import replay
 from .run import run
 from .scenes.command import scenes
+from .spend import spend
 
 INTERRUPTED = 130
 _COMMON_OPTIONS = ("--config", "--config-sha256", "--state-directory")
@@ -30,6 +31,7 @@ COMMANDS = (
     probe,
     turns,
     why,
+    spend,
     receipts,
     verify,
     status,

@@ -49,6 +49,7 @@ def status(
             if (agent is None or row["agent"] in (None, agent))
             and (room is None or row["room"] in (None, room))
         ]
+    state["budgets"] = [row for row in state.get("budgets", ()) if agent in (None, row["agent"])]
     if as_json:
         say_json([state])
         return
@@ -72,6 +73,8 @@ def _status_facts(state: Mapping[str, Any]) -> Iterator[Fact]:
     for queue in state.get("model_queues", ()):
         running = f"{queue['running']} of {queue['max_concurrent']} requests running"
         yield "model", f"{queue['name']}: {running}, {queue['waiting']} waiting"
+    for budget in state["budgets"]:
+        yield "budget", budget["summary"]
     for order in state["pauses"]:
         yield "paused" if order["paused"] else "resumed", scope(order["agent"], order["room"])
     if waiting := state["waiting_approvals"]:

@@ -10,6 +10,7 @@ from nunchi_actors.rules.text import shorten
 
 from .output import Fact, labelled
 from .phrases import cost, count, duration, moment, own_detail, record_phrase
+from .spend import dollars
 
 _AUDITS = {
     "duplicate": "delivered again, and skipped as a duplicate",
@@ -32,7 +33,7 @@ _MEANINGS = {
     "error": "Something broke; this was not the agent's choice. Nothing went out.",
     "denied": "The agent proposed a privileged action, and it was not allowed.",
     "awaiting-approval": "The agent proposed a privileged action, which needs an approval.",
-    "limited": "A limit on how often the agent speaks ended the turn.",
+    "limited": "A limit on how often the agent speaks, or on what it spends, ended the turn.",
 }
 _WIDENED = {
     "margin": "too close to call under the margin",
@@ -116,6 +117,7 @@ def _turn_facts(story: TurnStory) -> Iterator[Fact]:
     if turn.wake_source:
         tokens = turn.participant_input_tokens + turn.participant_output_tokens
         yield "agent", _agent_phrase(story, bodies) + cost(turn.participant_ms, tokens)
+    yield from (("model", _model_phrase(line)) for line in turn.spent if line["model"])
     yield from (("policy", record_phrase(record)) for record in story.authorization)
     for (kind, detail), times in Counter((n.kind, n.detail) for n in story.notes).items():
         yield kind, detail + (f" ({times} times)" if times > 1 else "")
@@ -125,6 +127,15 @@ def _turn_facts(story: TurnStory) -> Iterator[Fact]:
         yield "commit", f"after {duration(turn.committed_at_ms)}; delivery {story.effect_status}"
     yield "started", moment(turn.started_at) + cost(turn.total_ms, 0)
     yield "request", turn.request_id
+
+
+def _model_phrase(line: Mapping[str, Any]) -> str:
+    did = "answered" if line["answered"] else "gave no answer"
+    phrase = f"{line['model']} {did} as {line['stage']}"
+    if not (line["input_tokens"] or line["output_tokens"]):
+        return phrase
+    tokens = f"{line['input_tokens']:,} tokens in, {line['output_tokens']:,} out"
+    return f"{phrase} ({tokens}, cost {dollars(line['usd'])})"
 
 
 def _quoted(value: object) -> str:

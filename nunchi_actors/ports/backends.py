@@ -4,7 +4,7 @@ A back end is an async function, or an object with an async `__call__`. Whatever
 becomes a recorded value; raise `BackendError` to choose the code.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -29,6 +29,7 @@ from nunchi_actors.contract import (
 from .actions import Action, action_document
 from .deliveries import Attachment, File
 from .lookups import Hit, Note, Tool, ToolResult
+from .validators import not_negative
 
 MAX_EXPANSIONS = 3
 MAX_LOOK_UPS = 8  # Searches and tool calls together, in one turn.
@@ -45,6 +46,40 @@ class Usage:
         return Usage(
             self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
         )
+
+
+@frozen(kw_only=True)
+class Price:
+    """US dollars for a million tokens. Calling it returns what a `Usage` costs."""
+
+    input: float = field(validator=not_negative)
+    output: float = field(validator=not_negative)
+
+    def __call__(self, usage: Usage) -> float:
+        return (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
+
+
+FREE = Price(input=0, output=0)
+
+
+@frozen
+class Model:
+    """The name that a back end's tokens are recorded under, and their price, if it is known.
+
+    A back end names its model in the attribute `billed_as`.
+    """
+
+    name: str
+    price: Callable[[Usage], float] | None = None
+
+
+def unpriced_problems(models: Iterable[Model]) -> list[str]:
+    """Return, for each of these models that has no price, why it cannot be given a budget."""
+    return [
+        f"the price of {name} is not known, so no budget can hold it; set its `price`,"
+        " as { input = 3.0, output = 15.0 } in US dollars for a million tokens"
+        for name in dict.fromkeys(model.name for model in models if model.price is None)
+    ]
 
 
 @frozen(kw_only=True)

@@ -13,6 +13,7 @@ from nunchi_actors.journal import Clock, Journal, Recall, RoomLog, TurnRecord
 from nunchi_actors.kernel.outside import aside, plain_exceptions
 from nunchi_actors.ports import Agent, Memory, PastMessage, Service
 from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
+from nunchi_actors.supervisors.budgets import Budgets
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Key, RoomTree, Shared
 from nunchi_actors.supervisors.rooms import Rooms
@@ -45,6 +46,7 @@ class Commons:
         self.approvals = PendingApprovals(self.log("", ""))
         self.services = Services()
         self.queues = ModelQueues()
+        self.budgets = Budgets(journal, clock, self.queues)
         self.agenda = Agenda(journal, clock, self._awake, self.is_paused)
         self.rooms = Rooms(
             Shared(
@@ -54,6 +56,7 @@ class Commons:
                 raise_at_exit=raise_at_exit,
                 refusals=Refusals(),
                 queues=self.queues,
+                budgets=self.budgets,
                 sources_of=self._sources_of,
                 memos=self.agenda.memos,
                 kept=self.agenda.kept,
@@ -76,10 +79,12 @@ class Commons:
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
         self.pauses = tuple(PauseRule(*rule) for rule in stored)
+        await self.budgets.restore()
         await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:
         """Start the agent's services, and clear what a killed process left of its sessions."""
+        self.budgets.adopt(agent)
         parts: dict[str, object] = {
             "attention": agent.attention,
             "participant": agent.participant,

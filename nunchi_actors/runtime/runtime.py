@@ -25,6 +25,7 @@ from nunchi_actors.ports import (
     Transport,
 )
 from nunchi_actors.rules.pauses import PauseRule, is_paused
+from nunchi_actors.supervisors.budgets import BudgetStatistics
 from nunchi_actors.supervisors.queues import QueueStatistics
 from nunchi_actors.supervisors.room import Key, key_of
 from nunchi_actors.supervisors.supervisor import Node, Supervisor
@@ -62,6 +63,7 @@ class Statistics:
     # The name and last error of each service, other than a transport, that waits to be restarted.
     services_down: tuple[tuple[str, str], ...] = ()
     model_queues: tuple[QueueStatistics, ...] = ()  # Those with a request running or waiting.
+    budgets: tuple[BudgetStatistics, ...] = ()
 
 
 class Runtime:
@@ -210,6 +212,7 @@ class Runtime:
             waiting_approvals=len(commons.approvals.waiting()),
             tree=evolve(root, children=children),
             model_queues=commons.queues.statistics(),
+            budgets=commons.budgets.statistics(),
             services_down=tuple(
                 (node.name, node.last_error)
                 for node in below["services"]

@@ -1,0 +1,73 @@
+"""The `spend` command."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from .journal import _listing, _table
+from .options import AsJson, ConfigPath, ConfigPin, OnlyAgent, OnlyRoom, StateDirectory, find_state
+from .output import complain, say, say_json
+from .phrases import either
+
+_KEYS = ("agent", "model", "room", "day", "stage")
+
+
+def spend(
+    as_json: AsJson = False,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEYS", help=f"Group by {either(_KEYS)}, with commas. Default: agent,model."
+        ),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="A day such as 2026-05-17, or a span: 12h, 7d."),
+    ] = None,
+    agent: OnlyAgent = None,
+    room: OnlyRoom = None,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Show the tokens and dollars spent on models."""
+    from nunchi_actors.runtime.spending import spending
+
+    keys = [key.strip() for key in ",".join(by or ["agent,model"]).split(",")]
+    if unknown := [key for key in keys if key not in _KEYS]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not {either(_KEYS)}", param_hint="--by")
+    first_day, first_moment = _start(since) if since is not None else ("", 0.0)
+    with _listing(find_state(config, config_sha256, state_directory)) as reader:
+        turns = (t for t in reader.turns(agent=agent, room=room) if t.started_at >= first_moment)
+        rows = spending(turns, keys, first_day)
+    if as_json:
+        say_json(rows)
+    elif rows:
+        cells = [(*map(str.upper, keys), "INPUT", "OUTPUT", "COST")]
+        for row in rows:
+            is_partial = row["usd"] is None and row["known_usd"]
+            known = f"{dollars(row['known_usd'])} + " if is_partial else ""
+            names = (row[key] or "unknown" for key in keys)
+            tokens = (f"{row['input_tokens']:,}", f"{row['output_tokens']:,}")
+            cells.append((*names, *tokens, known + dollars(row["usd"])))
+        say(_table(cells))
+    else:
+        complain("nothing was spent")
+
+
+def dollars(usd: float | None) -> str:
+    """Write a sum so that neither an unknown nor a tiny one reads as free."""
+    return "unknown" if usd is None else "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.4f}"
+
+
+def _start(since: str) -> tuple[str, float]:
+    """Return the first day and the first moment that `--since` lets through."""
+    try:
+        unit = {"m": 60, "h": 3600, "d": 86_400}.get(since[-1:])
+        if unit and (seconds := float(since[:-1]) * unit) > 0:
+            return "", datetime.now().timestamp() - seconds
+        return datetime.strptime(since, "%Y-%m-%d").date().isoformat(), 0
+    except ValueError:
+        problem = "give a day such as 2026-05-17, or a span such as 30m, 12h or 7d"
+        raise typer.BadParameter(problem, param_hint="--since") from None

@@ -152,8 +152,8 @@ class Config:
         """The file itself, and the profiles, instructions and policies that it names."""
         policies = (a.authorization.settings.policy_path for a in self.agents if a.authorization)
         profiles = (agent.profile_path for agent in self.agents)
-        tables: list[AgentConfig | RoomTable] = [t for a in self.agents for t in (a, *a.rooms)]
-        instructions = (table.instructions_path for table in tables)
+        instructions = [agent.instructions_path for agent in self.agents]
+        instructions += [room.instructions_path for agent in self.agents for room in agent.rooms]
         return frozenset(filter(None, (self.path, *profiles, *instructions, *policies)))
 
 

@@ -13,6 +13,7 @@ from nunchi_actors.kernel.outside import aside
 from nunchi_actors.kernel.work import Ticket
 from nunchi_actors.ports import Agent
 from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
+from nunchi_actors.supervisors.budgets import Budgets
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Key, RoomTree, Shared
 from nunchi_actors.supervisors.rooms import Rooms
@@ -49,6 +50,7 @@ class Commons:
         self.services = Services()
         self.queues = ModelQueues()
         self.roster = Roster(journal, self.services, retention)
+        self.budgets = Budgets(journal, clock, self.queues)
         self.agenda = Agenda(journal, clock, self._awake, self.is_paused)
         self.rooms = Rooms(
             Shared(
@@ -58,6 +60,7 @@ class Commons:
                 raise_at_exit=raise_at_exit,
                 refusals=Refusals(),
                 queues=self.queues,
+                budgets=self.budgets,
                 resolve=self.roster.resolve,
                 sources_of=self.roster.sources_of,
                 memos=self.agenda.memos,
@@ -77,11 +80,13 @@ class Commons:
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
         self.pauses = tuple(PauseRule(*rule) for rule in stored)
+        await self.budgets.restore()
         await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:
         """Get ready for an agent's first turn."""
         agent = self.roster.current(agent)
+        self.budgets.adopt(agent)
         await self.roster.prepare(agent)
         self.agenda.adopt(agent)
 
@@ -90,6 +95,7 @@ class Commons:
             ids = {agent.id for agent in agents}
             trees = [tree for tree in self.rooms.matching() if tree.key[0] in ids]
             for agent in agents:
+                self.budgets.adopt(agent)
                 self.agenda.adopt(agent)
             for tree in trees:
                 tree.reseat(tree.seating)

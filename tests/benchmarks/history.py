@@ -75,7 +75,9 @@ async def speed(count=1_000_000):
                 began = time.process_time()
                 times = [await timed(search, *key[1:], query(), 10) for _ in range(100)]
                 figures[f"search p95, {name}, ms"] = p95_ms(times)
-                figures[f"  mean CPU, {name}, ms"] = 10 * (time.process_time() - began)
+                figures[f"  mean CPU of both rooms, {name}, ms"] = 10 * (
+                    time.process_time() - began
+                )
             figures["other room's commit and read p95, searching, ms"] = p95_ms(waits)
             nursery.cancel_scope.cancel()
     return figures

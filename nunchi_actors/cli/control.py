@@ -21,6 +21,7 @@ from .options import (
     StateDirectory,
     config_file,
     find_state,
+    seconds_in,
 )
 from .output import Fact, complain, labelled, say, say_json
 from .phrases import count, moment, scope
@@ -77,7 +78,9 @@ def _status_facts(state: Mapping[str, Any]) -> Iterator[Fact]:
     for budget in state["budgets"]:
         yield "budget", budget["summary"]
     for order in state["pauses"]:
-        yield "paused" if order["paused"] else "resumed", scope(order["agent"], order["room"])
+        until = f", until {moment(order['until'])}" if "until" in order else ""
+        covered = scope(order["agent"], order["room"])
+        yield "paused" if order["paused"] else "resumed", covered + until
     if waiting := state["waiting_approvals"]:
         yield "approvals", f"{waiting} waiting; `nunchi-trio approvals` shows them"
     for room in state["quarantined"]:
@@ -103,7 +106,7 @@ def _restarts(node: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[Fact]
 
 
 def _steering_command(name: str, summary: str, report: str) -> Callable[..., None]:
-    """Make `stop`, `pause` or `resume`, which differ only in the word that they send."""
+    """Make `stop` or `resume`, which differ only in the word that they send."""
 
     def steer(
         which: _Room = None,
@@ -114,22 +117,9 @@ def _steering_command(name: str, summary: str, report: str) -> Callable[..., Non
         config_sha256: ConfigPin = None,
         state_directory: StateDirectory = None,
     ) -> None:
-        if None not in (which, room) and which != room:
-            raise typer.BadParameter("name one room at a time", param_hint="--room")
-        room = which if room is None else room
-        result = ask(
-            _find_process(config, config_sha256, state_directory), name, agent=agent, room=room
-        )
-        if as_json:
-            say_json([{"command": name, "agent": agent, "room": room, **result}])
-        else:
-            busy = count(result["busy_rooms"], "room")
-            say([report.format(scope=scope(agent, room), busy=busy)])
-        if not result["room_is_known"]:
-            complain(
-                f"warning: no room {room} is configured, or awake just now, so check the id:"
-                " `status` and `turns` show them"
-            )
+        room = _one_room(which, room)
+        directory = _find_process(config, config_sha256, state_directory)
+        _steer(directory, name, agent, room, None if as_json else report)
 
     steer.__name__, steer.__doc__ = name, summary
     return steer
@@ -140,12 +130,58 @@ stop = _steering_command(
     "Cancel the work in flight, but keep the process running.",
     "stopped {scope}; {busy} had work in flight",
 )
-pause = _steering_command(
-    "pause",
-    "Stop, and start no turn until `resume`, even after a restart.",
-    "paused {scope}; until `resume`, messages are kept as context only",
-)
 resume = _steering_command("resume", "Undo `pause`.", "resumed {scope}")
+
+
+def pause(
+    which: _Room = None,
+    room: OnlyRoom = None,
+    agent: OnlyAgent = None,
+    span: Annotated[
+        str | None,
+        typer.Option("--for", metavar="SPAN", help="End by itself after 30m, 1h, 2d or the like."),
+    ] = None,
+    as_json: AsJson = False,
+    config: ConfigPath = None,
+    config_sha256: ConfigPin = None,
+    state_directory: StateDirectory = None,
+) -> None:
+    """Stop, and start no turn until `resume`, even after a restart."""
+    room = _one_room(which, room)
+    seconds = None if span is None else seconds_in(span)
+    if span is not None and not seconds:
+        raise typer.BadParameter("give a span such as 45s, 30m, 1h30m or 2d", param_hint="--for")
+    lasting = f"for {span}" if span else "until `resume`"
+    report = f"paused {{scope}}; {lasting}, messages are kept as context only"
+    directory = _find_process(config, config_sha256, state_directory)
+    _steer(directory, "pause", agent, room, None if as_json else report, seconds)
+
+
+def _one_room(argument: str | None, option: str | None) -> str | None:
+    if None not in (argument, option) and argument != option:
+        raise typer.BadParameter("name one room at a time", param_hint="--room")
+    return argument if option is None else option
+
+
+def _steer(
+    directory: Path,
+    command: str,
+    agent: str | None,
+    room: str | None,
+    report: str | None,
+    seconds: float | None = None,
+) -> None:
+    """Send the command, and print the report, or without one the result as JSON."""
+    result = ask(directory, command, agent=agent, room=room, seconds=seconds)
+    if report is None:
+        say_json([{"command": command, "agent": agent, "room": room, **result}])
+    else:
+        say([report.format(scope=scope(agent, room), busy=count(result["busy_rooms"], "room"))])
+    if not result["room_is_known"]:
+        complain(
+            f"warning: no room {room} is configured, or awake just now, so check the id:"
+            " `status` and `turns` show them"
+        )
 
 
 def reload(

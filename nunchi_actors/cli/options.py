@@ -1,5 +1,6 @@
 """The options that every command takes, and finding the configuration that they name."""
 
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -41,6 +42,15 @@ OnlyAgent = Annotated[
 OnlyRoom = Annotated[
     str | None, typer.Option("--room", metavar="ID", parser=storable, help="Only this room.")
 ]
+
+
+def seconds_in(span: str) -> float | None:
+    """Return the length of a span such as `45s` or `1h30m`, or None if it is not one."""
+    part = r"(\d+(?:\.\d+)?)([smhdw])"
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+    if not re.fullmatch(f"(?:{part})+", span):
+        return None
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, span))
 
 
 def config_file(path: Path | None, pin: str | None) -> Path | None:

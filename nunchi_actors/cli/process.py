@@ -23,7 +23,7 @@ from nunchi_actors.operator.control import ControlSocket
 
 from .options import command_for
 from .output import exit_code
-from .phrases import decision_line, scope, silence_line
+from .phrases import decision_line, moment, scope, silence_line
 from .signals import run_until_signalled
 from .stderr_log import keep_secrets_of, logging_to_stderr
 
@@ -115,7 +115,8 @@ async def _run(config: Config, assembly: Assembly, web: ConsoleOptions, json_log
             if rule.paused:
                 paused = scope(rule.agent, rule.room)
                 resume = command_for("resume", config.state_directory)
-                logger.warning("still paused: %s; `%s` ends that", paused, resume)
+                until = f", until {moment(rule.until)}" if rule.until else ""
+                logger.warning("still paused: %s; `%s` ends that", paused + until, resume)
         if web:
             await _start_console(web, runtime, assembly, json_logs=json_logs)
         with plain_exceptions():

@@ -12,16 +12,20 @@ import trio
 
 from nunchi_actors.capabilities.settings import attachment_reader
 from nunchi_actors.errors import ConfigError, describe
+from nunchi_actors.models.fallback import attention_of, participant_of
+from nunchi_actors.models.prices import model_of
 from nunchi_actors.ports import (
     Agent,
     Attention,
     Authorization,
     Embeddings,
     Memory,
+    Model,
     RoomSettings,
     Setup,
     Transport,
 )
+from nunchi_actors.ports.backends import unpriced_problems
 
 from .document import in_room
 from .files import check_pin_if_readable
@@ -160,8 +164,13 @@ class Builder:
         return built
 
     def _agent(self, agent: AgentConfig, rooms: Sequence[RoomSettings] = ()) -> Agent:
-        tools = [self._backend(choice, agent, "look_up") for choice in agent.tools]
+        tools = [self._tool_server(choice, agent) for choice in agent.tools]
         tools = [server for server in tools if server is not _unbuilt]
+        if agent.budget:
+            for choice in agent.backends:
+                self.problems += [
+                    f"{choice.where}: {p}" for p in unpriced_problems([_model(choice)])
+                ]
         documents = None
         try:
             documents = self.documents(agent)
@@ -177,7 +186,7 @@ class Builder:
             actor_id=agent.actor_id,
             attention=self.attention(agent),
             attention_policy=agent.attention_policy,
-            participant=self._backend(agent.participant, agent),
+            participant=self._backend(agent.participant, agent, participant_of),
             participant_timeout_seconds=agent.participant_timeout_seconds,
             limits=agent.limits,
             manners=agent.manners,
@@ -207,7 +216,7 @@ class Builder:
             if choice.descriptor.is_gate:
                 build = partial(gate.build, self.setup, agent.id, closeness)
                 judge = self._once((agent.id, gate, documents), build)
-            elif (judge := self._backend(choice, agent)) and gate:
+            elif (judge := self._backend(choice, agent, attention_of)) and gate:
                 judge = self._once(
                     (agent.id, gate, documents, judge), partial(gate.before, judge, closeness)
                 )
@@ -262,13 +271,24 @@ class Builder:
                 )
         return None
 
-    def _backend(self, choice: Choice[Any], agent: AgentConfig, member: str = "__call__") -> Any:
+    def _backend(self, choice: Choice[Any], agent: AgentConfig, join: Callable[..., Any]) -> Any:
+        def build() -> Any:
+            parts = [self._part(each, agent, "__call__") for each in choice.in_order]
+            if any(part is _unbuilt for part in parts):
+                return _unbuilt
+            return join(list(zip(parts, map(_model, choice.in_order), strict=True)))
+
+        is_kept = getattr(choice.descriptor, "waits_for_harness", False)  # Its clients hold it.
+        return self._once((agent.id, choice, None if is_kept else self._hidden), build)
+
+    def _tool_server(self, choice: Choice[Any], agent: AgentConfig) -> Any:
+        build = partial(self._part, choice, agent, "look_up")
+        return self._once((agent.id, choice, self._hidden), build)
+
+    def _part(self, choice: Choice[Any], agent: AgentConfig, member: str) -> Any:
         with _noting(choice, self.problems):
             choice.descriptor.check_installed()
-            build = partial(choice.settings.build, self.setup, agent.id)
-            is_kept = getattr(choice.descriptor, "waits_for_harness", False)  # Clients hold it.
-            key = (agent.id, choice.settings, None if is_kept else self._hidden)
-            return _built(self._once(key, build), member)
+            return _built(choice.settings.build(self.setup, agent.id), member)
         return _unbuilt
 
     def _once(self, key: object, build: Callable[[], T]) -> T:
@@ -279,6 +299,10 @@ class Builder:
         kept = [part for known, part in self._earlier_parts if known == key]
         self._parts.append((key, part := kept[0] if kept else build()))
         return cast(T, part)
+
+
+def _model(choice: Choice[Any]) -> Model:
+    return model_of(choice.kind, choice.settings, choice.price)
 
 
 def _built(part: Any, *members: str) -> Any:

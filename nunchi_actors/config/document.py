@@ -14,7 +14,7 @@ from nunchi_actors.capabilities.policy_file import forbidden_approver, read_poli
 from nunchi_actors.capabilities.settings import AttachmentSettings, AuthorizationSettings
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Schedule
+from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Price, Schedule
 from nunchi_actors.ports.agent import is_zone
 from nunchi_actors.ports.validators import at_least, must_be, name, not_negative, positive
 
@@ -174,7 +174,7 @@ def _read_agent(table: Table) -> AgentConfig | None:
     attention, policy = _attention(attention_table)
     participant_table = table.table("participant")
     timeout = participant_table.build(_ParticipantTimeout)
-    participant = _choice(participant_table, kinds.PARTICIPANTS)
+    participant = _backend(participant_table, kinds.PARTICIPANTS)
     is_tuned = "strict" in attention_table or "threshold" in attention_table
     needs_strict = participant and participant.descriptor.answers_everything and not is_tuned
     if needs_strict and attention and attention.descriptor.is_gate:
@@ -303,6 +303,24 @@ def _choice(table: Table, registry: Registry[K], default: str | None = None) -> 
     return None if settings is None else Choice(kind, settings, table.where, descriptor)
 
 
+def _backend(table: Table, registry: Registry[K], default: str | None = None) -> Choice[K] | None:
+    """Read a back end, with its price and the back ends that it falls back to."""
+
+    def priced(table: Table, default: str | None = None) -> Choice[K] | None:
+        price = table.take("price", Price)
+        choice = _choice(table, registry, default)
+        return choice and evolve(choice, price=price)
+
+    listed = table.take("fallback", tuple[dict[str, Any], ...], ())
+    first, where = priced(table, default), table.path_of("fallback")
+    others = [priced(table.inner(values, f"{where}[{n}]")) for n, values in enumerate(listed)]
+    for choice in filter(None, [first, *others] if others else ()):
+        traits = ("waits_for_harness", "bypasses", *(["is_gate"] if choice is first else []))
+        if any(getattr(choice.descriptor, trait, False) for trait in traits):
+            table.problem("fallback", f"cannot be used with the kind {choice.kind}")
+    return first and evolve(first, fallback=tuple(filter(None, others)))
+
+
 def _profile(
     table: Table, who: _Identity | None, transport: Choice[TransportKind] | None
 ) -> tuple[str, str | None]:
@@ -323,7 +341,7 @@ def _profile(
 def _attention(table: Table) -> tuple[Choice[AttentionKind] | None, AttentionPolicy | None]:
     policy = table.build(AttentionPolicy)
     is_enabled = table.take("preattention_enabled", bool, True)
-    choice = _choice(table, kinds.ATTENTION, kinds.ATTENTION.default)
+    choice = _backend(table, kinds.ATTENTION, kinds.ATTENTION.default)
     return (choice if choice and is_enabled and not choice.descriptor.bypasses else None), policy
 
 

@@ -10,7 +10,7 @@ from attrs import asdict, field, frozen, has
 from nunchi_actors.capabilities.settings import AttachmentSettings
 from nunchi_actors.errors import NunchiError
 from nunchi_actors.kinds import AttentionKind, Kind, ParticipantKind, TransportKind
-from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Schedule
+from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Price, Schedule
 from nunchi_actors.rules.keys import nearest
 
 Descriptor = TypeVar("Descriptor", bound=Kind, covariant=True)
@@ -29,6 +29,13 @@ class Choice(Generic[Descriptor]):
     settings: Any
     where: str = field(eq=False)
     descriptor: Descriptor = field(repr=False, eq=False)
+    price: Price | None = None
+    fallback: tuple["Choice[Descriptor]", ...] = ()
+
+    @property
+    def in_order(self) -> tuple["Choice[Descriptor]", ...]:
+        """This back end, and then those that it falls back to."""
+        return (self, *self.fallback)
 
     @property
     def label(self) -> str:
@@ -38,7 +45,8 @@ class Choice(Generic[Descriptor]):
     @property
     def forbidden_approvers(self) -> Mapping[str, str]:
         """Approvers whom this participant could pass for, each with the reason."""
-        return getattr(self.settings, "forbidden_approvers", {})
+        each = (getattr(choice.settings, "forbidden_approvers", {}) for choice in self.in_order)
+        return {approver: why for forbidden in each for approver, why in forbidden.items()}
 
     def secret_variables(self, environ: Mapping[str, str]) -> frozenset[str]:
         """Return the variables that hold this part's secrets."""
@@ -104,7 +112,7 @@ class AgentConfig:
 
     @property
     def backends(self) -> tuple[Choice[Kind], ...]:
-        return (self.attention, self.participant) if self.attention else (self.participant,)
+        return (*(self.attention.in_order if self.attention else ()), *self.participant.in_order)
 
     @property
     def parts(self) -> tuple[Choice[Kind], ...]:

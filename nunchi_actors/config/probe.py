@@ -104,7 +104,8 @@ def _credential(participant: Choice[Any], setup: Setup) -> str:
 
 
 def _choice(choice: Choice[Any]) -> dict[str, Any]:
-    return {"kind": choice.kind, **_plain(choice.settings)}
+    extras = {"price": _plain(choice.price), "fallback": list(map(_choice, choice.fallback))}
+    return {"kind": choice.kind, **_plain(choice.settings)} | {k: v for k, v in extras.items() if v}
 
 
 def _plain(value: Any, key: str = "") -> Any:

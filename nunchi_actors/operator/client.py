@@ -12,7 +12,7 @@ from .errors import ControlError, NotRunning
 ANSWER_SECONDS = 120.0  # An approval is answered only once its effect has ended.
 
 
-def ask(state_directory: Path, command: str, **arguments: str | None) -> Any:
+def ask(state_directory: Path, command: str, **arguments: str | float | None) -> Any:
     """Send a command to the running process, and return its result as JSON data. It blocks."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(ANSWER_SECONDS)

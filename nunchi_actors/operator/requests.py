@@ -62,6 +62,7 @@ class OperatorRequest:
     agent: str | None = None
     room: str | None = None
     id: str | None = None
+    seconds: float | None = None
 
 
 def read_request(document: object) -> OperatorRequest:
@@ -72,7 +73,7 @@ def read_request(document: object) -> OperatorRequest:
     for key, value in asdict(request).items():
         if value == "":  # As from a script's unset variable.
             raise ControlError(f"the {key} must not be empty")
-        if has_surrogates(value or ""):
+        if isinstance(value, str) and has_surrogates(value):
             raise ControlError("an id must be valid Unicode")
     return request
 
@@ -116,7 +117,7 @@ class Operator:
             case "remove-memo" if request.id:
                 return await self._runtime.remove_memo(request.id)
             case "stop" | "pause" | "resume":
-                return await self._steer(request.command, agent, room)
+                return await self._steer(request)
         raise ControlError(f"this process does not know the request {request.command}")
 
     def _status(self) -> dict[str, Any]:
@@ -131,10 +132,11 @@ class Operator:
                 {"agent": agent, "room": room, "reason": reason}
                 for agent, room, reason in statistics.quarantined
             ],
-            "pauses": [order._asdict() for order in statistics.pauses],
+            "pauses": [order.row() for order in statistics.pauses],
         }
 
-    async def _steer(self, command: str, agent: str | None, room: str | None) -> dict[str, Any]:
+    async def _steer(self, request: OperatorRequest) -> dict[str, Any]:
+        command, agent, room = request.command, request.agent, request.room
         statistics = self._runtime.statistics()
         live = [
             r
@@ -149,7 +151,7 @@ class Operator:
         if command == "stop":
             self._runtime.cancel(agent, room)
         elif command == "pause":
-            await self._runtime.pause(agent, room)
+            await self._runtime.pause(agent, room, seconds=request.seconds)
         else:
             await self._runtime.resume(agent, room)
         return {

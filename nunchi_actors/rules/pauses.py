@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nunchi_actors.errors import NunchiError
 
 MAX_RULES = 10_000
+MAX_PAUSE_SECONDS = 366 * 86_400
 
 Layout = Mapping[str | None, Sequence[str]]  # What each known room lies within.
 
@@ -17,9 +18,14 @@ class PauseRule(NamedTuple):
     agent: str | None
     room: str | None
     paused: bool
+    until: float | None = None  # When it ends by itself, in seconds since the epoch.
 
     def covers(self, agent: str | None, room: str | None, within: Sequence[str] = ()) -> bool:
         return self.agent in (None, agent) and self.room in (None, room, *within)
+
+    def row(self) -> dict[str, object]:
+        row = {"agent": self.agent, "room": self.room, "paused": self.paused}
+        return row | {"until": self.until} if self.until else dict(row)
 
     def overlaps(self, other: "PauseRule", layout: Layout | None = None) -> bool:
         """Whether a room may fall under both. One that `layout` lacks may lie anywhere."""
@@ -28,6 +34,11 @@ class PauseRule(NamedTuple):
             inner in (None, outer) or (layout is not None and outer in layout.get(inner, [outer]))
             for inner, outer in pairs
         )
+
+
+def in_force(rules: tuple[PauseRule, ...], now: float) -> tuple[PauseRule, ...]:
+    """Return the rules without those that have run out."""
+    return tuple(rule for rule in rules if rule.until is None or now < rule.until)
 
 
 def is_paused(
@@ -45,6 +56,8 @@ def with_rule(
     """Raises at the limit, since to forget an older rule would let its room speak."""
     known = layout or {}
     kept = tuple(r for r in rules if not new.covers(r.agent, r.room, known.get(r.room, ())))
+    if new.until is not None:  # When it ends, the other rules hold again.
+        kept = tuple(rule for rule in rules if rule[:3] != new[:3])
     if not new.paused and not any(rule.paused for rule in kept):
         return ()
     if not new.paused and not any(rule.paused and rule.overlaps(new, layout) for rule in kept):

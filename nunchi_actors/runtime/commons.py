@@ -12,7 +12,7 @@ from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
 from nunchi_actors.kernel.outside import aside
 from nunchi_actors.kernel.work import Ticket
 from nunchi_actors.ports import Agent
-from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
+from nunchi_actors.rules.pauses import PauseRule, in_force, is_paused, with_rule
 from nunchi_actors.supervisors.budgets import Budgets
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Key, RoomTree, Shared
@@ -70,16 +70,20 @@ class Commons:
             )
         )
         self.subscribers: list[Callable[[TurnRecord], None]] = []
-        self.pauses: tuple[PauseRule, ...] = ()
+        self._pauses: tuple[PauseRule, ...] = ()
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
         # Shared by the handles of one room, for as long as anybody holds one.
         self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
         self.run_ends_at = -math.inf  # When a stream of events must next let other tasks run.
         self._layout: dict[str | None, tuple[str, ...]] = {}
 
+    @property
+    def pauses(self) -> tuple[PauseRule, ...]:
+        return in_force(self._pauses, self.clock.now())
+
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
-        self.pauses = tuple(PauseRule(*rule) for rule in stored)
+        self._pauses = tuple(PauseRule(*rule) for rule in stored)
         await self.budgets.restore()
         await self.agenda.restore()
 
@@ -115,7 +119,7 @@ class Commons:
 
     def is_paused(self, seating: Seating) -> bool:
         agent_id, room_id = seating.agent.id, seating.place.id
-        return bool(self.pauses) and is_paused(self.pauses, agent_id, room_id, seating.within)
+        return bool(self._pauses) and is_paused(self.pauses, agent_id, room_id, seating.within)
 
     def cancel(self, agent: str | None, room: str | None) -> None:
         _check_ids(agent, room)
@@ -128,7 +132,7 @@ class Commons:
             _check_ids(rule.agent, rule.room)
             if rule.paused:
                 self.cancel(rule.agent, rule.room)
-            self.pauses = with_rule(self.pauses, rule, self._layout)
+            self._pauses = with_rule(self.pauses, rule, self._layout)
         await self.journal.save_setting("pauses", self.pauses)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:

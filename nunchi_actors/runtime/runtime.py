@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from nunchi_actors.actors.messages import REMOVED
 from nunchi_actors.contract import Place
-from nunchi_actors.errors import RoomUnavailable, describe
+from nunchi_actors.errors import NunchiError, RoomUnavailable, describe
 from nunchi_actors.journal import ForgetRow, TurnRecord
 from nunchi_actors.ports import (
     LOCAL_OPERATOR,
@@ -24,7 +24,7 @@ from nunchi_actors.ports import (
     Service,
     Transport,
 )
-from nunchi_actors.rules.pauses import PauseRule
+from nunchi_actors.rules.pauses import MAX_PAUSE_SECONDS, PauseRule
 from nunchi_actors.supervisors.budgets import BudgetStatistics
 from nunchi_actors.supervisors.queues import QueueStatistics
 from nunchi_actors.supervisors.room import Key, key_of
@@ -156,9 +156,17 @@ class Runtime:
         """Stop these rooms' work. No effect then begins for any event observed before."""
         self._commons.cancel(agent, room)
 
-    async def pause(self, agent: str | None = None, room: str | None = None) -> None:
-        """Cancel, and keep events as context only until `resume`. It survives a restart."""
-        await self._commons.set_paused(PauseRule(agent, room, paused=True))
+    async def pause(
+        self, agent: str | None = None, room: str | None = None, *, seconds: float | None = None
+    ) -> None:
+        """Cancel, and keep events as context only until `resume`, or for `seconds`.
+
+        It survives a restart.
+        """
+        if seconds is not None and not 0 < seconds <= MAX_PAUSE_SECONDS:
+            raise NunchiError("a pause must last longer than zero, and at most a year")
+        until = seconds and self._commons.clock.now() + seconds
+        await self._commons.set_paused(PauseRule(agent, room, paused=True, until=until))
 
     async def resume(self, agent: str | None = None, room: str | None = None) -> None:
         await self._commons.set_paused(PauseRule(agent, room, paused=False))

@@ -282,9 +282,11 @@ class WatchedRuntime(RuntimeTwin):
         super().cancel(agent, room)
         self.witness.history.stop("cancel", agent, room)
 
-    async def pause(self, agent: str | None = None, room: str | None = None) -> None:
+    async def pause(
+        self, agent: str | None = None, room: str | None = None, *, seconds: float | None = None
+    ) -> None:
         self.witness.history.stop("pause", agent, room)
-        await super().pause(agent, room)
+        await super().pause(agent, room, seconds=seconds)
 
 
 class WatchedTransport:

@@ -177,7 +177,7 @@ def _system_state(
         "transports": list(map(asdict, health.transports(statistics))),
         "live_rooms": len(statistics.rooms),
         "rooms": list(map(asdict, rooms)),
-        "pauses": [order._asdict() for order in statistics.pauses],
+        "pauses": [order.row() for order in statistics.pauses],
         "approval_ids": [approval.id for approval in approvals],
         "tree": asdict(_pruned(statistics.tree)),
     }

@@ -1,8 +1,10 @@
 """`spend`, `why` and `status`, beside a program with a budget and after it is killed."""
 
 import signal
+import sqlite3
 import sys
 import tarfile
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -83,7 +85,11 @@ def test_a_bad_option_is_named(tmp_path, option):
 def test_the_releases_turns_have_an_unknown_model_and_price(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "journal/released/d56187a/stopped.tar.xz") as tar:
         tar.extractall(tmp_path, filter="data")
-    cli, state = Cli(tmp_path), ("--state-directory", next(tmp_path.rglob("journal*")).parent)
+    with closing(sqlite3.connect(tmp_path / "state/journal.db")) as database, database:
+        # The sample's back ends reported no tokens. This is where the release put them.
+        measures = "json_set(measures, '$.participant_input_tokens', 7)"
+        database.execute(f"UPDATE turns SET measures = {measures}")
+    cli, state = Cli(tmp_path), ("--state-directory", "state")
     [row] = cli.run("spend", "--json", "--by", "model", *state).rows
     assert (row["model"], row["usd"]) == (None, None)
     assert row["input_tokens"] == sum(turn["input_tokens"] for turn in cli.turns(*state)) > 0

@@ -91,6 +91,8 @@ class Kind:
     notice: str = ""  # `run` logs it as it starts.
     requires: Sequence[str] = ()  # Top-level modules that it imports only once it runs.
     install: str = ""  # What to `pip install` when a module is missing.
+    is_free: bool = False  # Its model costs nothing to ask.
+    priced_by: str = ""  # Its provider in `genai-prices`, if that is not the kind's own name.
 
     def __post_init__(self) -> None:
         for name, item in (("flags", Flag), ("questions", Question), ("requires", str)):
@@ -403,12 +405,14 @@ COMMAND_ATTENTION = AttentionKind(
     settings="nunchi_actors.models.settings:CommandAttentionSettings", chosen_by="file"
 )
 CLAUDE_CODE_ATTENTION = AttentionKind(
-    settings="nunchi_actors.participants.claude_code:ClaudeCodeAttentionSettings"
+    settings="nunchi_actors.participants.claude_code:ClaudeCodeAttentionSettings",
+    priced_by="anthropic",
 )
 LOCAL = AttentionKind(
     settings="nunchi_actors.models.local:LocalSettings",
     flags=[Flag("--topic", "Wake for questions on this subject.", "topics", "TEXT", many=True)],
     is_gate=True,
+    is_free=True,
 )
 OFF = AttentionKind(settings="nunchi_actors.config.parsed:NoSettings", bypasses=True)
 
@@ -443,6 +447,7 @@ EMBEDDED = ParticipantKind(
     notice="the embedded model is very small, and often wrong. For a better one, run with"
     " --model anthropic:NAME, or --model openai:NAME with --base-url for a local server",
     answers_everything=True,
+    is_free=True,
     chosen_by="file",
 )
 COMMAND = ParticipantKind(
@@ -452,9 +457,12 @@ CLAUDE_CODE = ParticipantKind(
     settings="nunchi_actors.participants.claude_code:ClaudeCodeSettings",
     summary="Claude Code, with its own login",
     judge="claude-code",  # A Claude login is enough for real judgments.
+    priced_by="anthropic",
 )
 CODEX = ParticipantKind(
-    settings="nunchi_actors.participants.codex:CodexSettings", summary="Codex, with its own login"
+    settings="nunchi_actors.participants.codex:CodexSettings",
+    summary="Codex, with its own login",
+    priced_by="openai",
 )
 MCP = ParticipantKind(
     settings="nunchi_actors.participants.mcp:McpSettings", chosen_by="file", waits_for_harness=True

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from .journal import _listing, _table
-from .options import AsJson, ConfigPath, ConfigPin, OnlyAgent, OnlyRoom, StateDirectory, find_state
+from .options import (
+    AsJson,
+    ConfigPath,
+    ConfigPin,
+    OnlyAgent,
+    OnlyRoom,
+    StateDirectory,
+    find_state,
+    seconds_in,
+)
 from .output import complain, say, say_json
 from .phrases import either
 
@@ -64,8 +73,7 @@ def dollars(usd: float | None) -> str:
 def _start(since: str) -> tuple[str, float]:
     """Return the first day and the first moment that `--since` lets through."""
     try:
-        unit = {"m": 60, "h": 3600, "d": 86_400}.get(since[-1:])
-        if unit and (seconds := float(since[:-1]) * unit) > 0:
+        if seconds := seconds_in(since):
             return "", datetime.now().timestamp() - seconds
         return datetime.strptime(since, "%Y-%m-%d").date().isoformat(), 0
     except ValueError:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 EMBEDDING_VARIABLE = "NUNCHI_EMBEDDING_MODEL"  # The default of the key `embedding_model`.
+_NO_EMBEDDINGS = "off"
 
 
 @attrs.frozen
@@ -250,7 +251,7 @@ class Builder:
         from nunchi_actors.models import embeddings
 
         model = self._config.embedding_model or self.setup.environ.get(EMBEDDING_VARIABLE)
-        if model == "off" or not (model or embeddings.is_installed()):
+        if model == _NO_EMBEDDINGS or not (model or embeddings.is_installed()):
             return None
         model = embeddings.name_or_folder(
             model or embeddings.DEFAULT_MODEL, self.setup.base_directory
@@ -302,7 +303,7 @@ class Builder:
 
 
 def _model(choice: Choice[Any]) -> Model:
-    return model_of(choice.kind, choice.settings, choice.price)
+    return model_of(choice.kind, choice.descriptor, choice.settings, choice.price)
 
 
 def _built(part: Any, *members: str) -> Any:

@@ -72,7 +72,7 @@ class TurnRecord:
 
     def row(self) -> dict[str, Any]:
         """Return the turn as a row of `turns --json`."""
-        return asdict(self) | {
+        return asdict(self, filter=lambda field, value: field.name != "spent" or bool(value)) | {
             "started_at": timestamp_of(self.started_at),
             "input_tokens": self.input_tokens,
             "output_tokens": self.output_tokens,

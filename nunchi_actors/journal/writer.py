@@ -413,7 +413,7 @@ def _summary(rows: Sequence[Row]) -> str:
         (kinds[EditRow], "edit", ""),
         (kinds[DeleteRow], "delete", " (the deleted text may still be in the journal)"),
         (len(turns), "turn", ""),
-        (kinds[SettingRow], "change", " to the pauses"),
+        (kinds[SettingRow], "change", " to the pauses, spending or other settings"),
         (len(rows) - sum(kinds[kind] for kind in named), "other record", ""),
     )
     return ", ".join(f"{n:,} {noun}{'s' * (n != 1)}{rest}" for n, noun, rest in counts if n)

@@ -5,33 +5,34 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nunchi_actors.kinds import Kind
 from nunchi_actors.ports.backends import FREE, Model, Price, Usage
 
 from .endpoint import is_local
 
 GATE = Model("local", FREE)
-_PROVIDERS = {"claude-code": "anthropic", "codex": "openai"}
 
 
-def model_of(kind: str, settings: Any, price: Price | None = None) -> Model:
+def model_of(kind: str, descriptor: Kind, settings: Any, price: Price | None = None) -> Model:
     """Return the model that a back end's table describes. It needs no secret and no network."""
-    if kind == "local":
+    if getattr(descriptor, "is_gate", False):
         return GATE
     named, argv = getattr(settings, "model", None), getattr(settings, "argv", None)
     name = str(named or (Path(argv[0]).name if argv else kind))
-    if price or kind == "embedded":
+    if price or descriptor.is_free:
         return Model(name, price or FREE)
-    return Model(name, _listed_price(name, kind, settings) if named else None)
+    provider = descriptor.priced_by or kind
+    return Model(name, _listed_price(name, provider, settings) if named else None)
 
 
-def _listed_price(name: str, kind: str, settings: Any) -> Callable[[Usage], float] | None:
+def _listed_price(name: str, provider: str, settings: Any) -> Callable[[Usage], float] | None:
     """Look the model up at the provider that serves it: another may charge anything for it."""
     if url := getattr(settings, "base_url", None):
         if is_local(url):
             return None
         price = partial(_cost, name, {"provider_api_url": url})
     else:
-        price = partial(_cost, name, {"provider_id": _PROVIDERS.get(kind, kind)})
+        price = partial(_cost, name, {"provider_id": provider})
     try:
         return price if price(Usage(1000, 1000)) else None  # Some entries have no figures.
     except (LookupError, ValueError):

@@ -67,7 +67,7 @@ class _Backend:
         self._inner = inner
         self._witness = witness
         # Protocol checks do not ask `__getattr__`.
-        for name in ("discard", "keep_only", "expects_results"):
+        for name in ("discard", "keep_only", "expects_results", "billed_as", "billed_models"):
             if hasattr(inner, name):
                 setattr(self, name, getattr(inner, name))
         if hasattr(inner, "serve") and not any(inner is other for other in witness.services):

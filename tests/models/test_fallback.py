@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import nunchi_actors as nunchi
-from nunchi_actors import BackendError, Model, Price, Usage
+from nunchi_actors import BackendError, Model, Price, Usage, kinds
 from nunchi_actors.models.anthropic_chat import AnthropicChat
 from nunchi_actors.models.attention import ChatAttention
 from nunchi_actors.models.fallback import REST_SECONDS, attention_of, participant_of
@@ -118,7 +118,9 @@ def test_a_wrapper_offers_only_what_its_models_do():
     assert not isinstance(plain, Service | SessionStore) and not plain.expects_results
     lone.expects_results = True
     assert participant_of(named(lone, hang)).expects_results
-    assert attention_of([(gate := ScriptedAttention(), model_of("local", None))]) is gate
+    assert (
+        attention_of([(gate := ScriptedAttention(), model_of("local", kinds.LOCAL, None))]) is gate
+    )
 
 
 async def test_real_clients_leave_time_for_the_next_and_the_receipt_names_it(tmp_path):
@@ -178,7 +180,8 @@ async def test_a_failed_judges_tokens_are_its_own(autojump_clock):
     ],
 )
 def test_a_model_is_priced_by_its_own_provider_or_not_at_all(kind, keys, name, usd):
-    model = model_of(kind, SimpleNamespace(**keys))
+    descriptor = kinds.PARTICIPANTS.usable().get(kind, kinds.Kind(settings=object))
+    model = model_of(kind, descriptor, SimpleNamespace(**keys))
     assert (model.name, model.price and model.price(Usage(1000, 1000))) == (name, usd)
-    given = model_of(kind, SimpleNamespace(**keys), Price(input=3, output=15))
+    given = model_of(kind, descriptor, SimpleNamespace(**keys), Price(input=3, output=15))
     assert given.price(Usage(2_000_000, 1_000_000)) == 21

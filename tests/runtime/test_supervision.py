@@ -16,14 +16,14 @@ from nunchi_actors.operator.requests import Health
 @pytest.fixture
 def buggy_attention(monkeypatch):
     """A bug of our own, which strikes on any moment that contains `boom`."""
-    real = attention.Attention._decide
+    real = attention.Attention._answer
 
     async def decide(self, call):
         if call.view.packet.events[-1].text == "boom":
             raise ZeroDivisionError("a bug")
         return await real(self, call)
 
-    monkeypatch.setattr(attention.Attention, "_decide", decide)
+    monkeypatch.setattr(attention.Attention, "_answer", decide)
 
 
 async def test_a_crashed_actor_restarts(autojump_clock, scene, tmp_path, buggy_attention):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from nunchi_actors.journal import Audit, Explanation, Reader, StoredEvent, TurnStory
+from nunchi_actors.rules.memos import DUE_PREFIX
 from nunchi_actors.rules.text import shorten
 
 from .output import Fact, labelled
@@ -104,6 +105,8 @@ def _turn_facts(story: TurnStory) -> Iterator[Fact]:
     if detail := own_detail(turn):
         yield "detail", detail
     trigger = _event_phrase(story.trigger) if story.trigger else "no longer kept"
+    if is_due := turn.trigger_event_id.startswith(DUE_PREFIX) and not story.trigger:
+        trigger = "a follow-up or a schedule that came due"
     yield "trigger", f"{turn.trigger_event_id}, {trigger}"
     if others := [id for id in turn.new_event_ids if id != turn.trigger_event_id]:
         yield "also new", shorten(", ".join(others), _MAX_QUOTED)
@@ -111,7 +114,8 @@ def _turn_facts(story: TurnStory) -> Iterator[Fact]:
         yield "context", _context_phrase(observed)
     if judged := bodies.get("attention"):
         tokens = turn.attention_input_tokens + turn.attention_output_tokens
-        yield "attention", _attention_phrase(judged) + cost(turn.attention_ms, tokens)
+        phrase = "not asked: a follow-up always wakes it" if is_due else _attention_phrase(judged)
+        yield "attention", phrase + cost(turn.attention_ms, tokens)
         if "error" not in judged:
             yield from (("", f"because: {reason}") for reason in turn.reasons)
     if turn.wake_source:
@@ -167,7 +171,7 @@ def _context_phrase(observed: Mapping[str, Any]) -> str:
 
 def _attention_phrase(body: Mapping[str, Any]) -> str:
     if "classifier_not_invoked" in body:
-        return "not asked: it is off, or this turn reports an approved action"
+        return "not asked: it is off, or this turn reports an action's result"
     if error := body.get("error"):
         then = (
             "NO_WAKE kept the agent asleep" if body.get("wake_action") else "doubt wakes the agent"

@@ -230,6 +230,7 @@ def starter_file(
         "# What can wake it: all that seems to need it, conversations that it is in, or only what",
         "# is addressed to it.",
         *_toml({"listen": "all"} | (keys or {})),
+        "answer_missed_seconds = 120  # Answer a direct question that a short restart missed.",
     ]
     for registry in kinds.REGISTRIES:
         table, starter = registry.table, starters[registry.table]

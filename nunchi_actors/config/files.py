@@ -32,8 +32,10 @@ class Source:
         except RecursionError:
             raise ConfigError(f"{self.path} is nested too deeply") from None
         except ValueError as error:
+            last_line = f"end of document, line {len(self.text.splitlines())}"
+            cause = str(error).replace("end of document", last_line)
             raise ConfigError(
-                f"{self.path} is not valid TOML: {error}{self._hint(error)}"
+                f"{self.path} is not valid TOML: {cause}{self._hint(error)}"
             ) from None
 
     def json(self) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Roster:
 
     async def prepare(self, agent: Agent) -> None:
         """Start the agent's services, and clear what a killed process left of its sessions."""
-        for variant in (agent, *(self._variant(agent, (n,)) for n in range(len(agent.rooms)))):
+        for variant in self._plain_variants(agent):
             await self._start_services(variant)
             async with self._adopting:
                 if sessions := sessions_of(variant):
@@ -81,6 +81,8 @@ class Roster:
                 self.start_soon(self._retire, set(self._running) - was_running, [])
                 raise
             self._replacements |= {agent.id: agent for agent in agents}
+            for agent in agents:  # A live room may have resolved the old one meanwhile.
+                self._plain_variants(agent)
             old = {id(part) for known in before for _, part in self._services_of_all(*known)}
             self.start_soon(self._retire, old, reseat())
 
@@ -98,6 +100,11 @@ class Roster:
 
         shares_rooms = bool(agent.memory.shared_rooms)
         return Sources(agent.knowledge, search, relevant, shares_rooms, agent.tools)
+
+    def _plain_variants(self, agent: Agent) -> list[Agent]:
+        """Return the agent, and the agent with each of its room settings alone."""
+        applied = [(), *((number,) for number in range(len(agent.rooms)))]
+        return [self._variant(agent, each) for each in applied]
 
     def _variant(self, agent: Agent, applied: tuple[int, ...], *, starts: bool = False) -> Agent:
         variants = self._variants_of(agent)

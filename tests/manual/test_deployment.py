@@ -10,6 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
+import yaml
 
 from tests.manual.pages import examples, find
 from tests.manual.shell import ANSWER, agent_on
@@ -90,4 +91,32 @@ def test_systemd_accepts_the_unit_and_its_command_serves(example, cli):
     with cli.start(*arguments, program=program) as service:
         service.wait_for_log("ready")
         cli.run("status")
+        service.stop()
+
+
+@examples("file", r"^(FROM python|services:)")
+def test_the_containers_commands_install_serve_and_report_health(example, cli, tmp_path):
+    """No container engine is needed, so its base image, user and mounts go untried."""
+    [recipe] = find("file", "^FROM python")
+    if example is not recipe:
+        [service] = yaml.safe_load(example.text)["services"].values()
+        context = (ROOT / "docs/examples" / service["build"]["context"]).resolve()
+        assert (context / service["build"]["dockerfile"]).read_text() == recipe.text
+        assert all(volume.split(":")[1] in recipe.text for volume in service["volumes"])
+        return
+    source, site = tmp_path / "source", tmp_path / "site"
+    source.mkdir()
+    for line in re.findall(r"(?m)^COPY (.*)", recipe.text):
+        *names, target = line.replace("/source", str(source)).split()
+        for name in names:
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, target)
+    install = re.search(r"(?m)^RUN python (.*)", recipe.text)[1].replace("/source", str(source))
+    offline = ("--no-deps", "--no-build-isolation", "--target", site)
+    cli.run(*install.split(), *offline, program=sys.executable)
+    health, serve = (json.loads(words) for words in re.findall(r"CMD (\[.*)", recipe.text))
+    options = {"program": site / "bin" / serve[0], "env": {"PYTHONPATH": str(site)}}
+    cli.run(*health[1:], expect=1, **options)
+    with cli.start(*serve[1:], **options) as service:
+        service.wait_for_log("ready")
+        cli.run(*health[1:], **options)
         service.stop()

@@ -43,13 +43,14 @@ class Executor:
         outlet: Callable[[], Outlet],
         wait_for_outlet: Callable[[], Awaitable[None]],
         authorization: Callable[[], Authorization | None],
+        within: Callable[[], tuple[str, ...]] = tuple,
     ) -> None:
         self._inbox = inbox
         self._observation = observation
         self._log = log
         self._outlet = outlet
         self._wait_for_outlet = wait_for_outlet
-        self._authority = Authority(log, authorization, lambda: outlet().media_hosts)
+        self._authority = Authority(log, authorization, outlet, within)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         await self._inbox.serve(answer=self._answer, calls_overlap=True, task_status=task_status)

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from nunchi_actors.contract import (
     Message,
     Place,
     Resource,
+    author_of,
     seconds_of,
     strict_json,
     to_json,
@@ -36,7 +37,15 @@ from nunchi_actors.errors import BackendError, ConfigError, NunchiError
 from nunchi_actors.journal import GrantRow, RoomLog
 from nunchi_actors.kernel import attempt, commit, commit_point, perform
 from nunchi_actors.kernel.outside import aside, lent_stack
-from nunchi_actors.ports import PART_SECONDS, Approval, Authorization, Grant, Staged, Staging
+from nunchi_actors.ports import (
+    PART_SECONDS,
+    Approval,
+    Authorization,
+    Grant,
+    Outlet,
+    Staged,
+    Staging,
+)
 from nunchi_actors.rules.authorization import (
     NO_POLICY,
     TOO_MANY,
@@ -49,7 +58,7 @@ from nunchi_actors.rules.authorization import (
     decide,
     direct_records,
 )
-from nunchi_actors.rules.policy import Policy
+from nunchi_actors.rules.policy import Policy, Standing
 
 
 class _Withdrawn(NunchiError):
@@ -77,11 +86,13 @@ class Authority:
         self,
         log: RoomLog,
         authorization: Callable[[], Authorization | None],
-        media_hosts: Callable[[], frozenset[str]],
+        outlet: Callable[[], Outlet],
+        within: Callable[[], tuple[str, ...]],
     ) -> None:
         self._log = log
         self._authorization = authorization  # The newest, also in the middle of a turn.
-        self._media_hosts = media_hosts
+        self._outlet = outlet
+        self._within = within
         self._challenged: dict[str, _Challenged] = {}  # By request id.
         self._locks: dict[Resource, trio.Lock] = {}
 
@@ -100,7 +111,7 @@ class Authority:
         request_id = handover.turn.request_id
         staged: Staged | BackendError = Staged()
         if bound.capability and bound.capability.stage:
-            earlier = await self._log.grants(bound.operation_key)
+            earlier = await self._look_up(bound)
             if self._check(bound, earlier, may_wait=call.may_wait).outcome != "DENY":
                 staged = await attempt(partial(self._stage, call, bound, held))
         noted = Noted("proposal", to_json(bound.proposal.operation))  # If no intent will hold it.
@@ -110,7 +121,7 @@ class Authority:
             return Ending("error", f"{capability} could not be prepared: {staged.detail}")
         prepared = _Prepared(bound, call.settings.place, staged)
         async with self._alone_on(bound.proposal.resource):
-            earlier = await self._log.grants(bound.operation_key)
+            earlier = await self._look_up(bound)
             check = self._check(bound, earlier, may_wait=call.may_wait)
             if check.outcome == "ALLOW":
                 await commit_point()
@@ -127,7 +138,7 @@ class Authority:
         waiting = self._challenged[handover.turn.request_id]
         bound = waiting.prepared.bound
         async with self._alone_on(bound.proposal.resource):
-            earlier = await self._log.grants(bound.operation_key)
+            earlier = await self._look_up(bound)
             check = self._check(bound, earlier, not_before=waiting.check.at)
             if objection := _objection(waiting, call.approver_id, check):
                 handover.meter(Noted("approval-refused", f"{call.approver_id}: {objection}"))
@@ -152,6 +163,26 @@ class Authority:
             if not lock.locked() and self._locks.get(resource) is lock:
                 del self._locks[resource]
 
+    async def _look_up(self, bound: BoundProposal) -> list[Consumed]:
+        """Have the requester's roles confirmed if a rule turns on them. Return earlier grants."""
+        authorization, doubted = (
+            self._authorization(),
+            self._standing(bound)._replace(role_ids=None),
+        )
+        with suppress(ConfigError):  # The check reports it.
+            rule = authorization and current_policy(authorization).rule_for(bound.binding, doubted)
+            if rule and rule.requester_role_id:
+                requester_id = bound.binding.derived_requester.actor_id
+                await attempt(partial(self._outlet().confirm_roles, requester_id), PART_SECONDS)
+        return await self._log.grants(bound.operation_key)
+
+    def _standing(self, bound: BoundProposal) -> Standing:
+        role_ids = None
+        with suppress(Exception):
+            held = self._outlet().role_ids(bound.binding.derived_requester.actor_id)
+            role_ids = None if held is None else frozenset(held)
+        return bound.standing._replace(within=self._within(), role_ids=role_ids)
+
     def _bind(self, call: Authorize) -> BoundProposal:
         proposal = evolve(call.proposal, operation=thaw(call.proposal.operation))
         place, request_id = call.settings.place, call.handover.turn.request_id
@@ -162,6 +193,9 @@ class Authority:
             binding=bind(proposal, call.origin, place, self._log.agent, request_id),
             origin=call.origin,
             capability=next((c for c in offered if c.name == proposal.capability), None),
+            standing=Standing(
+                is_own=author_of(call.origin.event) == call.settings.identity.actor_id
+            ),
         )
 
     def _check(
@@ -180,6 +214,7 @@ class Authority:
                 policy = error
             if all(c.name != bound.proposal.capability for c in authorization.capabilities):
                 bound = evolve(bound, capability=None)
+        bound = evolve(bound, standing=self._standing(bound))
         check = decide(bound, policy, earlier, max(self._log.clock.now(), not_before))
         if check.outcome == "APPROVAL_REQUIRED" and not may_wait:
             return evolve(check, outcome="DENY", reason="policy-deny", detail=TOO_MANY)
@@ -190,7 +225,7 @@ class Authority:
         staging = Staging(
             operation=copy.deepcopy(bound.proposal.operation),
             attachments=dict(call.attachments),
-            media_hosts=self._media_hosts(),
+            media_hosts=self._outlet().media_hosts,
             held=held,
         )
         staged = await bound.capability.stage(staging)

@@ -32,6 +32,7 @@ from nunchi_actors.actors.messages import (
     HostNote,
     Judge,
     KeepSilent,
+    Missed,
     News,
     Noted,
     ObservationNote,
@@ -151,6 +152,14 @@ class Host:
     # One turn.
 
     async def _take_turn(self, due: Due) -> None:
+        if isinstance(missed := due.reason, Missed):  # Only now has every earlier turn ended.
+            try:
+                turns = await self._log.turns_since(
+                    missed.after - self._links.settings().turn_seconds
+                )
+            except JournalError:
+                return  # It may have been answered.
+            due = Due(due.ticket, missed.given(turns))
         opened = await self._links.observation.ask(Open(due.reason))
         if opened is None:
             return

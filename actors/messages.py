@@ -4,11 +4,11 @@ A message holds frozen values and narrow functions, and never another actor's st
 exception is a ticket, which has one holder at a time and moves with its note.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from nunchi_actors.contract import (
     AttentionReceipt,
@@ -171,7 +171,23 @@ class FollowingUp:
     origin: Entry | None  # The message that asked for it, if the journal still has one.
 
 
-Reason = News | AskedAgain | Result | Amended | FollowingUp
+@frozen
+class Missed:
+    """A restart or an outage may have left some of these messages unanswered."""
+
+    event_ids: tuple[str, ...]
+    after: float  # Only what was asked later counts. Times are Unix seconds.
+    judged_at: float = 0  # When the last turn began that was not cut short.
+    judged_ids: frozenset[str] = frozenset()  # The news of all such turns.
+
+    def given(self, turns: Sequence[TurnRecord]) -> "Missed":
+        """Rule out what these turns dealt with. A proposal counts, however it ended."""
+        done = [t for t in turns if t.outcome != "cancelled" or t.action_kind == "privileged"]
+        ids = frozenset(id for turn in done for id in turn.new_event_ids)
+        return evolve(self, judged_at=max((t.started_at for t in done), default=0), judged_ids=ids)
+
+
+Reason = News | AskedAgain | Result | Amended | FollowingUp | Missed
 
 # Notes to observation.
 

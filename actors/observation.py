@@ -3,7 +3,7 @@
 Its answers never wait and call no outside code, so they run inline, in the asker's task.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -18,6 +18,7 @@ from nunchi_actors.actors.messages import (
     Expand,
     FollowingUp,
     HostNote,
+    Missed,
     ObservationNote,
     Open,
     Opened,
@@ -31,7 +32,7 @@ from nunchi_actors.actors.messages import (
     freeze,
 )
 from nunchi_actors.actors.observation_intake import Intake, Retract
-from nunchi_actors.contract import Actor, Message, ObservationBody
+from nunchi_actors.contract import Actor, Message, ObservationBody, seconds_of
 from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox
 from nunchi_actors.rules.entries import Entry, make_entry
@@ -59,7 +60,9 @@ class Observation:
         settings: Callable[[], Settings],
         retract: Retract,
         runtime_started_at: float,
+        surroundings: Callable[[Iterable[str]], dict[str, Any]] = lambda _: {},
     ) -> None:
+        self._surroundings = surroundings  # Facts about the room, and about these actors.
         self._inbox = inbox
         self._log = log
         self._newest_settings = settings
@@ -112,6 +115,9 @@ class Observation:
                 trigger = newest_news(window, news.offered)
             case Amended(origin):
                 trigger, also_new = self._slot_of(origin), [origin.event.id]
+            case Missed():
+                missed = self._unanswered(reason)
+                trigger, also_new = next(iter(missed), None), [s.entry.event.id for s in missed]
             case Result(origin):
                 trigger, since = self._slot_of(origin), window.newest
             case FollowingUp(memo, origin):
@@ -123,7 +129,7 @@ class Observation:
                 trigger = window.get(trigger_event_id) if window.newest == through else None
         if trigger is None:
             return None
-        is_on_news = isinstance(reason, messages.News | Amended)
+        is_on_news = isinstance(reason, messages.News | Amended | Missed)
         self._intake.news = news.after("opened" if is_on_news else "revisited", window.newest)
         self._trigger = trigger
         view = self._with_facts(take_view(window, trigger, since, also_new))
@@ -136,6 +142,21 @@ class Observation:
             included_event_ids=tuple([event.id for event in view.packet.events]),
         )
         return Opened(view, body)
+
+    def _unanswered(self, missed: Missed) -> list[Slot]:
+        """Return the missed questions, newest first. An own post answers all before it."""
+        window, is_direct, found = self._window, self._settings.place.kind == "direct", []
+        for slot in window.newest_first():
+            event, received_at = slot.entry.event, slot.entry.received_at
+            if not isinstance(event, Message):
+                continue
+            if window.is_own(event) or event.id in missed.judged_ids:
+                break
+            is_recent = min(seconds_of(event.timestamp) or 0, received_at) > missed.after
+            is_open = is_recent and received_at > missed.judged_at and event.id in missed.event_ids
+            if is_open and (is_direct or window.addresses_self(event)):
+                found.append(slot)
+        return found
 
     def _refresh(self, call: Refresh) -> View:
         view, window = call.view, self._window
@@ -161,7 +182,9 @@ class Observation:
     def _with_facts(self, view: View) -> View:
         if not self._settings.manners.facts:
             return view
-        return evolve(view, facts=freeze(room_facts(self._window, view, self._log.clock.now())))
+        facts = room_facts(self._window, view, self._log.clock.now())
+        speakers = (e.author_id for e in view.packet.events if isinstance(e, Message))
+        return evolve(view, facts=freeze(facts | self._surroundings(speakers)))
 
     def _slot(self, event_id: str) -> Slot:
         """Find an event that the turn was shown. One that is gone by now counts as the trigger."""

@@ -346,7 +346,7 @@ DISCORD = TransportKind(
     flags=[
         Flag(
             "--discord",
-            f"Join this channel, with {_DISCORD_TOKEN}.",
+            f"Join this channel, category or server, with {_DISCORD_TOKEN}.",
             key="rooms",
             metavar="CHANNEL_ID",
             many=True,
@@ -365,7 +365,7 @@ DISCORD = TransportKind(
             "rooms",
             "The channel's id",
             hint="In Discord, turn on Developer Mode, right-click the channel and choose"
-            " Copy Channel ID.",
+            " Copy Channel ID. The id of a category or a server brings all of its channels.",
             parse=_discord_id,
             many=True,
         ),

@@ -147,6 +147,7 @@ class RoomTree:
             self.seat.settings,
             self.retract,
             started_at,
+            self.seat.surroundings,
         )
 
     def _observation(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
@@ -154,7 +155,7 @@ class RoomTree:
 
     def _executor(self, *, task_status: trio.TaskStatus[None]) -> Awaitable[None]:
         boxes, seat = self.boxes, self.seat
-        ways_out = seat.outlet, seat.wait_for_outlet, seat.authorization
+        ways_out = seat.outlet, seat.wait_for_outlet, seat.authorization, seat.within
         actor = Executor(boxes.executor, boxes.observation.address, self.log, *ways_out)
         return actor.run(task_status=task_status)
 

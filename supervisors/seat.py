@@ -6,8 +6,8 @@ back end, and only the executor can reach the outlet.
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import trio
 
@@ -17,6 +17,7 @@ from nunchi_actors.actors.participant_lookups import Sources
 from nunchi_actors.contract import Identity, Place
 from nunchi_actors.errors import BackendError
 from nunchi_actors.kernel import attempt
+from nunchi_actors.kernel.outside import aside
 from nunchi_actors.ports import (
     NO_MANNERS,
     Agent,
@@ -26,6 +27,7 @@ from nunchi_actors.ports import (
     Outlet,
     SessionStore,
 )
+from nunchi_actors.rules.facts import surrounding_facts
 from nunchi_actors.rules.manners import BackOff, Failure
 
 logger = logging.getLogger(__name__)
@@ -90,6 +92,15 @@ class Seat:
     def settings(self) -> Settings:
         return self._settings
 
+    def surroundings(self, actor_ids: Iterable[str]) -> dict[str, Any]:
+        """Return the room's topic and these speakers' roles, as facts."""
+        roles: dict[str, Sequence[str]] = {}
+        names_of = self.seating.outlet.role_names
+        aside(
+            "role_names", lambda: roles.update({id: [*map(str, names_of(id))] for id in actor_ids})
+        )
+        return surrounding_facts(self.seating.topic, roles)
+
     # For attention and the participant.
 
     def attention(self) -> Attention | None:
@@ -111,6 +122,9 @@ class Seat:
 
     def outlet(self) -> Outlet:
         return self.seating.outlet
+
+    def within(self) -> tuple[str, ...]:
+        return self.seating.within
 
     def authorization(self) -> Authorization | None:
         return self.seating.agent.authorization

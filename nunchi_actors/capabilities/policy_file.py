@@ -95,11 +95,15 @@ def review_policy(
 
 def _mismatch(rule: Rule, capabilities: Collection[str]) -> tuple[str, str] | None:
     """Why the rule can never match. For a revoked rule, that means that it forbids nothing."""
-    for name in (rule.requester_actor_id, rule.platform, rule.room_id):
+    requester, role = rule.requester_actor_id, rule.requester_role_id
+    for name in filter(None, (requester, role, rule.platform, rule.room_id, rule.within_room_id)):
         if name != name.strip() or name == "*":
-            return f"names {name!r}, which is compared exactly", "write one id, with no spaces"
-    if rule.platform == "discord" and not rule.requester_actor_id.startswith(_DISCORD_USER):
-        return f"names the requester {rule.requester_actor_id}", f"write {_DISCORD_USER}USER_ID"
+            remedy = "write one id, with no spaces; any_requester and within_room_id cover many"
+            return f"names {name!r}, which is compared exactly", remedy
+    if rule.platform == "discord" and requester and not requester.startswith(_DISCORD_USER):
+        return f"names the requester {requester}", f"write {_DISCORD_USER}USER_ID"
+    if rule.platform == "discord" and role and not role.isdecimal():
+        return f"names the role {role}", "right-click the role and choose Copy Role ID"
     if rule.capability not in capabilities:
         remedy = f"use {' or '.join(capabilities)}" if capabilities else "set workspace_root"
         return f"names {rule.capability}, which the agent does not have", remedy

@@ -17,6 +17,7 @@ from .lookups import Knowledge, Memory, ToolServer
 from .validators import at_least, must_be, name, not_negative, one_of, positive, share
 
 KIB = 1024
+MAX_MISSED_SECONDS = 3600
 
 Listen = Literal["addressed", "conversations", "all"]
 
@@ -106,6 +107,11 @@ class Schedule:
     note: str = field(validator=must_be("text that is not blank", str.strip))
 
 
+is_missed_seconds = must_be(
+    f"from 0 to {MAX_MISSED_SECONDS}", lambda seconds: 0 <= seconds <= MAX_MISSED_SECONDS
+)
+
+
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
@@ -137,6 +143,8 @@ class Agent:
     tools: tuple[ToolServer, ...] = field(default=(), converter=tuple)
     schedule: tuple[Schedule, ...] = field(default=(), converter=tuple)
     timezone: str | None = field(default=None, validator=optional(is_zone))  # Or the machine's.
+    # How old a question may be that a restart or an outage left unanswered, and still get a turn.
+    answer_missed_seconds: float = field(default=0, validator=is_missed_seconds)
 
     @property
     def turn_seconds(self) -> float:

@@ -1,6 +1,6 @@
 """How a chat service plugs in: it feeds `Room`s, and gives each an `Outlet` for posts."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import trio
@@ -54,6 +54,17 @@ class Outlet:
         Cancelled when the proposal stops waiting. Answers go to `Venue.answer`.
         """
 
+    def role_names(self, actor_id: str) -> Sequence[str]:
+        """Return the roles that a speaker was last seen with. They are shown, and grant nothing."""
+        return ()
+
+    async def confirm_roles(self, actor_id: str) -> None:
+        """Ask the platform for an actor's roles, so that `role_ids` can answer for a while."""
+
+    def role_ids(self, actor_id: str) -> Collection[str] | None:
+        """Return the roles that an actor holds now, for policy. None is "not sure", and denies."""
+        return ()
+
 
 Send = Callable[[Post], Awaitable[Delivery]]
 
@@ -101,8 +112,18 @@ class Room(Protocol):
     def gap(self, reason: str) -> None:
         """Events may have been missed: cancel open work and say so in later coverage."""
 
-    def cancel(self) -> None:
-        """Stop the room's work. No effect then begins for any event observed before."""
+    def cancel(self, *, is_outage: bool = False) -> None:
+        """Stop the room's work. No effect then begins for any event observed before.
+
+        With `is_outage`, nobody asked for this, so `answer_missed` may take a question up again.
+        """
+
+    def answer_missed(self, event_ids: Sequence[str]) -> None:
+        """After a catch-up, name the room's latest messages that still exist.
+
+        Those that address the agent, have a timestamp within its `answer_missed_seconds`, and were
+        neither dealt with, stopped nor paused get one turn together.
+        """
 
     async def wait_idle(self) -> None:
         """Wait until no event is queued and no turn is active or pending."""
@@ -153,7 +174,7 @@ class Venue(Protocol):
     def connected(self, is_connected: bool, detail: str = "") -> None:
         """Report an outage or its end. A transport counts as connected once it has started."""
 
-    def cancel(self, room_id: str | None = None) -> None:
+    def cancel(self, room_id: str | None = None, *, is_outage: bool = False) -> None:
         """`Room.cancel` for this transport's agents, in one room or in all."""
 
     async def pause(self, room_id: str | None = None) -> None:

@@ -32,7 +32,7 @@ from nunchi_actors.errors import ConfigError, describe
 from nunchi_actors.ports import EDITED_SUFFIX, Capability, Propose
 
 from .entries import Entry
-from .policy import Policy, Rule
+from .policy import ALONE, Policy, Rule, Standing
 
 GRANT_SECONDS = 120
 TOO_MANY = "too many proposals are waiting for approval"
@@ -56,6 +56,7 @@ class BoundProposal:
     binding: Binding
     origin: Entry
     capability: Capability | None
+    standing: Standing = ALONE
 
     @property
     def operation_key(self) -> str:
@@ -120,7 +121,7 @@ def decide(
             provenance=_UNREADABLE,
             revocation="unknown",
         )
-    rule = policy.rule_for(bound.binding) if bound.origin.attested else None
+    rule = policy.rule_for(bound.binding, bound.standing) if bound.origin.attested else None
     last_try = next((use for use in earlier if use.status in ("sent", "unknown")), None)
     doubtful = last_try.idempotency_key if last_try and last_try.status == "unknown" else None
     rule_expiry = seconds_of(rule.expires_at) if rule else None
@@ -171,6 +172,8 @@ def _refusal(
             f"no rule lets {binding.derived_requester.actor_id} have {binding.capability} used on "
             f"{scope.resource.kind} {scope.resource.id} in {scope.platform} room {scope.room_id}"
         )
+    if rule.requester_role_id and bound.standing.role_ids is None:
+        return "unauthorized", "a rule names a role, and the requester's could not be confirmed"
     if rule.revoked:
         return "revoked", "the rule is revoked"
     if has_expired:

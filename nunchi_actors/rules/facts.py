@@ -1,15 +1,19 @@
 """Plain facts about a room, with pointers. They say what happened, never what is owed."""
 
+from collections.abc import Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
 from nunchi_actors.contract import Message
 
 from .snapshot import View
+from .text import shorten, storable
 from .window import Window
 
 _PACE_SECONDS = 300
 _PACE_EVENTS = 200
+_TOPIC_CHARACTERS = 500
+_ROLES, _ROLE_CHARACTERS = 5, 40
 
 
 def room_facts(window: Window, view: View, now: float) -> dict[str, Any]:
@@ -29,3 +33,16 @@ def room_facts(window: Window, view: View, now: float) -> dict[str, Any]:
         share["seconds_since_own_message"] = round(now - last.entry.received_at)
     pace = {"messages_in_last_5_minutes": len(authors), "speakers": len(set(authors))}
     return {"pace": pace, "share": share}
+
+
+def surrounding_facts(topic: str | None, roles: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """Return a room's topic and its speakers' roles, cut short. What is empty is left out."""
+    facts = {
+        "room_topic": topic and storable(shorten(str(topic), _TOPIC_CHARACTERS)),
+        "roles": {
+            id: [storable(shorten(name, _ROLE_CHARACTERS)) for name in names[:_ROLES]]
+            for id, names in roles.items()
+            if names
+        },
+    }
+    return {name: fact for name, fact in facts.items() if fact}

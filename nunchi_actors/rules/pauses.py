@@ -3,12 +3,15 @@
 A rule for a room also covers all that lies within it, such as a channel's threads.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nunchi_actors.errors import NunchiError
+from nunchi_actors.ports.agent import MAX_MISSED_SECONDS
 
 MAX_RULES = 10_000
+MAX_STOPS = 200
 
 Layout = Mapping[str | None, Sequence[str]]  # What each known room lies within.
 
@@ -55,3 +58,23 @@ def with_rule(
             "pause or resume a whole agent to clear its own"
         )
     return (*kept, new)
+
+
+class Stop(NamedTuple):
+    """A stop, pause or resume. Nothing that was asked before it counts as missed."""
+
+    agent: str | None
+    room: str | None
+    at: float
+
+
+def with_stop(stops: tuple[Stop, ...], new: Stop) -> tuple[Stop, ...]:
+    """Keep the stops that can still matter. Past the limit, one of all rooms stands for them."""
+    kept = [s for s in stops if s[:2] != new[:2] and s.at > new.at - MAX_MISSED_SECONDS]
+    return (*kept, new) if len(kept) < MAX_STOPS else (Stop(None, None, new.at),)
+
+
+def last_stop(stops: tuple[Stop, ...], agent: str, room: str, within: Sequence[str]) -> float:
+    """Return when a room was last stopped. With no record at all, that may have been any time."""
+    times = (s.at for s in stops if s.agent in (None, agent) and s.room in (None, room, *within))
+    return max(times, default=-math.inf if stops else math.inf)

@@ -1,7 +1,7 @@
 """The operator's policy: who may have which capability used, and on what."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple
 
 import attrs
 from attrs import frozen
@@ -12,13 +12,33 @@ from nunchi_actors.errors import ConfigError
 
 from .keys import nearest
 
+_ONE_OF = (
+    ("requester_actor_id", "requester_role_id", "any_requester"),
+    ("room_id", "within_room_id"),
+    ("resource_id", "resource_prefix"),
+)
+
+
+class Standing(NamedTuple):
+    """What the platform says of a request at this moment."""
+
+    within: Collection[str] = ()  # What contains the room.
+    role_ids: Collection[str] | None = ()  # The requester's. None if they are not known for sure.
+    is_own: bool = False  # The agent itself wrote the origin, so only its own id can match.
+
+
+ALONE = Standing()
+
 
 @frozen(kw_only=True)
 class Rule:
-    requester_actor_id: Name
+    requester_actor_id: Name | None = None
+    requester_role_id: Name | None = None
+    any_requester: bool | None = None
     capability: Name
     platform: Name
-    room_id: Name
+    room_id: Name | None = None
+    within_room_id: Name | None = None  # That room, and all that lies within it.
     participant_id: Name
     resource_kind: Name
     resource_id: Name | None = None
@@ -34,12 +54,17 @@ class Rule:
     def needs_no_approval(self) -> bool:
         return bool(self.direct_allow and (self.impact == "low" or self.preauthorized_high_impact))
 
-    def matches(self, binding: Binding) -> bool:
-        scope = binding.scope
+    def matches(self, binding: Binding, standing: Standing) -> bool:
+        """Whether the rule applies. One for a role applies to unknown roles too, and denies."""
+        scope, roles = binding.scope, standing.role_ids
+        has_role = self.requester_role_id and (roles is None or self.requester_role_id in roles)
+        is_among = bool(self.any_requester or has_role) and not standing.is_own
+        rooms = (scope.room_id, *standing.within)
         return (
-            self.requester_actor_id == binding.derived_requester.actor_id
+            (is_among or self.requester_actor_id == binding.derived_requester.actor_id)
             and self.capability == binding.capability
-            and (self.platform, self.room_id) == (scope.platform, scope.room_id)
+            and self.platform == scope.platform
+            and (self.room_id == scope.room_id or self.within_room_id in rooms)
             and self.participant_id == binding.participant_id
             and self.resource_kind == scope.resource.kind
             and self._covers(scope.resource.id)
@@ -64,8 +89,8 @@ class Policy:
     def provenance(self) -> PolicyProvenance:
         return PolicyProvenance(policy_id=self.policy_id, revision=self.revision)
 
-    def rule_for(self, binding: Binding) -> Rule | None:
-        return next((rule for rule in self.rules if rule.matches(binding)), None)
+    def rule_for(self, binding: Binding, standing: Standing = ALONE) -> Rule | None:
+        return next((rule for rule in self.rules if rule.matches(binding, standing)), None)
 
 
 def parse_policy(document: object) -> Policy:
@@ -78,8 +103,10 @@ def parse_policy(document: object) -> Policy:
     except ContractError as error:
         raise ConfigError(str(error)) from None
     for index, rule in enumerate(policy.rules):
-        if (rule.resource_id is None) == (rule.resource_prefix is None):
-            raise ConfigError(f"$.rules[{index}]: give one of resource_id and resource_prefix")
+        for keys in _ONE_OF:
+            if sum(getattr(rule, key) not in (None, False) for key in keys) != 1:
+                choice = f"{', '.join(keys[:-1])} and {keys[-1]}"
+                raise ConfigError(f"$.rules[{index}]: give one of {choice}")
         if rule.expires_at and seconds_of(rule.expires_at) is None:
             raise ConfigError(
                 f"$.rules[{index}].expires_at: {rule.expires_at!r} is not an ISO 8601 time, "

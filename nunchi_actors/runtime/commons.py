@@ -1,5 +1,6 @@
 """What all rooms of one runtime share."""
 
+import json
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -10,9 +11,10 @@ from attrs import define
 
 from nunchi_actors.actors.participant_lookups import Sources
 from nunchi_actors.journal import Clock, Journal, Recall, RoomLog, TurnRecord
+from nunchi_actors.journal.store import SettingRow
 from nunchi_actors.kernel.outside import aside, plain_exceptions
 from nunchi_actors.ports import Agent, Memory, PastMessage, Service
-from nunchi_actors.rules.pauses import PauseRule, is_paused, with_rule
+from nunchi_actors.rules.pauses import PauseRule, Stop, is_paused, with_rule, with_stop
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Key, RoomTree, Shared
 from nunchi_actors.supervisors.rooms import Rooms
@@ -65,6 +67,7 @@ class Commons:
         )
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self.pauses: tuple[PauseRule, ...] = ()
+        self.stops: tuple[Stop, ...] = ()  # Kept once any agent answers missed questions.
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
         # Shared by the handles of one room, for as long as anybody holds one.
         self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
@@ -79,6 +82,7 @@ class Commons:
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
         self.pauses = tuple(PauseRule(*rule) for rule in stored)
+        self.stops = tuple(Stop(*stop) for stop in await self.journal.load_setting("stops", ()))
         await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:
@@ -107,6 +111,8 @@ class Commons:
             if sessions := sessions_of(agent):
                 await self._retention.adopt(agent.id, sessions)
         self.agenda.adopt(agent)
+        if agent.answer_missed_seconds and not self.stops:  # Earlier stops went unrecorded.
+            self.note_stop(None, None, is_first=True)
 
     async def _serve(self, name: str, service: Service) -> None:
         """Start a service once. One that is slow to start holds up only the agents that use it."""
@@ -130,8 +136,15 @@ class Commons:
         agent_id, room_id = seating.agent.id, seating.place.id
         return bool(self.pauses) and is_paused(self.pauses, agent_id, room_id, seating.within)
 
-    def cancel(self, agent: str | None, room: str | None) -> None:
+    def note_stop(self, agent: str | None, room: str | None, *, is_first: bool = False) -> None:
+        if self.stops or is_first:
+            self.stops = with_stop(self.stops, Stop(agent, room, self.clock.now()))
+            self.journal.write(SettingRow("stops", json.dumps(self.stops)))
+
+    def cancel(self, agent: str | None, room: str | None, *, is_outage: bool = False) -> None:
         _check_ids(agent, room)
+        if not is_outage:
+            self.note_stop(agent, room)
         for tree in self.rooms.matching(agent, room):
             tree.cancel()
 
@@ -141,7 +154,11 @@ class Commons:
             _check_ids(rule.agent, rule.room)
             if rule.paused:
                 self.cancel(rule.agent, rule.room)
-            self.pauses = with_rule(self.pauses, rule, self._layout)
+            else:
+                self.note_stop(rule.agent, rule.room)
+            # Where no room is known to nest, a resume that lifts its own pause leaves no rule.
+            is_flat = rule._replace(paused=True) in self.pauses and not any(self._layout.values())
+            self.pauses = with_rule(self.pauses, rule, None if is_flat else self._layout)
         await self.journal.save_setting("pauses", self.pauses)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import trio
 
-from nunchi_actors.actors.messages import Deleted, Dropped, Edited, Observed
+from nunchi_actors.actors.messages import Deleted, Dropped, Due, Edited, Missed, Observed
 from nunchi_actors.contract import Actor, ContractError, Event, Message, Place
 from nunchi_actors.errors import JournalError, RoomUnavailable
 from nunchi_actors.ports import EDITED_SUFFIX, Agent, Attachment, Outlet
 from nunchi_actors.rules.entries import Entry, make_entry
+from nunchi_actors.rules.pauses import last_stop
 from nunchi_actors.rules.text import storable
 from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 from nunchi_actors.supervisors.seat import Seating
@@ -57,7 +58,7 @@ class RoomHandle:
         commons.locate(place.id, within)
         if tree := commons.rooms.get(self._key):
             if within != tree.seat.seating.within and commons.is_paused(seating):
-                tree.cancel()  # It has been moved under a pause.
+                self.cancel()  # It has been moved under a pause.
             tree.reseat(seating)
 
     async def observe(
@@ -115,9 +116,20 @@ class RoomHandle:
         tree.cancel(gap=reason)
         tree.work.issue().release()
 
-    def cancel(self) -> None:
+    def cancel(self, *, is_outage: bool = False) -> None:
+        if not self._has_left and not is_outage:
+            self._commons.note_stop(*self._key[:2])
         if not self._has_left and (tree := self._commons.rooms.get(self._key)):
             tree.cancel()
+
+    def answer_missed(self, event_ids: Sequence[str]) -> None:
+        commons, seating = self._commons, self._newest.seating
+        seconds = seating.agent.answer_missed_seconds
+        if seconds and event_ids and not commons.is_paused(seating):
+            stopped_at = last_stop(commons.stops, *self._key[:2], seating.within)
+            missed = Missed(tuple(event_ids), max(stopped_at, commons.clock.now() - seconds))
+            tree = self._tree()
+            tree.boxes.host.tell(Due(tree.work.issue(), missed), overfill=True)
 
     async def wait_idle(self) -> None:
         if tree := self._commons.rooms.get(self._key):

@@ -81,9 +81,9 @@ class TransportVenue:
         while not (self.statistics.connected or self.failure):
             await self._changed.park()
 
-    def cancel(self, room_id: str | None = None) -> None:
+    def cancel(self, room_id: str | None = None, *, is_outage: bool = False) -> None:
         for agent_id in self._agent_ids:
-            self._commons.cancel(agent_id, room_id)
+            self._commons.cancel(agent_id, room_id, is_outage=is_outage)
 
     async def pause(self, room_id: str | None = None) -> None:
         await self._commons.set_paused(*(PauseRule(id, room_id, True) for id in self._agent_ids))

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -122,18 +122,25 @@ def permit(
     *capabilities: Capability,
     needs_approval: bool = False,
     agent: str = "vigil",
-    requester: str = "zoe",
+    requester: str | None = "zoe",
+    role: str | None = None,
     platform: str = "scripted",
     rooms: Iterable[str] = ("ops",),
+    within: bool = False,
     **settings: Any,
 ) -> Authorization:
-    """Write `policy.json`, allowing every resource. The local operator is the approver."""
+    """Write `policy.json`, allowing every resource. The local operator is the approver.
+
+    It is for those with `role`, or else for `requester`, where None is anyone. With `within`, each
+    of `rooms` also covers what lies within it. `settings` go to the `Authorization`.
+    """
+    named = {"requester_actor_id": requester} if requester else {"any_requester": True}
     rules = [
         {
-            "requester_actor_id": requester,
+            **({"requester_role_id": role} if role else named),
             "capability": capability.name,
             "platform": platform,
-            "room_id": room,
+            "within_room_id" if within else "room_id": room,
             "participant_id": agent,
             "resource_kind": capability.resource_kind,
             "resource_prefix": "",
@@ -215,6 +222,7 @@ class ScriptedTransport(Outlet):
         self.answers: deque[Answer] = _Answers()
         self.cards: list[Approval] = []  # The proposals that approvers can see now.
         self.within: dict[str, tuple[str, ...]] = {}  # What contains each room, innermost first.
+        self.roles: dict[str, Sequence[str] | None] = {}  # By actor id. None is "not sure".
         self._steps = steps
         self._echoes = echoes
         self._venue: Venue | None = None
@@ -259,6 +267,9 @@ class ScriptedTransport(Outlet):
             with suppress(RoomUnavailable):
                 room = self.room(room_id, agent)
                 await room.observe(message(event, text) if isinstance(event, str) else event)
+
+    def role_ids(self, actor_id: str) -> Sequence[str] | None:
+        return self.roles.get(actor_id, ())
 
     async def ready(self) -> None:
         while self._venue and not self._connected.is_set():

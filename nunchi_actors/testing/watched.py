@@ -135,6 +135,8 @@ class _WatchedOutlet(Outlet):
         self._witness = witness
         self._history = witness.history
         self.media_hosts = self._inner.media_hosts
+        for name in ("role_names", "confirm_roles", "role_ids"):
+            setattr(self, name, getattr(self._inner, name))
 
     async def ready(self) -> None:
         await self._witness.pass_gates("ready", self._history.latest_turn(self._key))
@@ -207,10 +209,20 @@ class WatchedRoom:
         self._inner.gap(reason)
         self._history.stop("gap", *self.key)
 
-    def cancel(self) -> None:
-        self._inner.cancel()
+    def answer_missed(self, event_ids: Sequence[str]) -> None:
+        self._inner.answer_missed(event_ids)
+        for event_id in event_ids:  # Only an outage is forgiven: a stop still covers the question.
+            if since := self._history.observed.get((self.key, event_id)):
+                stops = (s for s in self._history.stops if s.moment > since and s.covers(self.key))
+                if all(stop.why in ("gap", "outage") for stop in stops):
+                    moment = self._history.note(f"{self.key}: {event_id} may have been missed")
+                    self._history.observed[self.key, event_id] = moment
+                    self._history.disturbed.add(self.key)
+
+    def cancel(self, *, is_outage: bool = False) -> None:
+        self._inner.cancel(is_outage=is_outage)
         if not self.has_left:
-            self._history.stop("cancel", *self.key)
+            self._history.stop("outage" if is_outage else "cancel", *self.key)
 
     async def wait_idle(self) -> None:
         await self._inner.wait_idle()
@@ -357,10 +369,10 @@ class _WatchedVenue:
         )
         return runtime.rooms[key]
 
-    def cancel(self, room_id: str | None = None) -> None:
-        self._inner.cancel(room_id)
+    def cancel(self, room_id: str | None = None, *, is_outage: bool = False) -> None:
+        self._inner.cancel(room_id, is_outage=is_outage)
         for agent in self._transport.agents:
-            self._history.stop("cancel", agent.id, room_id)
+            self._history.stop("outage" if is_outage else "cancel", agent.id, room_id)
 
     async def pause(self, room_id: str | None = None) -> None:
         for agent in self._transport.agents:

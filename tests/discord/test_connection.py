@@ -207,11 +207,11 @@ async def test_another_bots_token_is_refused_for_a_pinned_agent(tmp_path):
             await scene.look()
 
 
-async def test_a_category_is_no_room_to_stay_for(tmp_path):
+async def test_a_server_without_the_bot_is_no_room_to_stay_for(tmp_path):
     async with open_discord() as discord:
-        category = discord.add_channel("Text Channels", type=4)
-        with pytest.raises(TransportError, match="list the channels inside it"):
-            async with seated(discord, tmp_path, rooms=category.id):
+        server = discord.add_guild("Elsewhere", has_bots=False)
+        with pytest.raises(TransportError, match="invite the bot first"):
+            async with seated(discord, tmp_path, rooms=server.id):
                 pass
 
 

@@ -86,7 +86,11 @@ async def test_each_check_names_its_own_remedy_and_starts_no_session(tmp_path):
             (await check([general], api_url=discord.api_url + "/x"), "failed", "api_url"),
             (await check([general], members=True), "failed", "turn on Server Members Intent"),
             (await check(["404"]), "failed", "Copy Channel ID"),
-            (await check([discord.add_channel("d", type=CATEGORY).id]), "failed", "a category"),
+            (
+                await check([discord.add_channel("d", type=CATEGORY).id]),
+                "warning",
+                "the category d",
+            ),
             (await check([hidden.id]), "failed", invite_url(discord.bot.id)),
             (await check([muted.id]), "failed", "permission: Send Messages;"),
             (await check([partly.id]), "warning", "Read Message History, Add Reactions"),

@@ -1,8 +1,12 @@
 """The core's scenarios. Faults strike `ops`, while the neighbour `dev` posts."""
 
+from contextlib import suppress
+
 import trio
 
 from nunchi_actors import BackendError, Limits, Manners, Outlet, React, Reply, Say, Wait, model_slot
+from nunchi_actors.contract import Message, timestamp_of
+from nunchi_actors.errors import RoomUnavailable
 from nunchi_actors.testing import (
     ScriptedAttention,
     ScriptedParticipant,
@@ -11,6 +15,7 @@ from nunchi_actors.testing import (
     permit,
     scripted_agent,
 )
+from nunchi_actors.testing.history import EPOCH
 from nunchi_actors.testing.scripted import spin
 
 from .casts import Harness, booking, chat_with, nothing_may_be_booked, with_sessions
@@ -38,6 +43,21 @@ async def queued(world):
         await chat.say("ops", f"m{number}")
         await spin(7)
     await chat.say("ops", "m1")
+
+
+@scenario
+async def missed(world):
+    """An outage cuts a question's turn short, and each of two catch-ups offers it again."""
+    chat = await chat_with(world, answer_missed_seconds=120)
+    await trio.sleep(1)
+    asked_at = timestamp_of(EPOCH + trio.current_time())
+    await chat.say("ops", Message(id="m1", author_id="zoe", text="vigil?", timestamp=asked_at))
+    with suppress(RoomUnavailable):
+        chat.room("ops").gap("the session was lost")
+        for _ in range(2):
+            await spin(3)
+            chat.room("ops").answer_missed(["m1"])
+    world.expect("ops", "sent")
 
 
 @scenario

@@ -11,13 +11,14 @@ from attrs import define, field
 Json = dict[str, Any]
 
 DISCORD_EPOCH_MS = 1_420_070_400_000
-TEXT, DIRECT, CATEGORY, THREAD, FORUM = 0, 1, 4, 11, 15
+TEXT, DIRECT, VOICE, CATEGORY, THREAD, PRIVATE_THREAD, FORUM = 0, 1, 2, 4, 11, 12, 15
 PERMISSIONS = {
     "add_reactions": 1 << 6,
     "view_channel": 1 << 10,
     "send_messages": 1 << 11,
     "attach_files": 1 << 15,
     "read_message_history": 1 << 16,
+    "connect": 1 << 20,
     "send_messages_in_threads": 1 << 38,
 }
 
@@ -46,6 +47,8 @@ class User:
     id: str
     name: str
     is_bot: bool = False
+    role_ids: list[str] = field(factory=list, kw_only=True)
+    blocks_bots: bool = field(default=False, kw_only=True)  # So they cannot react to this user.
 
     @property
     def mention(self) -> str:
@@ -62,7 +65,7 @@ class User:
     def member(self) -> Json:
         return {
             "user": self.payload(),
-            "roles": [self.role_id] if isinstance(self, Bot) else [],
+            "roles": [*self.role_ids, *([self.role_id] if isinstance(self, Bot) else [])],
             "joined_at": time_of(self.id),
             "deaf": False,
             "mute": False,
@@ -118,6 +121,8 @@ class Channel:
     locked: bool = False  # A locked thread takes no post.
     denied: dict[str, int] = field(factory=dict)  # Permission bits, by user id.
     messages: dict[str, "Message"] = field(factory=dict, repr=False)
+    category: "Channel | None" = None
+    topic: str | None = None
 
     def allows(self, user: User, permission: str) -> bool:
         if self.guild is None:
@@ -125,10 +130,25 @@ class Channel:
         if not self.guild.has_bots:
             return False
         denied = (self.parent or self).denied.get(user.id, 0)
+        if self.type == VOICE and permission == "read_message_history":
+            denied |= PERMISSIONS[permission] * bool(denied & PERMISSIONS["connect"])
         return not denied & (PERMISSIONS[permission] | PERMISSIONS["view_channel"])
 
     def where(self) -> Json:
         return {"channel_id": self.id, **({"guild_id": self.guild.id} if self.guild else {})}
+
+    def shown_to(self, bot: User) -> Json:
+        """The payload on the gateway, which names a channel to a bot that cannot see it."""
+        if self.guild is None or self.allows(bot, "view_channel"):
+            return self.payload()
+        veil = {
+            "id": self.guild.id,
+            "type": 0,
+            "allow": "0",
+            "deny": str(PERMISSIONS["view_channel"]),
+        }
+        hidden = {"name": "___hidden___", "topic": None, "last_message_id": None}
+        return self.payload() | hidden | {"permission_overwrites": [veil]}
 
     def payload(self) -> Json:
         last_message_id = next(reversed(self.messages), None)
@@ -141,6 +161,7 @@ class Channel:
                 {"id": user_id, "type": 1, "allow": "0", "deny": str(bits)}
                 for user_id, bits in self.denied.items()
             ]
+            channel |= {"parent_id": self.category and self.category.id, "topic": self.topic}
             return {**channel, "position": 0, "permission_overwrites": overwrites}
         metadata = {
             "archived": self.archived,

@@ -9,7 +9,7 @@ import trio
 
 from .gateway import Gateway
 from .interactions import Interactions
-from .model import THREAD, Bot, Channel, Guild, Json, Message
+from .model import Bot, Channel, Guild, Json, Message
 from .server import Bucket, Fault, Refusal, RestRequest, RestResponse, rate_limited
 from .world import World
 
@@ -26,6 +26,7 @@ ROUTES = {
     "application": f"GET {API}(?:/oauth2)?/applications/@me",
     "gateway": f"GET {API}/gateway/bot",
     "guild": rf"GET {API}/guilds/(\d+)",
+    "channels": rf"GET {API}/guilds/(\d+)/channels",
     "member": rf"GET {API}/guilds/(\d+)/members/(\d+)",
     "channel": f"GET {_CHANNEL}",
     "direct": f"POST {API}/users/@me/channels",
@@ -69,6 +70,11 @@ class Endpoints:
     def guild(self, bot: Bot, request: RestRequest, guild_id: str) -> Json:
         return self._world.guild_payload(self._guild(guild_id))
 
+    def channels(self, bot: Bot, request: RestRequest, guild_id: str) -> list[Json]:
+        guild = self._guild(guild_id)
+        here = (c for c in self._world.channels.values() if c.guild is guild and not c.parent)
+        return [channel.payload() for channel in here if channel.allows(bot, "view_channel")]
+
     def member(self, bot: Bot, request: RestRequest, guild_id: str, user_id: str) -> Json:
         self._guild(guild_id)
         if user_id not in self._world.users:
@@ -98,7 +104,7 @@ class Endpoints:
 
     def post(self, bot: Bot, request: RestRequest, channel_id: str) -> Json:
         channel, body = self._channel(bot, channel_id), request.json
-        self._require(bot, channel, "send_messages" + "_in_threads" * (channel.type == THREAD))
+        self._require(bot, channel, "send_messages" + "_in_threads" * bool(channel.parent))
         if channel.locked:
             raise Refusal(403, 160005, "Thread is locked")
         if request.files:
@@ -144,6 +150,8 @@ class Endpoints:
             raise Refusal(400, 10014, "Unknown Emoji")
         if request.method == "PUT":
             self._require(bot, message.channel, "add_reactions")
+            if message.author.blocks_bots:
+                raise Refusal(403, 90001, "Reaction was blocked")
         self._world.react(message, bot, emoji, add=request.method == "PUT")
 
     def typing(self, bot: Bot, request: RestRequest, channel_id: str) -> None:
@@ -177,7 +185,7 @@ class Endpoints:
         return _STRIPPED.sub("", content).strip()
 
     def _guild(self, guild_id: str) -> Guild:
-        if guild_id not in self._world.guilds:
+        if guild_id not in self._world.guilds or not self._world.guilds[guild_id].has_bots:
             raise Refusal(404, 10004, "Unknown Guild")
         return self._world.guilds[guild_id]
 

@@ -19,7 +19,18 @@ from nunchi_actors.transports.discord.settings import API_URL_ENV, GATEWAY_URL_E
 
 from .gateway import INVALID_SESSION, RECONNECT, Gateway
 from .interactions import Interaction, Interactions
-from .model import PERMISSIONS, TEXT, THREAD, Bot, Channel, Guild, Json, Message, User
+from .model import (
+    PERMISSIONS,
+    PRIVATE_THREAD,
+    TEXT,
+    THREAD,
+    Bot,
+    Channel,
+    Guild,
+    Json,
+    Message,
+    User,
+)
 from .rest import API, ROUTES, Endpoints, Rest
 from .server import Fault, RestRequest, serve_connection
 from .world import World
@@ -53,20 +64,44 @@ class People:
         return guild
 
     def add_channel(
-        self, name: str, *, guild: Guild | None = None, type: int = TEXT, id: str | None = None
+        self,
+        name: str,
+        *,
+        guild: Guild | None = None,
+        type: int = TEXT,
+        id: str | None = None,
+        category: Channel | None = None,
+        topic: str | None = None,
     ) -> Channel:
         channel = Channel(id or self.world.new_id(), name, type, guild or self.guild)
+        channel.category, channel.topic = category, topic
         self.world.channels[channel.id] = channel
-        self.world.dispatch("CHANNEL_CREATE", channel.payload(), channel)
+        self.world.announce("CHANNEL_CREATE", channel)
         return channel
 
+    def move(self, channel: Channel, category: Channel | None) -> None:
+        channel.category = category
+        self.world.announce("CHANNEL_UPDATE", channel)
+
     def add_thread(
-        self, name: str, on: Channel | Message | None = None, *, archived: bool = False
+        self,
+        name: str,
+        on: Channel | Message | None = None,
+        *,
+        archived: bool = False,
+        private: bool = False,
     ) -> Channel:
         """A thread in a channel, or one that grows from a message and so shares its id."""
         parent = on.channel if isinstance(on, Message) else on or self.channel
         thread_id = on.id if isinstance(on, Message) else self.world.new_id()
-        thread = Channel(thread_id, name, THREAD, parent.guild, parent, archived=archived)
+        thread = Channel(
+            thread_id,
+            name,
+            PRIVATE_THREAD if private else THREAD,
+            parent.guild,
+            parent,
+            archived=archived,
+        )
         self.world.channels[thread.id] = thread
         if not archived:
             self.world.dispatch("THREAD_CREATE", thread.payload() | {"newly_created": True}, thread)
@@ -105,6 +140,12 @@ class People:
         self.world.dispatch("GUILD_ROLE_CREATE", created, self.guild)
         return f"<@&{role_id}>"
 
+    def set_roles(self, user: User, *roles: str) -> None:
+        """Give someone exactly these roles, each as its id or as `add_role` returned it."""
+        user.role_ids = [role.strip("<@&>") for role in roles]
+        update = {**user.member(), "guild_id": self.guild.id}
+        self.world.dispatch("GUILD_MEMBER_UPDATE", update, self.guild)
+
     def add_emoji(self, name: str) -> str:
         """Add a custom emoji to the first server, and return the text that shows it."""
         emoji_id = self.world.new_id()
@@ -122,7 +163,7 @@ class People:
         """Set what the bot may not do in a channel, such as "send_messages". None lifts it all."""
         channel = channel or self.channel
         channel.denied[(bot or self.bot).id] = sum(PERMISSIONS[name] for name in permissions)
-        self.world.dispatch("CHANNEL_UPDATE", channel.payload(), channel.guild or channel)
+        self.world.announce("CHANNEL_UPDATE", channel)
 
     def say(
         self,
@@ -144,6 +185,18 @@ class People:
         channel = channel or self.channel
         webhook = User(str(int(channel.id) ^ 1 << 21), name, is_bot=True)
         return self.say(content, author=webhook, channel=channel, webhook_id=webhook.id)
+
+    def end_poll(self, poll: Message, winner: str, votes: int, total: int) -> Message:
+        """Post Discord's notice of the result of a message that was said with `poll=`."""
+        told = {
+            "poll_question_text": poll.fields["poll"]["question"]["text"],
+            "victor_answer_text": winner,
+            "victor_answer_votes": votes,
+            "total_votes": total,
+        }
+        fields = [{"name": name, "value": str(value)} for name, value in told.items()]
+        embeds = [{"type": "poll_result", "fields": fields}]
+        return self.say("", author=poll.author, reply_to=poll, type=46, embeds=embeds)
 
     def forward(
         self, message: Message, *, author: User | None = None, channel: Channel | None = None

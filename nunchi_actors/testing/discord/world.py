@@ -51,6 +51,11 @@ class World:
             if session.hears(event, place):
                 session.push(event, data)
 
+    def announce(self, event: str, channel: Channel) -> None:
+        for session in self.sessions.values():
+            if session.hears(event, channel.guild or channel):
+                session.push(event, channel.shown_to(session.bot))
+
     def direct_channel(self, user: User, bot: Bot) -> Channel:
         for channel in self.channels.values():
             if channel.recipients == (user, bot):
@@ -125,8 +130,12 @@ class World:
             "unavailable": False,
             "member_count": len(self.users),
             "members": [bot.member()],
-            "channels": [channel.payload() for channel in channels if not channel.parent],
-            "threads": [c.payload() for c in channels if c.parent and not c.archived],
+            "channels": [channel.shown_to(bot) for channel in channels if not channel.parent],
+            "threads": [
+                c.payload()
+                for c in channels
+                if c.parent and not c.archived and c.allows(bot, "view_channel")
+            ],
         }
 
     def _attach(self, name: str, data: bytes) -> Json:

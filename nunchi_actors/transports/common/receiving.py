@@ -101,9 +101,16 @@ class CatchUp:
         self._caught_up.clear()
         self._gap_reason = gap_reason
 
+    def is_done(self, room_id: str) -> bool:
+        return bool(self._caught_up.get(room_id))
+
+    def forget(self, room_id: str) -> None:
+        """Count one room as behind."""
+        self._caught_up.discard(room_id)
+
     async def ensure(self, room_id: str, room: Room, history: RoomHistory | None) -> None:
         """Record the gap in a room that has a past, and fill it from the history, if any."""
-        if self._caught_up.get(room_id):
+        if self.is_done(room_id):
             return
         self._caught_up.put(room_id, True)
         with suppress(RoomUnavailable):
@@ -119,6 +126,7 @@ class CatchUp:
                 await _recover_deletes(room, history, page, held)
                 await _recover_edits(room, history, page, newest)
                 await _backfill(room, history, page, newest)
+                room.answer_missed([each.id for each in page])
 
 
 async def apply_edit(room: Room, heard: Heard | None, *, is_copy: bool) -> None:
@@ -155,7 +163,7 @@ async def _recover_edits(
         for holder in (room, *history.copies_of(each.id)):
             with _skipping_if_refused(each):
                 await apply_edit(holder, each.heard, is_copy=holder is not room)
-            room.cancel()  # A new mention in it is old by now, and wakes nobody.
+            room.cancel(is_outage=True)  # A new mention in it is old by now, and wakes nobody.
 
 
 async def _backfill(

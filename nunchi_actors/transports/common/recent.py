@@ -29,6 +29,9 @@ class Recent(Generic[Value]):
     def values(self) -> list[Value]:
         return list(self._entries.values())
 
+    def discard(self, key: str) -> None:
+        self._entries.pop(key, None)
+
     def clear(self) -> None:
         self._entries.clear()
 

@@ -47,6 +47,12 @@ def ids_of(what: str) -> Validator:
     return validate
 
 
+def are_exceptions(owner: Any, attribute: "attrs.Attribute[Any]", values: tuple[str, ...]) -> None:
+    ids_of("channel")(owner, attribute, values)
+    if both := [key for key in values if key in owner.rooms]:
+        raise ValueError(f"{attribute.name} and rooms both list {both[0]}; take it out of one")
+
+
 def url_of(*schemes: str) -> Validator:
     def holds(url: str) -> bool:
         try:
@@ -117,10 +123,13 @@ class Account:
 
 @frozen
 class DiscordSeat:
-    """Where one agent sits: channels with their threads, and direct messages with some people."""
+    """Where one agent sits: servers, categories or channels, and direct messages."""
 
     agent: Agent
     rooms: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("channel"))
+    except_rooms: tuple[str, ...] = field(
+        default=(), kw_only=True, converter=as_ids, validator=are_exceptions
+    )
     direct_messages: tuple[str, ...] = field(
         default=(), kw_only=True, converter=as_ids, validator=ids_of("user")
     )

@@ -12,7 +12,7 @@ from nunchi_actors.rules.text import visible
 from . import api, permissions
 from .account import Account
 from .api import MALFORMED, MISSING_ACCESS, UNKNOWN_CHANNEL, actor_id
-from .directory import CATEGORY, Channel, Directory
+from .directory import SERVER, Channel, Directory
 from .permissions import NEEDED, invite_url
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PORTAL = "the Developer Portal (https://discord.com/developers/applications)"
 MESSAGE_CONTENT = "Message Content Intent"
 SERVER_MEMBERS = "Server Members Intent"
-_ESSENTIAL = {"View Channel", "Send Messages"}
+_ESSENTIAL = {"View Channel", "Send Messages", "Connect"}
 # An application has each intent under one of two flags: verified, or in under 100 servers.
 _INTENT_FLAGS = {MESSAGE_CONTENT: 0b11 << 18, SERVER_MEMBERS: 0b11 << 14}
 
@@ -30,7 +30,9 @@ def privileged_intents(*, members: bool) -> list[str]:
     return [MESSAGE_CONTENT, *([SERVER_MEMBERS] if members else [])]
 
 
-async def check_account(account: Account, rooms: Sequence[str], *, members: bool) -> list[Finding]:
+async def check_account(
+    account: Account, rooms: Sequence[str], excepted: Sequence[str] = (), *, members: bool
+) -> list[Finding]:
     """Check the token, intents and channels by REST alone, which disturbs no running bot."""
     from .client import open_client
 
@@ -50,18 +52,35 @@ async def check_account(account: Account, rooms: Sequence[str], *, members: bool
             found = await find_channel(client, directory, channel_id)
             if isinstance(found, Channel):
                 await _learn_roles(client, directory, found)
-                found = check_channel(directory, found)
+                if found.is_area:
+                    found = await _check_area(client, directory, found, rooms, excepted)
+                else:
+                    found = check_channel(directory, found)
             findings.append(found)
+        for key in excepted:
+            if await find_channel(client, directory, key) == unknown_channel(key):
+                detail = (
+                    f"except_rooms lists {key}, which is unknown, so it excepts nothing"
+                )
+                findings.append(
+                    Finding("warning", f"Discord channel {key}", detail, "copy its id again")
+                )
     return findings
 
 
 async def find_channel(client: "Client", directory: Directory, key: str) -> Channel | Finding:
     """The channel, or why not: `failed` only on Discord's own word that it is out of reach."""
     if channel := directory.channels.get(key):
-        return channel
+        return hidden_channel(key, directory.self_id) if channel.is_hidden else channel
+    if (guild := directory.guilds.get(key)) and guild.name:
+        return Channel(key, SERVER, guild.name, key)
     answer = await client.request("GET", api.CHANNEL, channel_id=key)
     if answer.code == UNKNOWN_CHANNEL:
-        return unknown_channel(key)
+        answer = await client.request("GET", api.GUILD, guild_id=key)
+        if answer.ok and isinstance(answer.body, dict):
+            return Channel(key, SERVER, str(answer.body.get("name")), key)
+        if answer.refused and answer.code != MISSING_ACCESS:
+            return unknown_channel(key)
     if answer.code == MISSING_ACCESS:
         return hidden_channel(key, directory.self_id)
     try:
@@ -75,8 +94,6 @@ async def find_channel(client: "Client", directory: Directory, key: str) -> Chan
 def check_channel(directory: Directory, channel: Channel) -> Finding:
     """Say whether the bot can read, post and react in a channel."""
     subject = f"Discord channel {channel.id}"
-    if channel.type == CATEGORY:
-        return not_a_room(channel)
     guild = directory.guilds.get(channel.guild_id)
     ruling = directory.channels.get(channel.parent_id) if channel.is_thread else channel
     if guild is None or guild.own_role_ids is None or ruling is None:
@@ -86,6 +103,33 @@ def check_channel(directory: Directory, channel: Channel) -> Finding:
     ):
         return missing_permissions(channel, lacking)
     return Finding("ok", subject, f"the bot can read, post and react in {channel.label}")
+
+
+async def _check_area(
+    client: "Client",
+    directory: Directory,
+    area: Channel,
+    rooms: Sequence[str],
+    excepted: Sequence[str],
+) -> Finding:
+    """Count the channels that a server or category brings, and name those that lack something."""
+    subject = f"Discord channel {area.id}" if area.type != SERVER else f"Discord server {area.id}"
+    answer = await client.request("GET", api.GUILD_CHANNELS, guild_id=area.guild_id)
+    try:
+        channels = [directory.learn_channel(each, area.guild_id) for each in answer.body]
+    except MALFORMED:
+        detail = f"the channels of {area.label} are not known: {answer.problem}"
+        return Finding("warning", subject, detail, "try again")
+    heard = [
+        c for c in channels if not c.is_area and directory.listed_as(c, rooms, excepted) == area.id
+    ]
+    lacking = [f.detail for c in heard if (f := check_channel(directory, c)).status != "ok"]
+    detail = "; ".join([f"channels that the bot sees in {area.label}: {len(heard)}", *lacking[:5]])
+    if lacking or not heard:
+        more = f"; and {len(lacking) - 5} more" if lacking[5:] else ""
+        remedy = "grant the bot's role what it lacks, or list such channels in except_rooms"
+        return Finding("warning", subject, detail + more, remedy)
+    return Finding("ok", subject, detail)
 
 
 async def _check_intents(client: "Client", members: bool) -> Finding:
@@ -137,7 +181,8 @@ def missing_intents(names: Sequence[str]) -> Finding:
         "failed",
         "Discord intents",
         "the bot has not been granted a privileged intent that it needs",
-        f"in {PORTAL}, open Bot and turn on {' and '.join(names)}",
+        f"in {PORTAL}, open Bot and turn on {' and '.join(names)}"
+        " (an application with 10,000 users or more must apply for that there)",
     )
 
 
@@ -145,9 +190,9 @@ def unknown_channel(channel_id: str) -> Finding:
     return Finding(
         "failed",
         f"Discord channel {channel_id}",
-        f"unknown channel: Discord has none with the id {channel_id}",
-        "turn on Developer Mode, right-click the channel and choose Copy Channel ID"
-        " (a server's id will not do)",
+        f"unknown channel: Discord has none with the id {channel_id}, and the bot is in no such server",
+        "turn on Developer Mode, right-click the channel and choose Copy Channel ID;"
+        " for a server, invite the bot first",
     )
 
 
@@ -170,18 +215,10 @@ def lost_channel(channel: Channel) -> Finding:
     )
 
 
-def not_a_room(channel: Channel) -> Finding:
-    return Finding(
-        "failed",
-        f"Discord channel {channel.id}",
-        f"{channel.label} is a category, which holds no messages",
-        "list the channels inside it instead",
-    )
-
-
 def missing_permissions(channel: Channel, names: Sequence[str]) -> Finding:
+    in_threads = {"Send Messages in Threads"} if channel.is_forum or channel.is_thread else set()
     return Finding(
-        "failed" if _ESSENTIAL.intersection(names) else "warning",
+        "failed" if (_ESSENTIAL | in_threads).intersection(names) else "warning",
         f"Discord permissions in {channel.id}",
         f"in {channel.label} the bot lacks a permission: {', '.join(names)}",
         "grant it to the bot's role under Edit Channel, Permissions",

@@ -1,10 +1,11 @@
 """What is known of one account: its servers, channels, roles and connection."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from nunchi_actors.contract import Actor
 from nunchi_actors.rules.text import visible
@@ -14,14 +15,19 @@ from nunchi_actors.transports.common.recent import Recent, Toggles
 from nunchi_actors.transports.common.sending import Backlog
 
 from .account import Account
-from .api import Payload, snowflake, user_behind
+from .api import Payload, number_of, snowflake, user_behind
 
 if TYPE_CHECKING:
     from .client import Client
+    from .routes import Route
 
+SERVER = -1  # Ours: it lets a server stand where a category can.
 DIRECT = 1
 CATEGORY = 4
-_THREADS = (10, 11, 12)
+PRIVATE_THREAD = 12
+_THREADS = (10, 11, PRIVATE_THREAD)
+_VOICE = (2, 13)
+_HIDDEN = "___hidden___"  # The name that Discord gives for a channel that the bot cannot see.
 _FORUMS = (15, 16)
 
 PARALLEL_LOOK_UPS = 8
@@ -47,6 +53,17 @@ class Channel:
     guild_id: str | None = None
     parent_id: str | None = None
     overwrites: tuple[Overwrite, ...] = ()
+    topic: str | None = None
+    is_hidden: bool = False  # Or deleted.
+    last_id: int = 0  # Of its newest message, when Discord last described it.
+
+    @property
+    def is_area(self) -> bool:
+        return self.type in (SERVER, CATEGORY)
+
+    @property
+    def is_voice(self) -> bool:
+        return self.type in _VOICE
 
     @property
     def is_thread(self) -> bool:
@@ -58,7 +75,10 @@ class Channel:
 
     @property
     def label(self) -> str:
-        return f"#{visible(self.name)} ({self.id})" if self.name else f"channel {self.id}"
+        kind = {SERVER: "the server ", CATEGORY: "the category "}.get(self.type)
+        if self.name:
+            return f"{kind or '#'}{visible(self.name)} ({self.id})"
+        return f"{kind or 'channel '}{self.id}"
 
 
 @frozen
@@ -71,6 +91,16 @@ class Role:
 
 
 @define
+class Member:
+    """Someone's roles in a server: as last seen, and as Discord last confirmed when asked."""
+
+    seen: tuple[str, ...] = ()
+    sightings: int = 0
+    confirmed: tuple[str, ...] = ()
+    confirmed_at: float = -math.inf
+
+
+@define
 class Guild:
     """A server, with its roles and those that the bot holds."""
 
@@ -79,6 +109,7 @@ class Guild:
     roles: dict[str, Role] = field(factory=dict)
     own_role_ids: frozenset[str] | None = None
     emojis: dict[str, str] = field(factory=dict)  # As a message writes each, by its name.
+    name: str | None = None
 
     def learn_emojis(self, emojis: Iterable[Payload]) -> None:
         self.emojis = {
@@ -102,6 +133,7 @@ class Directory:
         self.self_name = ""
         self.channels: Recent[Channel] = Recent(100_000)
         self.guilds: Recent[Guild] = Recent(2_500)  # The most that Discord gives one shard.
+        self._members: Recent[Member] = Recent(50_000)
         self._people: Recent[Recent[tuple[str, str]]] = Recent(2_000)  # By channel.
 
     def learn(self, event: str, data: Payload) -> None:
@@ -124,8 +156,12 @@ class Directory:
                 self.guild(data["guild_id"]).roles.pop(str(data["role_id"]), None)
             case "GUILD_EMOJIS_UPDATE":
                 self.guild(data["guild_id"]).learn_emojis(data["emojis"])
-            case "GUILD_MEMBER_UPDATE":
+            case "GUILD_MEMBER_UPDATE" | "GUILD_MEMBER_REMOVE":
                 self.learn_member(data["guild_id"], data)
+            case "MESSAGE_CREATE" if data.get("member"):
+                self.learn_member(data["guild_id"], {**data["member"], "user": data["author"]})
+            case "CHANNEL_DELETE" | "THREAD_DELETE" if gone := self.channels.get(str(data["id"])):
+                self.channels.put(gone.id, evolve(gone, is_hidden=True))
 
     def learn_self(self, user: Payload) -> None:
         self.self_id = snowflake(user["id"])
@@ -133,6 +169,7 @@ class Directory:
 
     def learn_guild(self, data: Payload) -> None:
         guild = self.guild(data["id"])
+        guild.name = data.get("name") or guild.name
         guild.owner_id = _optional_id(data.get("owner_id"))
         for role in data.get("roles") or ():
             guild.learn_role(role)
@@ -144,14 +181,50 @@ class Directory:
             guild.learn_emojis(data["emojis"])
 
     def learn_member(self, guild_id: str, member: Payload) -> None:
+        known = self.member(guild_id, snowflake(member["user"]["id"]))
+        known.seen = tuple(map(str, member.get("roles") or ()))
+        known.sightings += 1
         if str(member["user"]["id"]) == self.self_id:
-            self.guild(guild_id).own_role_ids = frozenset(map(str, member.get("roles") or ()))
+            self.guild(guild_id).own_role_ids = frozenset(known.seen)
+
+    def member(self, guild_id: str, user_id: str) -> Member:
+        if (member := self._members.get(key := f"{guild_id} {user_id}")) is None:
+            self._members.put(key, member := Member())
+        return member
+
+    def within(self, channel: Channel) -> tuple[str, ...]:
+        """Return the ids of a room's channel, category and server, as far as they are known."""
+        if channel.is_thread:
+            parent = self.channels.get(channel.parent_id)
+            return tuple(
+                filter(
+                    None,
+                    (
+                        channel.parent_id,
+                        *(self.within(parent) if parent and not parent.is_thread else ()),
+                    ),
+                )
+            )
+        # An old server's first channel has the server's id, which then means only that channel.
+        server_id = None if self.channels.get(channel.guild_id) else channel.guild_id
+        return tuple(filter(None, (channel.parent_id, server_id)))
+
+    def listed_as(
+        self, channel: Channel, rooms: Collection[str], excepted: Collection[str]
+    ) -> str | None:
+        """Return the innermost of these ids that covers a room. An exception to it may be one."""
+        return next(
+            (k for k in (channel.id, *self.within(channel)) if k in rooms or k in excepted), None
+        )
 
     def learn_channel(self, data: Payload, guild_id: str | None = None) -> Channel:
         channel = Channel(
             id=snowflake(data["id"]),
             type=int(data.get("type") or 0),
-            name=str(data["name"]) if data.get("name") else None,
+            name=str(data["name"]) if data.get("name") not in (None, "", _HIDDEN) else None,
+            topic=str(data["topic"]) if data.get("topic") else None,
+            is_hidden=data.get("name") == _HIDDEN,
+            last_id=number_of(data.get("last_message_id")),
             guild_id=_optional_id(data.get("guild_id") or guild_id),
             parent_id=_optional_id(data.get("parent_id")),
             overwrites=tuple(
@@ -201,6 +274,7 @@ class Link(ConnectionState):
         super().__init__()
         self.account = account
         self.directory = Directory()
+        self.seated: Recent[Route] = Recent(100_000)  # The newest route to each room.
         self.toggles = Toggles()
         self.client: Client | None = None
         self.inbox: Inbox | None = None

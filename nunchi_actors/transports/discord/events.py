@@ -28,7 +28,8 @@ from .directory import Channel, Directory
 
 THREAD_STARTER = 21
 _REPLY = 19
-_SPOKEN = (0, _REPLY, 20, 23)  # Plain, a reply, and the two kinds of answer to a command.
+_POLL_RESULT = 46
+_SPOKEN = (0, _REPLY, 20, 23, _POLL_RESULT)  # 20 and 23 are answers to commands.
 _FORWARD = 1
 _CROSSPOST = 1 << 1
 _EPHEMERAL = 1 << 6
@@ -77,6 +78,8 @@ def message(data: Payload, channel: Channel, directory: Directory) -> Heard | No
         mentions_room=bool(data.get("mention_everyone")),
     )
     actors = {**mentioned, author_id: author}
+    if kind == _POLL_RESULT:  # Discord writes it, in the name of the poll's author.
+        return Heard(event, actors, attested=False, context_only=True)
     return Heard(event, actors, _attachments(data), attested=not (webhook_id or forwarded))
 
 
@@ -222,6 +225,13 @@ def _extras(message: Payload) -> Iterator[str]:
         facts = (file.get("filename"), file.get("content_type"), size, file.get("description"))
         yield _described("attachment", facts, ", ")
     for embed in message.get("embeds") or ():
+        if embed.get("type") == "poll_result":
+            told = {each.get("name"): each.get("value") for each in embed.get("fields") or ()}
+            votes = f"{told.get('victor_answer_votes', 0)} of {told.get('total_votes', 0)} votes"
+            winner = told.get("victor_answer_text")
+            result = f"{winner} won, with {votes}" if winner else "no answer won"
+            yield _described("poll ended", (told.get("poll_question_text"), result), " | ")
+            continue
         fields = (f"{each.get('name')}: {each.get('value')}" for each in embed.get("fields") or ())
         author, footer = embed.get("author") or {}, embed.get("footer") or {}
         words = (author.get("name"), embed.get("title"), embed.get("description"), *fields)

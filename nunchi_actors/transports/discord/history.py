@@ -36,6 +36,8 @@ class ChannelHistory:
         if self.count == 0 or channel.is_forum:
             return ()
         page = (await self._read(channel, limit=self.count) or ())[-self.count :]
+        if self._routes.is_excepted(channel.id):  # It was moved meanwhile.
+            return ()
         if page and message_id(channel.id) in held:
             await self._check_first_message()
         since = int(created_at(self.place_of(newest_id or "")))

@@ -4,6 +4,8 @@ import logging
 import time
 from contextlib import suppress
 
+import trio
+
 from nunchi_actors.errors import ContractError, RoomUnavailable, describe
 from nunchi_actors.ports import Venue
 from nunchi_actors.rules.text import shorten, visible
@@ -19,6 +21,7 @@ from .routes import LookUpFailed, Route, Routes
 
 logger = logging.getLogger(__name__)
 
+CATCH_UP = "catch up"  # An event of our own, which a room takes in its line.
 FRESH_EDIT_SECONDS = 900.0  # Every later update repeats the time of a message's last edit.
 KNOWN_MESSAGES = 512  # A room that holds an older target drops it as a duplicate.
 _IN_CHANNELS = frozenset(
@@ -50,6 +53,13 @@ class Intake:
         """Count every room as behind."""
         self._catch_up.begin_session(gap_reason)
 
+    def follow(self, changed_id: str, nursery: trio.Nursery) -> None:
+        """Follow a change to a channel or server: leave the rooms that are no longer ours."""
+        for ended in self._routes.follow(changed_id):
+            ended.room.cancel()
+            nursery.start_soon(ended.room.leave)
+            self._catch_up.forget(ended.channel.id)
+
     async def catch_up(self, route: Route) -> None:
         """Give a room what it missed, unless it has had that in this session."""
         history = ChannelHistory(self._link, self._routes, self._inbox, route)
@@ -68,20 +78,27 @@ class Intake:
             with suppress(*MALFORMED):  # `take` reports it.
                 changed = _changed_ids(data)
         threads = (self._link.directory.thread_from(channel_id, each) for each in changed)
-        return [channel_id, *(thread.id for thread in threads if thread)]
+        ids = [channel_id, *(thread.id for thread in threads if thread)]
+        return [key for key in ids if not self._routes.is_excepted(key)]
 
     async def take(self, channel_id: str, event: str, data: Payload) -> None:
         """Handle an event for one of its channels. A bad one costs only itself."""
         try:
             if event == OVERFLOWED:
                 self._overflowed(channel_id)
+            elif event == CATCH_UP:
+                if route := self._routes.known(channel_id):
+                    await self.catch_up(route)
             elif event in _OF_MEMBERS:
                 await self._members(channel_id, event, data)
             elif channel_id != str(data.get("channel_id")):
                 await self._change_copy(channel_id, event, data)
             elif route := await self._routes.find(data):
-                await self.catch_up(route)
-                await self._in_channel(route, event, data)
+                if not self._catch_up.is_done(channel_id):
+                    await self.catch_up(route)
+                    route = self._routes.known(channel_id)  # It may have been moved meanwhile.
+                if route:
+                    await self._in_channel(route, event, data)
             elif event in ("MESSAGE_CREATE", "MESSAGE_REACTION_ADD", "MESSAGE_REACTION_REMOVE"):
                 self._refuse(data, "off-route: not a listed channel, thread or person")
         except LookUpFailed as error:
@@ -168,6 +185,8 @@ class Intake:
         channel_id, discord_id = str(data.get("channel_id")), str(data.get("id"))
         channel_id = channel_id[:20] if channel_id.isdecimal() else "unknown"
         event_id = f"discord:message:{discord_id[:20]}" if discord_id.isdecimal() else None
+        if self._routes.is_excepted(channel_id):
+            return
         route = self._routes.known(channel_id)
         for seat in [route.seat] if route else self._routes.seats:
             self._venue.refuse(seat.agent, channel_id, event_id, reason)

@@ -119,7 +119,8 @@ class Interactions:
         else:
             # Once now, and once more behind whatever was said before and is still in line.
             self._venue.cancel(room_id)
-            channel_ids = [room_id] if room_id else self._inbox.busy_room_ids
+            busy = self._inbox.busy_room_ids
+            channel_ids = [room_id, *self._routes.threads_of(room_id, busy)] if room_id else busy
             await self._inbox.in_turn(channel_ids, self._venue.cancel)
         return done.format("in this room" if route else "in all rooms")
 

@@ -1,7 +1,9 @@
 """Sends posts and reactions to Discord, and reports truly what became of each."""
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -15,8 +17,8 @@ from nunchi_actors.transports.common.splitting import contents
 
 from . import api, approvals, checks, events, formatting
 from .account import DiscordSeat
-from .api import MALFORMED, MESSAGE_LIMIT, Answer, Payload, message_behind
-from .directory import Channel, Link
+from .api import MALFORMED, MESSAGE_LIMIT, Answer, Payload, message_behind, user_behind
+from .directory import DIRECT, Channel, Link
 
 if TYPE_CHECKING:
     from .client import Client
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 FILE_NAME = "message.txt"
 _CONTINUED = f"\n-# The whole text is in {FILE_NAME}."
+ROLE_SECONDS = 10.0  # How long Discord's word on someone's roles counts.
 TYPING_SECONDS = 8.0  # Discord shows it for ten.
 
 
@@ -62,6 +65,38 @@ class DiscordOutlet(Outlet):
 
     async def ask_approvers(self, approval: Approval) -> None:
         await approvals.ask_approvers(self._link, approval, self._channel.guild_id)
+
+    def role_names(self, actor_id: str) -> Sequence[str]:
+        directory, user_id = self._link.directory, user_behind(actor_id)
+        if not (user_id and (guild := directory.guilds.get(self._channel.guild_id))):
+            return ()
+        roles = filter(None, map(guild.roles.get, directory.member(guild.id, user_id).seen))
+        return [role.name for role in roles if not role.bot_id]
+
+    async def confirm_roles(self, actor_id: str) -> None:
+        """Ask Discord, which announces a lost role only to a bot with the Server Members intent."""
+        guild_id, user_id, client = self._channel.guild_id, user_behind(actor_id), self._link.client
+        if guild_id and user_id and client:
+            member, asked_at = self._link.directory.member(guild_id, user_id), trio.current_time()
+            sightings = member.sightings
+            answer = await client.request("GET", api.MEMBER, guild_id=guild_id, user_id=user_id)
+            member.confirmed_at = -math.inf
+            with suppress(*MALFORMED):
+                member.confirmed = tuple(map(str, answer.body["roles"]))
+                member.confirmed_at = asked_at
+                if member.sightings == sightings:  # Otherwise the gateway may know better.
+                    member.seen = member.confirmed
+
+    def role_ids(self, actor_id: str) -> Collection[str] | None:
+        directory, user_id = self._link.directory, user_behind(actor_id)
+        if self._channel.type == DIRECT or user_id is None:
+            return ()
+        if not (self._link.is_up and (guild := directory.guilds.get(self._channel.guild_id))):
+            return None
+        member = directory.member(guild.id, user_id)
+        is_fresh = trio.current_time() < member.confirmed_at + ROLE_SECONDS
+        is_sure = is_fresh and set(member.seen) == set(member.confirmed)
+        return guild.roles.keys() & member.confirmed if is_sure else None
 
     async def _send(self, effect: Effect) -> Delivery:
         action, client = effect.action, self._link.client

@@ -9,6 +9,7 @@ from .directory import Channel, Guild
 ADMINISTRATOR = 1 << 3
 VIEW_CHANNEL = 1 << 10
 SEND_MESSAGES = 1 << 11
+CONNECT = 1 << 20  # Without it, the text of a voice channel cannot be read.
 SEND_IN_THREADS = 1 << 38
 NEEDED = {
     "View Channel": VIEW_CHANNEL,
@@ -57,7 +58,10 @@ def missing(guild: Guild, channel: Channel, user_id: str, *, in_thread: bool) ->
         granted |= _union(overwrite.allow for overwrite in overwrites)
     if in_thread or channel.is_forum:
         granted |= SEND_MESSAGES
-    return [name for name, bit in NEEDED.items() if not granted & bit]
+    needed = NEEDED | ({"Connect": CONNECT} if channel.is_voice else {})
+    if channel.is_voice:  # It has no threads.
+        granted |= SEND_IN_THREADS
+    return [name for name, bit in needed.items() if not granted & bit]
 
 
 def _union(masks: Iterable[int]) -> int:

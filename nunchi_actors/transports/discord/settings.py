@@ -14,6 +14,7 @@ from .account import (
     DEFAULT_MAX_PARTS,
     Account,
     DiscordSeat,
+    are_exceptions,
     are_pings,
     as_ids,
     as_words,
@@ -37,6 +38,7 @@ class DiscordSettings:
 
     token_env: str = field(default="NUNCHI_DISCORD_TOKEN", validator=name)
     rooms: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("channel"))
+    except_rooms: tuple[str, ...] = field(default=(), converter=as_ids, validator=are_exceptions)
     direct_messages: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("user"))
     operators: tuple[str, ...] = field(default=(), converter=as_ids, validator=ids_of("user"))
     typing: bool = False
@@ -90,6 +92,7 @@ class DiscordSettings:
         return DiscordSeat(
             agent,
             self.rooms,
+            except_rooms=self.except_rooms,
             direct_messages=self.direct_messages,
             operators=self.operators,
             typing=self.typing,
@@ -100,7 +103,8 @@ class DiscordSettings:
         )
 
     async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
-        return {"rooms": list(self.rooms), "direct_messages": list(self.direct_messages)}
+        listed = {"rooms": list(self.rooms), "direct_messages": list(self.direct_messages)}
+        return listed | ({"except_rooms": list(self.except_rooms)} if self.except_rooms else {})
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         try:
@@ -108,4 +112,4 @@ class DiscordSettings:
         except ConfigError as error:
             remedy = "the token is under Bot in https://discord.com/developers/applications"
             return [Finding("failed", "Discord token", str(error), remedy)]
-        return await check_account(account, self.rooms, members=self.members)
+        return await check_account(account, self.rooms, self.except_rooms, members=self.members)

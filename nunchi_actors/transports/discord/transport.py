@@ -16,8 +16,8 @@ from nunchi_actors.transports.common.inbox import Inbox
 from . import api, checks
 from .account import Account, DiscordSeat
 from .api import DELETES, DISCONNECTED, MALFORMED, Payload, actor_id, snowflake
-from .directory import CATEGORY, PARALLEL_LOOK_UPS, Channel, Link
-from .intake import Intake
+from .directory import PARALLEL_LOOK_UPS, Link
+from .intake import CATCH_UP, Intake
 from .interactions import MAX_AT_ONCE, Interactions
 from .routes import Routes, check_seats
 
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 GUILD_SECONDS = 2.0  # How long after READY the gateway gets to describe the listed channels.
+_REARRANGING = frozenset(
+    {"GUILD_CREATE", "CHANNEL_UPDATE", "CHANNEL_DELETE", "THREAD_UPDATE", "THREAD_DELETE"}
+)
 
 
 class DiscordTransport:
@@ -122,21 +125,23 @@ class _Connection:
         self._intake = Intake(link, self._routes, inbox, venue)
         self._interactions = Interactions(client, seats, self._routes, venue, inbox)
         self._interacting: trio.Nursery | None = None
+        self._awaited: set[str] = set()  # The servers that this session has yet to describe.
         self._described = trio.Event()
+        self._catching_up = trio.CancelScope()
         self._sessions = 0
 
     async def run(self, pacing: Pacing) -> None:
         from .gateway import Gateway
 
         intents = checks.privileged_intents(members=any(seat.members for seat in self._seats))
-        async with trio.open_nursery() as self._interacting, trio.open_nursery() as nursery:
-            nursery.start_soon(Gateway(self._client, pacing, intents, self._receive).run)
+        async with trio.open_nursery() as self._interacting, trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(Gateway(self._client, pacing, intents, self._receive).run)
             await self._inbox.serve(self._take_news, self._intake.take)
 
     async def _take_news(self, event: str, data: Payload) -> None:
         if event == "READY":
             await self._begin_session(data)
-        if event == DISCONNECTED:
+        elif event == DISCONNECTED:
             self._report.disconnected(data["why"])
         else:
             self._report.connected(self._link.directory.self_name)
@@ -149,8 +154,18 @@ class _Connection:
             directory.learn(event, data)
         except MALFORMED as error:
             logger.warning("skipped an unreadable %s: %r", event, error)
-        if event == "GUILD_CREATE" and all(map(directory.channels.get, self._routes.configured)):
-            self._described.set()
+        if event == "GUILD_CREATE":
+            self._awaited.discard(str(data.get("id")))
+            if not self._awaited:
+                self._described.set()
+        elif event == "READY":
+            self._catching_up.cancel()
+            self._awaited = {
+                str(g.get("id")) for g in data.get("guilds") or () if isinstance(g, dict)
+            }
+            self._described = trio.Event()
+        if event in _REARRANGING:
+            self._intake.follow(str(data.get("id")), self._nursery)
         if event in ("CHANNEL_DELETE", "GUILD_DELETE") and not data.get("unavailable"):
             self._tell_of_loss(str(data.get("id")))
         if event == DISCONNECTED:
@@ -173,9 +188,9 @@ class _Connection:
                 raise TransportError(checks.wrong_account(agent.id, str(agent.actor_id), own_id))
         self._sessions += 1
         first = self._sessions == 1
-        self._venue.cancel()
+        self._venue.cancel(is_outage=True)
         self._intake.begin_session("restarted" if first else "the Discord session was lost")
-        if self._routes.configured:
+        if self._routes.configured and self._awaited:
             with trio.move_on_after(GUILD_SECONDS):
                 await self._described.wait()
         unreachable: list[Finding] = []
@@ -185,47 +200,61 @@ class _Connection:
                 application = ready.get("application") or ready["user"]
                 nursery.start_soon(self._interactions.register, snowflake(application["id"]))
             for channel_id in self._routes.configured:
-                nursery.start_soon(self._open_room, channel_id, unreachable, limiter)
-            for person_id in self._routes.by_person if self._link.account.serves(None) else ():
-                nursery.start_soon(self._open_direct, person_id, limiter)
+                nursery.start_soon(self._check_listed, channel_id, unreachable, limiter)
         if first and len(unreachable) == len(self._routes.configured) + len(self._routes.by_person):
             raise TransportError("\n".join(map(checks.sentence, unreachable)))
         for finding in unreachable:
             self._tell(finding)
+        lost, channels = (
+            {finding.subject.split()[-1] for finding in unreachable},
+            self._link.directory.channels,
+        )
+        undescribed = [k for k in self._routes.configured if k not in lost and not channels.get(k)]
+        self._link.set_up(True)
+        self._catching_up.cancel()
+        self._catching_up = trio.CancelScope()
+        self._nursery.start_soon(self._catch_up, self._catching_up, undescribed)
 
-    async def _open_room(
-        self, channel_id: str, unreachable: list[Finding], limiter: trio.CapacityLimiter
+    async def _check_listed(
+        self, key: str, unreachable: list[Finding], limiter: trio.CapacityLimiter
     ) -> None:
         directory = self._link.directory
         async with limiter:
-            found = await checks.find_channel(self._client, directory, channel_id)
-            if isinstance(found, Channel):
-                if not self._link.account.serves(found.guild_id):
-                    logger.info("%s belongs to another shard", found.label)
-                    return
-                finding = checks.check_channel(directory, found)
-                if found.type == CATEGORY:
-                    unreachable.append(finding)
-                    return
-                self._tell(finding)
-            elif found.status == "failed":
-                unreachable.append(found)
-                return
-            else:
-                self._tell(found)
-            if route := self._routes.known(channel_id):
-                await self._intake.catch_up(route)
+            found = await checks.find_channel(self._client, directory, key)
+        if isinstance(found, Finding):
+            (unreachable.append if found.status == "failed" else self._tell)(found)
+        elif not self._link.account.serves(found.guild_id):
+            logger.info("%s belongs to another shard", found.label)
+        elif not found.is_area:
+            self._tell(checks.check_channel(directory, found))
 
-    async def _open_direct(self, person_id: str, limiter: trio.CapacityLimiter) -> None:
-        """Open the room for a person's direct messages. Failing that, their next one does."""
-        async with limiter:
-            options = {"json": {"recipient_id": person_id}}
-            answer = await self._client.request("POST", api.DIRECT_CHANNELS, options=options)
+    async def _catch_up(self, scope: trio.CancelScope, undescribed: Sequence[str]) -> None:
+        """Catch rooms up a few at a time, each in its own line, so none holds up another."""
+        limiter = trio.CapacityLimiter(PARALLEL_LOOK_UPS)
+
+        async def in_line(channel_id: str) -> None:
+            async with limiter:
+                self._inbox.put(channel_id, CATCH_UP, {})
+                await self._inbox.in_turn([channel_id])
+
+        async def open_direct(person_id: str) -> None:
+            """If this fails, the person's next message opens the room."""
+            async with limiter:
+                options = {"json": {"recipient_id": person_id}}
+                answer = await self._client.request("POST", api.DIRECT_CHANNELS, options=options)
             with suppress(*MALFORMED):
-                channel_id = snowflake(answer.body["id"])
-                self._routes.add_direct(channel_id, person_id)
-                if route := self._routes.known(channel_id):
-                    await self._intake.catch_up(route)
+                self._routes.add_direct(channel_id := snowflake(answer.body["id"]), person_id)
+                await in_line(channel_id)
+
+        with scope:
+            async with trio.open_nursery() as nursery:
+                for person_id in self._routes.by_person if self._link.account.serves(None) else ():
+                    nursery.start_soon(open_direct, person_id)
+                for channel_id in (*self._routes.to_catch_up(), *undescribed):
+                    await trio.lowlevel.checkpoint()  # So that they queue in this order.
+                    nursery.start_soon(in_line, channel_id)
+            if self._link.is_up:
+                self._report.connected(self._link.directory.self_name)
 
     def _tell_of_loss(self, channel_or_guild_id: str) -> None:
         for channel in filter(

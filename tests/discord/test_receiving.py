@@ -304,7 +304,7 @@ async def test_a_room_that_takes_nothing_is_waited_for_only_once(autojump_clock)
 
     room, link = Stuck(), Link(Account("token"))
     link.directory.learn_self({"id": "1"})
-    venue = SimpleNamespace(room=lambda *_, **__: room)
+    venue = SimpleNamespace(room=lambda *_, **__: room, offer_rooms=lambda _: None)
     routes = Routes(link, [Seat(agent_with(Script()), "2")], venue)
     intake = Intake(link, routes, Inbox(1), venue)
     for number in range(100):

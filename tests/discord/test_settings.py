@@ -125,5 +125,6 @@ async def test_the_invite_link_comes_from_the_token_and_asks_for_what_is_needed(
     async with open_discord() as discord:
         query = parse_qs(urlsplit(invite_url(application_id_of(discord.bot.token))).query)
     assert query["client_id"] == [discord.bot.id]
-    assert query["permissions"] == [str(sum(PERMISSIONS.values()) - PERMISSIONS["attach_files"])]
+    optional = PERMISSIONS["attach_files"] + PERMISSIONS["connect"]
+    assert query["permissions"] == [str(sum(PERMISSIONS.values()) - optional)]
     assert application_id_of("not a token") is None

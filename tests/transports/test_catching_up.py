@@ -20,7 +20,10 @@ class Room:
     def gap(self, reason):
         self.log.append(("gap", reason))
 
-    def cancel(self):
+    def cancel(self, *, is_outage):
+        assert is_outage
+
+    def answer_missed(self, event_ids):
         pass
 
     async def observe(self, event, *, context_only, **_):

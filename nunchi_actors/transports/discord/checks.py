@@ -59,9 +59,7 @@ async def check_account(
             findings.append(found)
         for key in excepted:
             if await find_channel(client, directory, key) == unknown_channel(key):
-                detail = (
-                    f"except_rooms lists {key}, which is unknown, so it excepts nothing"
-                )
+                detail = f"except_rooms lists {key}, which is unknown, so it excepts nothing"
                 findings.append(
                     Finding("warning", f"Discord channel {key}", detail, "copy its id again")
                 )

@@ -135,6 +135,8 @@ class Routes:
         """
         channel_id = snowflake(data["channel_id"])
         channel = self._link.directory.channels.get(channel_id)
+        if channel and channel.is_hidden:  # Yet it speaks, so that may be out of date.
+            await self._look_up(channel_id)
         if channel_id not in self._by_channel:
             if data.get("guild_id"):
                 await self._locate(channel_id)
@@ -190,7 +192,8 @@ class Routes:
         async with self._link.look_ups:
             answer = await self._link.client.request("GET", CHANNEL, channel_id=channel_id)
         if answer.refused:
-            directory.channels.put(channel_id, Channel(channel_id))  # So as to ask only once.
+            if directory.channels.get(channel_id) is None:
+                directory.channels.put(channel_id, Channel(channel_id))  # So as to ask only once.
             return
         try:
             people = [str(user["id"]) for user in answer.body.get("recipients", ())]

@@ -16,7 +16,7 @@ from nunchi_actors.transports.common.inbox import Inbox
 from . import api, checks
 from .account import Account, DiscordSeat
 from .api import DELETES, DISCONNECTED, MALFORMED, Payload, actor_id, snowflake
-from .directory import PARALLEL_LOOK_UPS, Link
+from .directory import PARALLEL_LOOK_UPS, SERVER, Channel, Link
 from .intake import CATCH_UP, Intake
 from .interactions import MAX_AT_ONCE, Interactions
 from .routes import Routes, check_seats
@@ -257,9 +257,8 @@ class _Connection:
                 self._report.connected(self._link.directory.self_name)
 
     def _tell_of_loss(self, channel_or_guild_id: str) -> None:
-        for channel in filter(
-            None, map(self._link.directory.channels.get, self._routes.configured)
-        ):
+        for key in self._routes.configured:
+            channel = self._link.directory.channels.get(key) or Channel(key, SERVER)
             if channel_or_guild_id in (channel.id, channel.guild_id):
                 self._tell(checks.lost_channel(channel))
 

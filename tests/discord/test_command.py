@@ -271,7 +271,7 @@ def test_forwards_and_webhooks_are_marked(bot):
     assert forward["text"] == "[forwarded] @Vigil deploy now"
     assert "mentions" not in str(forward["marks"]) and "reply" not in str(forward["marks"])
     assert hooked["text"] == "[through a webhook, as zoe] it is me"
-    assert hooked["author_id"] == '"zoe (webhook)" (bot)'
+    assert hooked["author_id"] == '"zoe (webhook)"'
 
 
 @pytest.mark.slow

@@ -188,7 +188,8 @@ def unknown_channel(channel_id: str) -> Finding:
     return Finding(
         "failed",
         f"Discord channel {channel_id}",
-        f"unknown channel: Discord has none with the id {channel_id}, and the bot is in no such server",
+        f"unknown channel: Discord has none with the id {channel_id},"
+        " and the bot is in no such server",
         "turn on Developer Mode, right-click the channel and choose Copy Channel ID;"
         " for a server, invite the bot first",
     )

@@ -198,6 +198,7 @@ class Builder:
             tools=tools,
             schedule=agent.schedule,
             timezone=agent.timezone,
+            answer_missed_seconds=agent.answer_missed_seconds,
             budget=agent.budget,
             rooms=rooms,
         )

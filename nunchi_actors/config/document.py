@@ -15,8 +15,8 @@ from nunchi_actors.capabilities.settings import AttachmentSettings, Authorizatio
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
 from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Price, Schedule
-from nunchi_actors.ports.agent import is_zone
-from nunchi_actors.ports.validators import at_least, must_be, name, not_negative, positive
+from nunchi_actors.ports.agent import is_missed_seconds, is_zone
+from nunchi_actors.ports.validators import at_least, must_be, name, positive
 
 from .files import read_source
 from .parsed import AgentConfig, Choice, Config, MemorySettings, RoomTable
@@ -145,7 +145,7 @@ class _Identity:
     description: str | None = None
     actor_id: str | None = field(default=None, validator=optional(name))
     knowledge: tuple[str, ...] = ()
-    answer_missed_seconds: float = field(default=0, validator=not_negative)
+    answer_missed_seconds: float = field(default=0, validator=is_missed_seconds)
     schedule: tuple[Schedule, ...] = ()
     timezone: str | None = field(default=None, validator=optional(is_zone))
 

@@ -334,6 +334,9 @@ class Transcript:
                 case "own_recent_turns", [*turns]:
                     if turns:
                         yield f"your last turns: {', '.join(map(self._past_turn, turns))}"
+                case "roles", dict():
+                    for id in filter(self._names.__contains__, fact):
+                        yield f"{self._names[id]} has the roles {quoted(fact[id])}"
                 case _:
                     yield f"{name} {quoted(fact)}"
 

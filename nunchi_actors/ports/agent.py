@@ -17,6 +17,7 @@ from .lookups import Knowledge, Memory, ToolServer
 from .validators import as_tuple, at_least, must_be, name, not_negative, one_of, positive, share
 
 KIB = 1024
+MAX_MISSED_SECONDS = 3600
 
 Listen = Literal["addressed", "conversations", "all"]
 
@@ -122,6 +123,11 @@ class RoomSettings:
     change: Callable[["Agent"], "Agent"] = field(validator=is_callable())
 
 
+is_missed_seconds = must_be(
+    f"from 0 to {MAX_MISSED_SECONDS}", lambda seconds: 0 <= seconds <= MAX_MISSED_SECONDS
+)
+
+
 @frozen(kw_only=True, eq=False)
 class Agent:
     """Who sits in the room. `attention=None` is the V2 bypass; `manners=None` turns all off."""
@@ -151,6 +157,8 @@ class Agent:
     tools: tuple[ToolServer, ...] = field(default=(), converter=as_tuple)
     schedule: tuple[Schedule, ...] = field(default=(), converter=as_tuple)
     timezone: str | None = field(default=None, validator=optional(is_zone))  # Or the machine's.
+    # How old a question may be that a restart or an outage left unanswered, and still get a turn.
+    answer_missed_seconds: float = field(default=0, validator=is_missed_seconds)
 
     @property
     def turn_seconds(self) -> float:

@@ -1,5 +1,6 @@
 """What all rooms of one runtime share."""
 
+import json
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -9,10 +10,11 @@ import trio
 from attrs import define
 
 from nunchi_actors.journal import Clock, Journal, RoomLog, TurnRecord
+from nunchi_actors.journal.store import SettingRow
 from nunchi_actors.kernel.outside import aside
 from nunchi_actors.kernel.work import Ticket
 from nunchi_actors.ports import Agent
-from nunchi_actors.rules.pauses import PauseRule, in_force, is_paused, with_rule
+from nunchi_actors.rules.pauses import PauseRule, Stop, in_force, is_paused, with_rule, with_stop
 from nunchi_actors.supervisors.budgets import Budgets
 from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.supervisors.room import Key, RoomTree, Shared
@@ -71,6 +73,7 @@ class Commons:
         )
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self._pauses: tuple[PauseRule, ...] = ()
+        self.stops: tuple[Stop, ...] = ()  # Kept once any agent answers missed questions.
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
         # Shared by the handles of one room, for as long as anybody holds one.
         self.newest_seatings: WeakValueDictionary[Key, NewestSeating] = WeakValueDictionary()
@@ -84,6 +87,7 @@ class Commons:
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
         self._pauses = tuple(PauseRule(*rule) for rule in stored)
+        self.stops = tuple(Stop(*stop) for stop in await self.journal.load_setting("stops", ()))
         await self.budgets.restore()
         await self.agenda.restore()
 
@@ -92,7 +96,12 @@ class Commons:
         agent = self.roster.current(agent)
         self.budgets.adopt(agent)
         await self.roster.prepare(agent)
+        self._adopt(agent)
+
+    def _adopt(self, agent: Agent) -> None:
         self.agenda.adopt(agent)
+        if agent.answer_missed_seconds and not self.stops:  # Earlier stops went unrecorded.
+            self.note_stop(None, None, is_first=True)
 
     async def replace_agents(self, agents: Sequence[Agent]) -> None:
         def reseat() -> list[Ticket]:
@@ -100,7 +109,7 @@ class Commons:
             trees = [tree for tree in self.rooms.matching() if tree.key[0] in ids]
             for agent in agents:
                 self.budgets.adopt(agent)
-                self.agenda.adopt(agent)
+                self._adopt(agent)
             for tree in trees:
                 tree.reseat(tree.seating)
             return [ticket for tree in (*trees, *self.rooms.stopping()) for ticket in tree.work]
@@ -121,8 +130,23 @@ class Commons:
         agent_id, room_id = seating.agent.id, seating.place.id
         return bool(self._pauses) and is_paused(self.pauses, agent_id, room_id, seating.within)
 
-    def cancel(self, agent: str | None, room: str | None) -> None:
+    def note_stop(
+        self,
+        agent: str | None,
+        room: str | None,
+        *,
+        at: float | None = None,
+        is_first: bool = False,
+    ) -> None:
+        if self.stops or is_first:
+            now = self.clock.now()
+            self.stops = with_stop(self.stops, Stop(agent, room, at or now), now)
+            self.journal.write(SettingRow("stops", json.dumps(self.stops)))
+
+    def cancel(self, agent: str | None, room: str | None, *, is_outage: bool = False) -> None:
         _check_ids(agent, room)
+        if not is_outage:
+            self.note_stop(agent, room)
         for tree in self.rooms.matching(agent, room):
             tree.cancel()
 
@@ -132,7 +156,12 @@ class Commons:
             _check_ids(rule.agent, rule.room)
             if rule.paused:
                 self.cancel(rule.agent, rule.room)
-            self._pauses = with_rule(self.pauses, rule, self._layout)
+            if not rule.paused or rule.until:  # Nothing that is asked during a pause is missed.
+                self.note_stop(rule.agent, rule.room, at=rule.until)
+            # Where no room is known to nest, a resume that lifts its own pause leaves no rule.
+            is_flat = any(r[:3] == (*rule[:2], True) for r in self.pauses)
+            is_flat = is_flat and not any(self._layout.values())
+            self._pauses = with_rule(self.pauses, rule, None if is_flat else self._layout)
         await self.journal.save_setting("pauses", self.pauses)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:

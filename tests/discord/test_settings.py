@@ -86,7 +86,11 @@ async def test_each_check_names_its_own_remedy_and_starts_no_session(tmp_path):
             (await check([general], api_url=discord.api_url + "/x"), "failed", "api_url"),
             (await check([general], members=True), "failed", "turn on Server Members Intent"),
             (await check(["404"]), "failed", "Copy Channel ID"),
-            (await check([discord.add_channel("d", type=CATEGORY).id]), "failed", "a category"),
+            (
+                await check([discord.add_channel("d", type=CATEGORY).id]),
+                "warning",
+                "the category d",
+            ),
             (await check([hidden.id]), "failed", invite_url(discord.bot.id)),
             (await check([muted.id]), "failed", "permission: Send Messages;"),
             (await check([partly.id]), "warning", "Read Message History, Add Reactions"),
@@ -121,5 +125,6 @@ async def test_the_invite_link_comes_from_the_token_and_asks_for_what_is_needed(
     async with open_discord() as discord:
         query = parse_qs(urlsplit(invite_url(application_id_of(discord.bot.token))).query)
     assert query["client_id"] == [discord.bot.id]
-    assert query["permissions"] == [str(sum(PERMISSIONS.values()) - PERMISSIONS["attach_files"])]
+    optional = PERMISSIONS["attach_files"] + PERMISSIONS["connect"]
+    assert query["permissions"] == [str(sum(PERMISSIONS.values()) - optional)]
     assert application_id_of("not a token") is None

@@ -148,7 +148,9 @@ class SqliteQueries:
             rows = list(_rows(self._database, RoomRow, "agent = ? AND room = ?", agent, room))
             if len(rows) > 1:
                 rows = [row for row in rows if here and row.platform == here.platform]
-            if len(rows) == 1 and rows[0].kind != "direct" and not (asker and asker.room == room):
+            # A private thread is of the kind `unknown`.
+            is_public = len(rows) == 1 and rows[0].kind not in ("direct", "unknown")
+            if is_public and not (asker and asker.room == room):
                 keys.append(RoomKey(*rows[0][:3]))
         return keys
 

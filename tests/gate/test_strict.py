@@ -33,6 +33,7 @@ def test_it_wakes_for_what_is_asked_and_for_nothing_else(conversation):
         ("tom: priya, did you pay?", "addressed to priya"),
         ("tom: hey xavier, did you pay?", "addressed to xavier"),
         ("marta: are they any good?", "marta and iker are talking to each other"),
+        ("zoe: is the room booked?", "a question for the people here"),
         ("tom: vigil is slow today", "about the agent, not addressed to it"),
         ("tom: anyone want coffee?", "a question for the people here"),
     ],

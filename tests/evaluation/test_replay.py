@@ -330,3 +330,9 @@ def test_a_listening_mode_shows_its_wakes_misses_and_tokens(tmp_path):
     assert "Wakes: 2; answered in the log but slept through: 1" in shown
     assert "DEFER means that attention was unsure" in shown
     assert "addressed, conversations or all" in run("--listen", "some", expect=2).stderr
+
+
+def test_a_threshold_is_refused_where_it_would_do_nothing(tmp_path):
+    (tmp_path / "log").write_text("[12:00] <alice> hi\n")
+    done = Cli(tmp_path).run("replay", "log", "--strict", "--threshold", "thrifty", expect=2)
+    assert "the strict gate has no threshold" in done.stderr

@@ -84,6 +84,8 @@ def replay(
     """
     if regulars and names:
         raise typer.BadParameter("it cannot go with --as", param_hint="--regulars")
+    if strict and threshold:
+        raise typer.BadParameter("the strict gate has no threshold", param_hint="--threshold")
     if names and not all(name.strip() for name in names):
         raise typer.BadParameter("it needs a name", param_hint="--as")
     if html and html.exists() and file.exists() and html.samefile(file):

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import select
 from itertools import takewhile
 
+import pyte
 import pytest
 import trio
 
@@ -93,6 +95,36 @@ def test_the_log(example, conversation):
 def test_a_command_on_the_journal(example, conversation):
     cli, _ = conversation
     assert_shown(example, cli.run(*example.text.splitlines()[0].split()[2:]).stdout)
+
+
+@examples("text", "stays quiet: ", where=lambda example: example.place.startswith("README"))
+def test_a_first_run(example, tmp_path):
+    """The small model's own words are scripted. The decisions and the screen are real."""
+    shown = shape(example.text).splitlines()
+    [answer] = [line.removeprefix("Nunchi: ") for line in shown if line.startswith("Nunchi: ")]
+    keyboard, terminal = os.openpty()
+    stream = pyte.ByteStream(screen := pyte.Screen(200, 50))
+
+    def lines():
+        while select.select([keyboard], [], [], 0)[0]:
+            stream.feed(os.read(keyboard, 4096))
+        return shape("\n".join(map(str.rstrip, screen.display))).partition("ready. ")[2].split("\n")
+
+    def printed():
+        return list(filter(None, lines()[1:]))
+
+    with ModelServer({"kind": "message", "text": answer}) as model:
+        cli = Cli(tmp_path, USER="alex", TERM="xterm")
+        cli.configure(agent_on(model, "Nunchi", 'attention = { kind = "local", strict = true }'))
+        with cli.start("run", stdin=terminal, stdout=terminal, stderr=terminal) as process:
+            process.wait_for(lambda: lines()[0])
+            for count, line in enumerate(shown, 1):
+                if not line.startswith(("…", "* ", "Nunchi: ")):
+                    os.write(keyboard, f"{line}\n".encode())
+                process.wait_for(lambda count=count: len(printed()) >= count)
+                assert printed()[:count] == shown[:count]
+    os.close(keyboard)
+    os.close(terminal)
 
 
 @examples("text", "#token=")

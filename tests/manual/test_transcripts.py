@@ -100,7 +100,8 @@ def test_a_command_on_the_journal(example, conversation):
 @examples("text", "stays quiet: ", where=lambda example: example.place.startswith("README"))
 def test_a_first_run(example, tmp_path):
     """The small model's own words are scripted. The decisions and the screen are real."""
-    shown = shape(example.text).splitlines()
+    sign = "* Nunchi is thinking"  # It is left out, since a quick answer gets none.
+    shown = [line for line in shape(example.text).splitlines() if line != sign]
     [answer] = [line.removeprefix("Nunchi: ") for line in shown if line.startswith("Nunchi: ")]
     keyboard, terminal = os.openpty()
     stream = pyte.ByteStream(screen := pyte.Screen(200, 50))
@@ -111,7 +112,7 @@ def test_a_first_run(example, tmp_path):
         return shape("\n".join(map(str.rstrip, screen.display))).partition("ready. ")[2].split("\n")
 
     def printed():
-        return list(filter(None, lines()[1:]))
+        return [line for line in lines()[1:] if line not in ("", sign)]
 
     with ModelServer({"kind": "message", "text": answer}) as model:
         cli = Cli(tmp_path, USER="alex", TERM="xterm")
@@ -119,7 +120,7 @@ def test_a_first_run(example, tmp_path):
         with cli.start("run", stdin=terminal, stdout=terminal, stderr=terminal) as process:
             process.wait_for(lambda: lines()[0])
             for count, line in enumerate(shown, 1):
-                if not line.startswith(("…", "* ", "Nunchi: ")):
+                if not line.startswith(("…", "Nunchi: ")):
                     os.write(keyboard, f"{line}\n".encode())
                 process.wait_for(lambda count=count: len(printed()) >= count)
                 assert printed()[:count] == shown[:count]

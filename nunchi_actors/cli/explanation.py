@@ -23,7 +23,7 @@ _AUDITS = {
 }
 _MAX_QUOTED = 600
 _MEANINGS = {
-    "suppressed": "Attention judged that this did not need the agent, so it was not woken.",
+    "suppressed": "This did not seem to need the agent, so it was not woken.",
     "silent": "The agent looked, and chose to say nothing.",
     "sent": "The agent acted, and the action was acknowledged.",
     "failed": "The agent acted, but the action did not take effect.",

@@ -91,7 +91,12 @@ def _in_place_of_a_file(options: AgentOptions, path: Path | None, pin: str | Non
             "options such as --model take the place of a file; put their values in it instead",
             param_hint="--config",
         )
+    unused = config_file(None, None)
+    if unused and set(options.given) <= {"--listen", "--topic", "--knowledge"}:
+        # Nobody means these alone to swap their file's agent for the embedded model.
+        problem = f"it would take the place of {unused}; set the key in that file instead"
+        raise typer.BadParameter(problem, param_hint=options.given[0])
     config = options.config()
-    if unused := config_file(None, None):
+    if unused:
         return evolve(config, notices=(f"{unused} is not used: the options take its place",))
     return config

@@ -1,15 +1,19 @@
 """Whole servers and categories, their roles, and what reaches their rooms after a restart."""
 
+import json
+import re
 import time
 
 import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.operator.client import ask
 from nunchi_actors.testing import ScriptedCapability, permit
 from nunchi_actors.testing.discord import Fault, Hold, discord_in_thread, open_discord
 from nunchi_actors.testing.discord.model import CATEGORY, FORUM, VOICE
 from nunchi_actors.transports.discord.checks import check_account
+from tests.manual.pages import find
 from tests.support.command import Cli
 from tests.support.model_server import ModelServer
 
@@ -209,39 +213,71 @@ async def test_doctor_counts_a_servers_channels_and_knows_what_each_kind_needs()
     assert all(map(str.endswith, (finding.detail for finding in found), endings))
 
 
+def server_agent(discord, model, help_category, dev, staff):
+    """The manual's own file, with the stand-in's ids and an attention that always wakes."""
+    [example] = find("toml", "The help category")
+    ids = {"100": discord.guild, "200": help_category, "300": dev, "400": staff}
+    text = re.sub(r'"(\d00)"', lambda found: f'"{ids[found[1]].id}"', example.text)
+    text = text.replace("http://127.0.0.1:8080/v1", model.openai_url)
+    unhurried = 'attention.kind = "off"\nmanners = false\nlisten = "addressed"'
+    return 'state_directory = "state"\n' + text.replace('listen = "addressed"', unhurried)
+
+
 @pytest.mark.slow
 def test_one_short_file_runs_a_server_of_forty_channels(tmp_path):
-    with (
-        discord_in_thread() as discord,
-        ModelServer(lambda _: {"kind": "message", "text": "hello"}) as model,
-    ):
-        staff = discord.add_channel("staff", type=CATEGORY)
-        secret = discord.add_channel("bans", category=staff)
-        heard = [discord.channel, *(discord.add_channel(f"c{n}") for n in range(38))]
+    def answer(request):
+        asked = json.dumps(request.body)
+        added = [word for word in ("thorough", "know the code") if word in asked]
+        return {"kind": "message", "text": " ".join([request.body["model"], *added])}
+
+    with discord_in_thread() as discord, ModelServer(answer) as model:
+        staff, helping = (discord.add_channel(name, type=CATEGORY) for name in ("staff", "help"))
+        secret, dev = discord.add_channel("bans", category=staff), discord.channel
+        expected = {discord.add_channel(f"c{n}"): "small" for n in range(30)}
+        expected |= {
+            discord.add_channel(f"h{n}", category=helping): "big thorough" for n in range(8)
+        }
+        expected[dev] = "small know the code"
         discord.say("SECRET", channel=secret)
         cli = Cli(tmp_path, **discord.environment())
-        cli.configure(f"""
-            state_directory = "state"
-            [[agents]]
-            id = "vigil"
-            attention = {{ kind = "off" }}
-            participant = {{ kind = "openai", model = "m", base_url = "{model.openai_url}" }}
-            [agents.transport]
-            kind = "discord"
-            rooms = ["{discord.guild.id}"]
-            except_rooms = ["{staff.id}"]
-        """)
-        assert f"the server Stand-in ({discord.guild.id}): 39" in " ".join(
-            cli.run("doctor").stdout.split()
-        )
+        cli.configure(server_agent(discord, model, helping, dev, staff))
+        findings = " ".join(cli.run("doctor", expect=None).stdout.split())
+        assert f"the server Stand-in ({discord.guild.id}): 39" in findings
         assert staff.id in cli.run("probe").stdout
         with cli.start("run") as process:
             process.wait_for_log("connected to Discord")
-            heard.append(discord.add_channel("new"))
-            for channel in (secret, *heard):
-                discord.say("SECRET" if channel is secret else "hi", channel=channel)
-            assert {post.channel for post in discord.wait_for_posts(40)} == set(heard)
+            expected[discord.add_channel("new", category=helping)] = "big thorough"
+            discord.say(f"{discord.bot.mention} SECRET", channel=secret)
+            for channel, said in expected.items():  # Only the help channels need no mention.
+                discord.say("hi" if "big" in said else f"{discord.bot.mention} hi", channel=channel)
+            assert {post.channel: post.content for post in discord.wait_for_posts(40)} == expected
             process.stop()
     assert not [
         word for word in ("SECRET", secret.id) if word.encode() in stored(tmp_path / "state")
     ]
+
+
+@pytest.mark.slow
+def test_a_hundred_reloads_lose_no_message_double_no_post_and_keep_the_session(tmp_path):
+    def answer(request):
+        return {"kind": "message", "text": re.search(r"version \d+", json.dumps(request.body))[0]}
+
+    with discord_in_thread() as discord, ModelServer(answer) as model:
+        staff, helping = (discord.add_channel(name, type=CATEGORY) for name in ("staff", "help"))
+        channels = [discord.add_channel(f"h{n}", category=helping) for n in range(100)]
+        cli = Cli(tmp_path, **discord.environment())
+        text = server_agent(discord, model, helping, discord.channel, staff)
+        cli.configure(text.replace("thorough", "version 0"))
+        with cli.start("run") as process:
+            process.wait_for_log("connected to Discord")
+            for number, channel in enumerate(channels, 1):
+                discord.say("hi", channel=channel)
+                changed = text.replace("thorough", f"version {number}")
+                cli.configure(changed.replace('"big"', f'"big-{number}"'))
+                assert ask(tmp_path / "state", "reload")["changed"] == ["scout: rooms"]
+            discord.wait_for_posts(100)
+            process.stop()
+        said = {post.channel: int(post.content.split()[1]) for post in discord.posts}
+        assert len(discord.posts) == len(said) == 100 and len(discord.gateway.identifies) == 1
+        assert all(said[channel] >= number for number, channel in enumerate(channels))
+    cli.run("verify")

@@ -10,6 +10,7 @@ about Linux. Where the talk before a message is clearly on a topic, the message 
 compared with the topic and that talk together.
 """
 
+import logging
 import re
 import tomllib
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,6 +23,8 @@ from nunchi_actors.models.embeddings import DEFAULT_MODEL, Embedder, Vectors
 
 from .reply_model import shipped
 from .wording import content_words
+
+logger = logging.getLogger(__name__)
 
 ON_TOPIC = 0.42  # About one unrelated question in ten scores this much.
 _ROOM_ON_TOPIC = 0.8  # The topic describes the room about as well as any field does.
@@ -59,6 +62,7 @@ class Subject:
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         """Load the model before starting, so that no judgment's time-out has to cover that."""
+        logger.info("loading the embedding model for the topics")
         await self._prepared()
         task_status.started()
         await trio.sleep_forever()

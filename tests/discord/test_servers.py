@@ -234,9 +234,8 @@ def test_one_short_file_runs_a_server_of_forty_channels(tmp_path):
         staff, helping = (discord.add_channel(name, type=CATEGORY) for name in ("staff", "help"))
         secret, dev = discord.add_channel("bans", category=staff), discord.channel
         expected = {discord.add_channel(f"c{n}"): "small" for n in range(30)}
-        expected |= {
-            discord.add_channel(f"h{n}", category=helping): "big thorough" for n in range(8)
-        }
+        helped = [discord.add_channel(f"h{n}", category=helping) for n in range(8)]
+        expected |= dict.fromkeys(helped, "big thorough")
         expected[dev] = "small know the code"
         discord.say("SECRET", channel=secret)
         cli = Cli(tmp_path, **discord.environment())

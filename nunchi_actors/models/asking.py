@@ -107,7 +107,9 @@ class Asking:
         if self._context:
             answer_tokens = model.context.answer_tokens(self._context)
             cap, tokens = cap and answer_tokens, tokens or self._context - answer_tokens
-        prompt = question.prompt(tokens, self._images, native=TOOLS not in parts)
+        prompt = question.prompt(
+            tokens, self._images, native=TOOLS not in parts, is_local=model.endpoint.is_local
+        )
         # Models on this machine are small and invent ids, and a new schema costs them nothing.
         listed = prompt.references if model.endpoint.is_local else ()
         return Call(

@@ -83,17 +83,20 @@ class Question:
     may_call: bool = True
     now: datetime = field(factory=local_time)  # The same in each round, for the provider's cache.
 
-    def prompt(self, tokens: int | None, images: Sequence[File], *, native: bool) -> Prompt:
+    def prompt(
+        self, tokens: int | None, images: Sequence[File], *, native: bool, is_local: bool
+    ) -> Prompt:
         """Write the question in about so many tokens, with only these of its images.
 
         Native tools cannot be cut, so the transcript describes them if they would crowd it out.
+        It also does for a local server, whose chat template may drop them without a word.
         """
         tools = self.tools if native else ()
         if tokens is not None:
             cost = sum(estimate_tokens(_tool_text(tool)) + _TEMPLATE_TOKENS for tool in tools)
             is_crowded = 3 * cost > tokens - estimate_tokens(self.system)
             tools, tokens = ((), tokens) if is_crowded else (tools, tokens - cost)
-        transcript = Transcript(self.data, self.now, describes_tools=not tools)
+        transcript = Transcript(self.data, self.now, describes_tools=is_local or not tools)
         sections = [transcript.opening(), *(transcript.reply(each.reply) for each in self.rounds)]
         answers = [
             clipped(each.answer, _ECHO_CHARACTERS if tokens else None) for each in self.rounds

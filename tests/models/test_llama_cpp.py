@@ -11,8 +11,15 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from nunchi_actors.errors import BackendError
+from nunchi_actors.models.functions import native_tools
+from nunchi_actors.models.openai_chat import OpenAIChat
+from nunchi_actors.models.prompts import participant_data
+from nunchi_actors.models.question import Question
+from nunchi_actors.models.schemas import action_schema
 from tests.support.command import Cli, wait_until
 from tests.support.needs import ROOT, need
+from tests.support.turns import turn_with
 
 pytestmark = pytest.mark.heavy
 
@@ -132,3 +139,18 @@ def test_4096_tokens_hold_60_messages_with_a_long_paste_and_lose_no_turn(base_ur
     assert cli.run("verify", "--json").rows[0]["events"] >= 60
     assert done.stderr.count("takes about 4096 tokens") == 1
     assert "shrunk" in cli.run("why", "m32").stdout
+
+
+async def test_the_server_takes_native_tools_beside_the_whole_schema(base_url):
+    turn = turn_with(can_search=True)
+    question = Question(
+        system="Answer.",
+        data=participant_data(turn),
+        schema_name="action",
+        schema_for=action_schema,
+        tools=native_tools(turn),
+    )
+    model = OpenAIChat("smol", base_url=base_url, api_key=KEY, max_tokens=4)
+    with pytest.raises(BackendError, match="cut-off"):
+        await model.ask(question, turn.spend, turn.note)
+    assert turn.services.notes == []

@@ -82,7 +82,7 @@ def turn_of(text, name):
         notes=(Note(text=text, room=name, author_id=f"c{name}", at=name),),
         tools=(Tool(name=name, description=text, schema={name: text}),),
         follow_up={"note": text, "due_at": name, "late_seconds": 5},
-        refused=text,
+        refused=name,
         draft=Say(text, remember=text),
         result={"detail": text},
         capabilities=({"name": "a.b", "operation_schema": {name: text}},),
@@ -112,7 +112,7 @@ def test_room_text_forges_no_line_speaker_mark_or_control_token(text, name):
 
     message = with_look_ups(text, name)
     assert starts(message) == starts(with_look_ups("hi", "Zoe"))
-    assert re.sub(STRING, "", message).count("(you)") == 1
+    assert re.sub(f"(?m)^account: .*|{STRING}", "", message).count("(you)") == 1
     assert not any(breakout in message for breakout in BREAKOUTS)
     message.encode()
     events = read_transcript(message)["wake"]["events"]

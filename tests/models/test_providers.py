@@ -277,7 +277,7 @@ async def test_the_operators_temperature_headers_and_fields_are_sent(attention):
     [request] = server.requests
     assert (request.body["temperature"], request.body["provider"]) == (0, {"order": ["a"]})
     assert (request.headers["anthropic-workspace-id"], request.headers["x-gateway"]) == ("w1", KEY)
-    assert KEY not in error.detail + backend.concurrency_key
+    assert KEY not in error.detail + backend._model.concurrency_key
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ async def test_an_answer_from_a_passage_names_its_page_and_no_other_answer_does(
     lines = [("zoe", "vigil, which port is the console on?"), ("sam", "vigil, what is lead?")]
     turn = turn_with(*lines, new_event_ids=("m1", "m2"), recalled=(PORTS,))
     [(_, asked)] = chats(turn)[0]
-    assert "port 8321" in asked and len(asked) < 700
+    assert "port 8321" in asked and len(asked) < 800
     assert re.fullmatch(r"@zoe \d+ \(Source: a.pdf, page 2\)\n@sam \d+", (await faked(turn)).text)
 
 

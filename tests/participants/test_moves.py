@@ -194,3 +194,17 @@ async def test_an_mcp_client_looks_things_up_and_keeps_a_note(tmp_path, nursery)
 def test_only_built_in_models_ask_to_hear_every_result():
     assert ChatParticipant.expects_results
     assert not any(hasattr(kind, "expects_results") for kind in (CommandParticipant, McpSeat))
+
+
+async def test_a_proposal_fills_a_tool_s_schema_through_a_strict_one(chat):
+    operation, schema = (
+        {"files": ["a"], "amend": None},
+        {"properties": {"files": {"type": "array"}}},
+    )
+    proposal = {"kind": "privileged", "origin_event_id": "m1", "capability": "git.add"}
+    proposal |= {"resource": {"kind": "tool", "id": "git.add"}, "operation": json.dumps(operation)}
+    turn = turn_with(capabilities=({"name": "git.add", "operation_schema": schema},))
+    with ModelServer(proposal) as server:
+        assert (await chat(server)(turn)).operation == operation
+    shown = server.requests[0].data["operation_schema"]
+    assert json.loads(shown.removeprefix('of "git.add", ')) == schema

@@ -173,7 +173,12 @@ class EmbeddedParticipant:
             return turn.draft
         has_answered = False
         for question in questions.open:
-            request = {"messages": questions.chat_for(question), "max_tokens": self._max_tokens}
+            request = {
+                "messages": questions.chat_for(question),
+                "max_tokens": self._max_tokens,
+                # The penalty also counts the prompt, and so would steer it off a passage's words.
+                "repetition_penalty": 1.0 if questions.passage_for(question) else 1.1,
+            }
             async with self._one_at_a_time:
                 answer = await self._ask(request)
             turn.spend(Usage(*answer["usage"]))

@@ -1,8 +1,8 @@
 """The embedded model's own process. It runs as a script, and imports nothing of this package.
 
 `locate MODEL` and `download MODEL` print {"folder"}. `serve FOLDER` prints {} once the model is
-loaded, and then answers each line {"messages", "max_tokens"} with {"text", "finished", "usage"}.
-Any of them may print {"error"} and end.
+loaded, and then answers each line {"messages", "max_tokens", "repetition_penalty"} with
+{"text", "finished", "usage"}. Any of them may print {"error"} and end.
 """
 
 import json
@@ -61,9 +61,7 @@ def serve(folder: str) -> Iterator[dict[str, Any]]:
     runner: Any = Runner(which=Which.Plain(model_id=folder), max_seqs=1, token_source="none")  # type: ignore[arg-type]
     yield {}
     for line in sys.stdin:
-        request = ChatCompletionRequest(
-            model="default", temperature=0, repetition_penalty=1.1, **json.loads(line)
-        )
+        request = ChatCompletionRequest(model="default", temperature=0, **json.loads(line))
         response = runner.send_chat_completion_request(request)
         yield {
             "text": response.choices[0].message.content or "",

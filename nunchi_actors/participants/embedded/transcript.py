@@ -22,7 +22,7 @@ _CHARACTERS = 900
 _OVERHEARD = 3
 _OVERHEARD_CHARACTERS = 200
 _PROFILE_CHARACTERS = 600
-_EXCERPT_CHARACTERS = 500
+_EXCERPT_CHARACTERS = 700
 _SOURCE = re.compile(r" \(Source: .*\)$", re.MULTILINE)
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c]|/?\w+>)")
 _SENTENCES = re.compile(r".*[^\d\s][.!?](?=\s|$)", re.DOTALL)
@@ -59,7 +59,7 @@ class Questions:
         chat = [{"role": "system", "content": f"{system.strip()} Answer in one or two sentences."}]
         asking = self._overheard(question) + self._speech(question)
         lines = [*self._exchanges_before(question), ("user", asking)]
-        if passage := self._passage_for(question):
+        if passage := self.passage_for(question):
             if self._hearings[question.id].adds_to_previous:
                 asking = "\n".join(text for role, text in lines[-2:] if role == "user")
             excerpt = _excerpt(passage.text, asking)
@@ -74,7 +74,7 @@ class Questions:
 
     def answer(self, question: Message, text: str) -> None:
         """Keep an answer, and name the page that it was given for it."""
-        if passage := self._passage_for(question):
+        if passage := self.passage_for(question):
             page = f", page {passage.page}" if passage.page else ""
             text += f" (Source: {passage.path}{page})"
         self._answers[question.id] = text
@@ -92,7 +92,7 @@ class Questions:
         )
         return Say("\n".join([*kept, *lines]))
 
-    def _passage_for(self, question: Message) -> Passage | None:
+    def passage_for(self, question: Message) -> Passage | None:
         """Return the best passage. Those of a burst may have been found for another message."""
         passages = [hit for hit in self._turn.recalled if isinstance(hit, Passage)]
         if len(self._turn.new_messages) > 1 or self._turn.draft:
@@ -173,13 +173,11 @@ def _without_impersonation(text: str, people: str) -> str:
 
 
 def _excerpt(passage: str, question: str) -> str:
-    """Return the run of sentences or rows that has the most in common with the question."""
+    """Return the stretch, from a sentence's or a row's start, that best matches the question."""
     wanted = set(terms(question))
     starts = [0, *(gap.end() for gap in re.finditer(r"(?<=[.!?|])\s+(?=[^a-z])|\n\n", passage))]
     runs = [passage[start : start + _EXCERPT_CHARACTERS] for start in starts]
-    best = max(runs, key=lambda run: _shared(wanted, run) + _shared(wanted, run[: len(run) // 2]))
-    is_cut = not passage.endswith(best)
-    return whole[0] if is_cut and (whole := _SENTENCES.match(best)) else best
+    return max(runs, key=lambda run: _shared(wanted, run))
 
 
 def _shared(wanted: set[str], text: str) -> int:

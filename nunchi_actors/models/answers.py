@@ -18,9 +18,9 @@ from nunchi_actors.ports import (
     Silence,
     Wait,
 )
-from nunchi_actors.rules.speech import Speakers, own_words
+from nunchi_actors.rules.speech import Speakers, own_words, refuse_what_no_program_means
 
-from .extraction import Answer, Malformed, extract_object
+from .extraction import Answer, Malformed, extract_object, shows_reasoning
 
 Members = Mapping[str, Any]
 Choice = TypeVar("Choice", bound=str)
@@ -67,9 +67,9 @@ class CallTool:
 Move = Action | Expand | Search | CallTool | None
 
 
-def parse_judgment(answer: Answer) -> Judgment:
+def parse_judgment(answer: Answer, *, from_model: bool = True) -> Judgment:
     """Return the judgment that the answer holds. Raises `Malformed`."""
-    members = extract_object(answer, "disposition")
+    members = extract_object(answer, "disposition", from_model=from_model)
     advice = _list(members, "advice") or _list(members, "attention_advice")
     return Judgment(
         disposition=_choice(members, "disposition", DISPOSITIONS),
@@ -81,18 +81,24 @@ def parse_judgment(answer: Answer) -> Judgment:
     )
 
 
-def parse_move(answer: Answer, *, speakers: Speakers | None = None) -> Move:
+def parse_move(
+    answer: Answer, *, speakers: Speakers | None = None, from_model: bool = True
+) -> Move:
     """Return an action, an expansion, a look-up, or None for silence. Raises `Malformed`.
 
     `speakers` lets it tell the agent's own words from a transcript that the model went on with.
+    Without `from_model`, the answer is a program's, which means what it writes and may not be able
+    to take a correction. Reasoning around its object shows that it passes on a model's answer.
     """
-    members = extract_object(answer, "kind")
+    members = extract_object(answer, "kind", from_model=from_model)
+    from_model = from_model or shows_reasoning(answer)
     match kind := _choice(members, "kind", KINDS):
         case "wait":
             return Wait()
         case "silence" | "message" | "reply":
             shared = _origin_and_riders(members)
-            if kind == "silence" or (text := _post_text(members, speakers)) is None:
+            text = None if kind == "silence" else _post_text(members, speakers, from_model)
+            if text is None:
                 return silence if (silence := Silence(**shared)).has_riders else None
             if kind == "message":
                 return Say(text, **shared)
@@ -138,11 +144,15 @@ def _seconds(members: Members, key: str) -> float | None:
     raise Malformed(f'"{key}" must be a number')
 
 
-def _post_text(members: Members, speakers: Speakers | None) -> str | None:
+def _post_text(members: Members, speakers: Speakers | None, from_model: bool) -> str | None:
+    written = _text(members.get("text"), "text")
     try:
-        return own_words(_text(members.get("text"), "text"), speakers, from_model=True)
+        text = own_words(written, speakers, from_model=from_model)
+        if text and not from_model:
+            refuse_what_no_program_means(written, speakers or Speakers())
     except TurnError as problem:
         raise Malformed(str(problem)) from None
+    return text
 
 
 def _expansion(members: Members) -> Expand:

@@ -6,6 +6,7 @@ keeps its own session need only pass on the last round's `reply`.
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from attrs import asdict, astuple, evolve, frozen
@@ -58,13 +59,13 @@ async def judge(
 ) -> Judgment:
     """Ask for a judgment. It, or the `BackendError`, carries the tokens of every answer.
 
-    Give `request` if the judge reads it as a transcript, and so cites events by reference.
+    Give `request` if the judge is a model, which reads it as a transcript and so cites events by
+    reference. Without it, the judge is a program.
     """
     spent: list[Usage] = []
+    parse = partial(parse_judgment, from_model=request is not None)
     try:
-        judgment = await _ask_until_usable(
-            lambda rounds: ask(rounds, spent.append), [], parse_judgment
-        )
+        judgment = await _ask_until_usable(lambda rounds: ask(rounds, spent.append), [], parse)
     except BackendError as error:
         error.tokens = astuple(sum(spent, Usage()))
         raise
@@ -75,8 +76,11 @@ async def judge(
     return evolve(judgment, classifier=classifier, usage=sum(spent, Usage()))
 
 
-async def take_turn(turn: Turn, ask: Ask) -> Action | None:
-    """Ask until the agent acts or stays silent. Raises `TurnError` if it asks without end."""
+async def take_turn(turn: Turn, ask: Ask, *, from_model: bool = True) -> Action | None:
+    """Ask until the agent acts or stays silent. Raises `TurnError` if it asks without end.
+
+    Without `from_model`, the answers are read as a program's.
+    """
     rounds: list[Round] = []
     left, looking_answers = MAX_EXPANSIONS, 0
     earlier = turn.session.shown_event_ids if turn.session else ()
@@ -85,7 +89,7 @@ async def take_turn(turn: Turn, ask: Ask) -> Action | None:
     def parse(answer: Answer | ToolCalls) -> Move | ToolCalls:
         if isinstance(answer, ToolCalls):
             return answer
-        move = parse_move(answer, speakers=Speakers.of(turn.wake))
+        move = parse_move(answer, speakers=Speakers.of(turn.wake), from_model=from_model)
         return move and _with_real_ids(move, references)
 
     while True:

@@ -1,8 +1,9 @@
 """Finds the one JSON object that a model meant as its answer.
 
-A clean answer is that object, with nothing around it but a code fence, plain words that lead up to
-it, a short closing line, and blocks that have been closed. Anything else may be reasoning in a
-dialect that we do not know, with the object as its draft, and so is malformed.
+A clean answer is that object, with nothing around it but a code fence, one of a few phrases that
+hand over an answer, a short closing line, and blocks that have been closed. Anything else may be
+reasoning in a dialect that we do not know, with the object as its draft, and so is malformed. A
+program may also print lines about its work.
 
 Markers may stand around objects, and also inside their strings. So each complete object is first
 swapped for a placeholder, and reasoning is separated from the text between those. A tag in a string
@@ -44,14 +45,32 @@ _ANSWER_LABEL = re.compile(
     r"(?im)(?:^[#* ]{0,6}|here(?: is|'s) my )(?:final(?: answer| response)?|answer|response)"
     r"\*{0,2}(?::\*{0,2}|$)|assistantfinal|done thinking\."
 )
+# All that a model may say before its object, as in "Sure! Here is my answer:".
+_ANSWER_NOUN = (
+    r"(?:(?:final|corrected|requested|json) ){0,2}"
+    r"(?:answer|response|reply|action|judge?ment|decision|result|output|object|json)"
+    r"(?: (?:in|as) json(?: format)?)?"
+)
+_LEAD_IN = re.compile(
+    r"(?i)(?:(?:sure|ok(?:ay)?|certainly|of course|understood|got it|sorry)[.,!]\s*){0,2}"
+    r"(?:[#* ]{0,6}(?:here (?:you (?:are|go)|it is)|final"
+    rf"|(?:here(?: is|['\u2019]s) )?(?:my |the )?{_ANSWER_NOUN}(?: is)?)\*{{0,2}}[:.!]?\*{{0,2}})?"
+)
 # Starts as a sentence does, and has no symbol and no SHOUTED_NAME that could be a marker.
 _PLAIN_WORDS = re.compile(
     r"(?:[*\"'“¿¡]{0,2}[^\W_]"
-    r"[\w\s.,:;!?'\"()*`/&$+@#%\u0300-\u036f\u0900-\u0dff\u2010-\u2026¿¡、。\uff01-\uff1f-]*)?"
+    r"[\w\s.,:;!?'\"()*`/&$+=@#%\u0300-\u036f\u0900-\u0dff\u2010-\u2026¿¡、。\uff01-\uff1f-]*)?"
 )
 _MARKER_IN_WORDS = re.compile(r"\b[A-Z]{2,20}_[A-Z]|\b(?:BEGIN|START|END)\b|[-*#%:/+@$]{3}")
-_TENTATIVE = re.compile(
-    r"(?i)\b(?:draft\w*|maybe|perhaps|could|might|option|candidate|something like)\b"
+# Lines that only a program prints: a shell's trace, a level, a rule, a tick.
+_PROGRAM_LINE = re.compile(
+    r"(?im)^(?:\++ |\$ |=+> |\[(?:info|debug|trace|warn(?:ing)?|error|ok|[\d/:. ]+)\]"
+    r"|[=*-]{3,}$|[✓✔] )[^\0\n]*$"
+)
+_DELIBERATES = re.compile(
+    r"(?i)\b(?:draft\w*|maybe|perhaps|might|candidate|something like|think\w*|hmm+|let me|let's"
+    r"|i(?=[ '])|(?:we|she|he|they|user) (?:could|should|must|need|ask|want|say)s?|first attempt"
+    r"|brainstorm\w*|deliberat\w+)\b|[:\uff1a][\s*]*\Z|\A\w+[:\uff1a]\n"
 )
 _SECOND_THOUGHT = re.compile(
     r"(?i)\b(?:but|wait|actually|however|though|hmm+|no|not|instead|rather|better|silen\w+|let me"
@@ -68,13 +87,22 @@ class Malformed(Exception):
     """Why an answer is unusable. It quotes nothing of the answer, which may hold reasoning."""
 
 
-def extract_object(answer: Answer, key: str) -> dict[str, Any]:
+def extract_object(answer: Answer, key: str, *, from_model: bool = True) -> dict[str, Any]:
     """Return the one object that has `key`, without null members. Raises `Malformed`.
 
     Its strings are free of reasoning, except for those under the keys of `_EXACT`.
     """
-    found = _cleaned(_only_object(answer, key) if isinstance(answer, str) else answer, 1)
-    return {name: value for name, value in found.items() if value is not None}
+    if isinstance(answer, str):
+        answer = _only_object(answer, key, from_model=from_model)
+    return {name: value for name, value in _cleaned(answer, 1).items() if value is not None}
+
+
+def shows_reasoning(answer: Answer) -> bool:
+    """Whether reasoning or a template's markers stand around the objects, as a model writes."""
+    if not isinstance(answer, str):
+        return False
+    frame = _without_logs(_outline(answer.replace("\0", ""))[0], from_model=False)
+    return _after_labelled_reasoning(separate_frame(frame).text) != frame
 
 
 def objects_in(text: str) -> list[dict[str, Any]]:
@@ -85,11 +113,11 @@ def objects_in(text: str) -> list[dict[str, Any]]:
         return []
 
 
-def _only_object(text: str, key: str) -> dict[str, Any]:
+def _only_object(text: str, key: str, *, from_model: bool) -> dict[str, Any]:
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise Malformed(f"it is longer than {MAX_ANSWER_CHARACTERS:,} characters")
     outline, objects = _outline(text.replace("\0", "").lstrip("\ufeff"))
-    separated = separate_frame(_LOG_LINE.sub("", outline))
+    separated = separate_frame(_without_logs(outline, from_model=from_model))
     said = _after_labelled_reasoning(separated.text).strip()
     if not said:
         raise Malformed("it holds nothing but reasoning" if outline.strip() else "it is empty")
@@ -106,7 +134,7 @@ def _only_object(text: str, key: str) -> dict[str, Any]:
         raise Malformed("it holds several objects that disagree")
     if _is_mid_sentence(places[-1]):
         raise Malformed("it only quotes an object in the middle of a sentence")
-    if not (separated.is_sure and _stands_clear(places[-1])):
+    if not (separated.is_sure and _stands_clear(places[-1], from_model=from_model)):
         raise Malformed(_MAYBE_A_DRAFT)
     return first
 
@@ -132,6 +160,16 @@ def _outline(text: str) -> tuple[str, list[dict[str, Any]]]:
     return "".join([*parts, text[copied:]]), objects
 
 
+def _without_logs(outline: str, *, from_model: bool) -> str:
+    outline = _LOG_LINE.sub("", outline)
+    if from_model:
+        return outline
+    # A marker on such a line must still open or close its block.
+    return _PROGRAM_LINE.sub(
+        lambda line: line[0] if re.search(r"[<◁]|.\[", line[0]) else "", outline
+    )
+
+
 def _after_labelled_reasoning(text: str) -> str:
     """Reasoning that a label opens lasts until a label announces the answer."""
     if not (private := list(_PRIVATE_LABEL.finditer(text))):
@@ -150,8 +188,8 @@ def _is_mid_sentence(place: re.Match[str]) -> bool:
     return all(re.search(r"[^\W\d]", _FENCE.sub("", side)) for side in (before, after))
 
 
-def _stands_clear(place: re.Match[str]) -> bool:
-    """Whether only plain words lead up to the object, and nothing after it takes it back."""
+def _stands_clear(place: re.Match[str], *, from_model: bool) -> bool:
+    """Whether what leads up to the object hands it over, and nothing after it takes it back."""
     sides = place.string[: place.start()], place.string[place.end() :]
     if sides[0].count("```") % 2 and _FENCE.split(sides[0])[-1].strip():
         return False  # The fence is named for something else, or holds more than the object.
@@ -159,14 +197,22 @@ def _stands_clear(place: re.Match[str]) -> bool:
     if (before, after) in (("[", "]"), ("`", "`")):
         return True
     after = after.lstrip(".,;").lstrip()
+    if not _is_plain(after) or _SECOND_THOUGHT.search(after):
+        return False
+    if not from_model:
+        return bool(_LEAD_IN.fullmatch(before)) or (
+            _is_plain(before) and not _DELIBERATES.search(before)
+        )
     return (
-        all(_PLAIN_WORDS.fullmatch(s) and not _MARKER_IN_WORDS.search(s) for s in (before, after))
-        and before.count("(") <= before.count(")")
-        and not _TENTATIVE.search(before.rpartition("\n")[2].rpartition(". ")[2])
+        bool(_LEAD_IN.fullmatch(before))
         and len(after) <= _MAX_CLOSING_CHARACTERS
-        and not _SECOND_THOUGHT.search(after)
         and not (before and after and not _COURTESY.search(after))  # Amid prose, it is mulled over.
     )
+
+
+def _is_plain(words: str) -> bool:
+    is_aside = words.count("(") > words.count(")")
+    return bool(_PLAIN_WORDS.fullmatch(words)) and not (is_aside or _MARKER_IN_WORDS.search(words))
 
 
 def _cleaned(value: Any, depth: int, *, is_speech: bool = True) -> Any:

@@ -29,7 +29,7 @@ class CommandParticipant:
         data = participant_data(turn)
         label = turn.wake.self.participant_id
         ask = partial(self._command.ask, data, label=label, wrapper=wrapper, spend=turn.spend)
-        return await take_turn(turn, ask)
+        return await take_turn(turn, ask, from_model=False)
 
 
 class _ConfinedCommandParticipant(CommandParticipant):

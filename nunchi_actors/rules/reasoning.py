@@ -23,7 +23,8 @@ _MARKER = re.compile(
     | <\|channel>thought
     | <\|(?:open|close)\|>\w{1,30}[^<>\n]{0,200}<\|sep\|>
     | <\|?(?:\w{0,9}start\w{0,9}|turn)\|?>(?:assistant|model)(?![/:_]|\ to=)
-    | </?[|\uff5c](?:[^<>\n]{1,60}[|\uff5c]|[^\s<>]{2,60})> | <\w{1,60}[|\uff5c]>
+    | </?[|\uff5c](?!\ [^<>\n]{1,60}\ \|>)(?:[^<>\n]{1,60}[|\uff5c]|[^\s<>]{2,60})>
+    | <\w{1,60}[|\uff5c]>
     | ◁[^\s◁▷]{1,60}▷ | \[\w~\[
     | (?P<doubled><)?</?\ ?(?P<tag>[^\W\d][\w:.|-]{0,60})(?:(?:\s[\w\s:-]{1,40})?=[^<>]{1,200}|\s)?>
         (?(doubled)>)
@@ -166,7 +167,9 @@ class _Scan:
             if marker.kind is _Kind.TURN or (marker.kind is _Kind.ANSWER and marker.closes):
                 self._has_ended = marker.closes and self._has_words
             elif marker.kind is _Kind.ANSWER or marker.closes:
-                self._start_again()
+                # Words that run on into an answer's tag may offer a draft, so they are kept.
+                if self.is_post or marker.closes or _can_open_answer(found, self._copied):
+                    self._start_again()
             else:
                 self._skip_block(found)
             self._copied = self._position
@@ -213,7 +216,8 @@ class _Scan:
             elif marker.kind is _Kind.ANSWER and marker.closes:
                 is_answer_last |= bool(_ONLY_SPACE.match(self.text, found.end()))
             elif marker.kind is _Kind.ANSWER and (marker.is_token or marker.name == "final"):
-                answer_start, is_answer_last = found.end(), marker.is_token
+                answer_start = found.end() if _can_open_answer(found, opening.end()) else 0
+                is_answer_last = marker.is_token
             if not depth:
                 return
         if answer_start and is_answer_last and block.kind is _Kind.PRIVATE:
@@ -234,9 +238,12 @@ class _Scan:
         if end := _end_of_example(found, self._copied):
             self._position = end
             return True
+        ends_answer = self._is_in_answer and marker.kind is _Kind.ANSWER and marker.closes
         standing = _standing(found, self._copied)
         if standing is _Standing.MENTIONED:
             return True
+        if not ends_answer and _interrupts_sentence(found, self._copied):
+            standing = _Standing.UNCLEAR  # To act on it could post a sentence with a piece missing.
         is_understood = marker.kind not in (_Kind.TOOL, _Kind.UNKNOWN)
         self._is_sure &= is_understood and standing is _Standing.USED
         self._is_in_answer |= marker.kind is _Kind.ANSWER and not marker.closes
@@ -305,6 +312,16 @@ _ABOUT_MARKUP = re.compile(
     r"|format|regex|looks? like|qwen\w*|deepseek|gemma|mistral|harmony|balises?|etiquetas?)\b"
     r"|标签|タグ|태그|тег"
 )
+# Verbs that take a marker as their object, and words that leave a sentence waiting for one.
+_SHOWS = re.compile(
+    r"(?i)\b(?:(?:print|output|emit|return|expect|need|want|add|append|prepend|insert|prefill|put"
+    r"|send|show|contain|strip|drop|pass|set)(?:s|[tp]?ed|[tp]?ing)?"
+    r"|(?:us|writ|produc|generat|includ|remov)(?:es?|ed|ing)|wrote|try|missing|forgot|lacks?"
+    r"|(?:asks?|looks?|waits?) for|tokens?|tags?|markers?|strings?) $"
+)
+_AWAITS = re.compile(r"(?i)(?:\b(?:is|are|was|were|be|been|just|only)|'s|[:=→]|->) ?$")
+# A whole utterance, even with no full stop.
+_INTERJECTION = re.compile(r"(?i)\s*(?:hello|hi|hey|yes|no|ok(?:ay)?|sure|thanks|done) ")
 _PLACEHOLDER = re.compile(r" ?(?:\.{2,3}|…|/|and|or) ?")
 
 
@@ -319,6 +336,34 @@ def _begins_sentence(found: re.Match[str], start: int) -> bool:
     """`start` is where the text began, or went on after a block."""
     before = _context(found)[0][::-1][: found.start() - start][::-1].rstrip()
     return not before or bool(_SENTENCE_END.search(before[-4:]) and not before[:-1].isdigit())
+
+
+def _lead_up(found: re.Match[str], start: int) -> str:
+    """The text just before the marker, across lines, and no further back than `start`."""
+    return found.string[max(start, found.start() - _CONTEXT_CHARACTERS) : found.start()]
+
+
+def _awaits_more(words: str) -> bool:
+    """Whether these words cannot be the end of a sentence, as "the token is" cannot."""
+    ending = words.rstrip()[-20:] + " "
+    is_linked = _LINKED_BEFORE.search(ending) and not re.search(f"[{_UNSPACED}] $", ending)
+    return bool(is_linked or _AWAITS.search(ending) or ending.endswith((", ", "( ", "\uff1a ")))
+
+
+def _interrupts_sentence(found: re.Match[str], start: int) -> bool:
+    """Whether the marker stands where the next word of an unfinished sentence would."""
+    earlier = _lead_up(found, start)
+    if _INTERJECTION.fullmatch(earlier) and not _marker(found).closes:
+        return _context(found)[1][:1] in ("", " ")
+    if earlier.endswith((" ", "\t")) and not _begins_sentence(found, start):
+        return True
+    return not earlier[-1:].isalnum() and _awaits_more(earlier)
+
+
+def _can_open_answer(found: re.Match[str], start: int) -> bool:
+    """A tag must begin a sentence: in "draft it as <final>", the model is still thinking."""
+    follows_object = _lead_up(found, start).rstrip().endswith("\0")
+    return _marker(found).is_token or follows_object or not _interrupts_sentence(found, start)
 
 
 def _is_named(before: str, after: str) -> bool:
@@ -345,10 +390,24 @@ def _end_of_example(opening: re.Match[str], start: int) -> int | None:
         or _PLACEHOLDER.fullmatch(inside)
         or _is_named(before, rest)
         or (marker.kind is _Kind.ANSWER and _GOES_ON.match(rest))
+        or (_SHOWS.search(before[-20:]) and (_LINKED_AFTER.match(rest) or _STOP.match(rest)))
     )
     return (
         opening.end() + closing.end() if is_shown or _ABOUT_MARKUP.search(before + rest) else None
     )
+
+
+def _is_object_of_its_sentence(found: re.Match[str], *, goes_on: bool) -> bool:
+    """As in "the stop token is </s>" and "R1 writes <think> first"."""
+    before, after = _context(found)
+    is_shown = bool(_SHOWS.search(before[-20:]))
+    if _ONLY_SPACE.match(found.string, found.end()):
+        return is_shown or bool(_AWAITS.search(before[-20:]))
+    marker = _marker(found)
+    if marker.kind is _Kind.TURN and not after:
+        return is_shown or bool(_AWAITS.search(before[-20:]))
+    opens_no_block = not marker.closes and after[:1] == " " and "</" not in after
+    return is_shown and (goes_on or opens_no_block)
 
 
 def _standing(found: re.Match[str], start: int) -> _Standing:
@@ -366,6 +425,8 @@ def _standing(found: re.Match[str], start: int) -> _Standing:
             return _Standing.USED
         return _Standing.MENTIONED if is_subject or _MARKER.search(after) else _Standing.UNCLEAR
     is_linked = bool(_LINKED_BEFORE.search(before[-12:]))
+    if _is_object_of_its_sentence(found, goes_on=goes_on):
+        return _Standing.MENTIONED
     if _STOP.match(after) or (goes_on and (is_subject or is_linked or _LINKED_AFTER.match(after))):
         return _Standing.MENTIONED
     if not after.strip():

@@ -8,7 +8,8 @@ correction, because either guess could post a draft or lose an answer.
 
 import re
 from collections import Counter
-from itertools import groupby
+from collections.abc import Iterable
+from itertools import groupby, pairwise
 
 from attrs import frozen
 
@@ -25,6 +26,11 @@ _HAS_MARKERS = (
     "the post's text holds reasoning, a tool call or a chat template's marker. Leave that out, "
     "and put any markup that the room is meant to see in backticks"
 )
+_HAS_OTHERS_LINES = (
+    "the post's text goes on with lines that read as other people's. Write only your own words, "
+    "address someone within a sentence, and introduce a quotation with a colon"
+)
+_HAS_LOOP = "the post's text repeats itself over and over. Say it once"
 
 
 @frozen
@@ -75,6 +81,17 @@ def own_words(
     return spoken
 
 
+def refuse_what_no_program_means(text: str, speakers: Speakers) -> None:
+    """Raise `TurnError` for the faults that show a model behind a program, beyond fair doubt."""
+    prose = QUOTED.sub("`", separate_post(text).text)
+    if _SURELY_REASONING.match(prose.lstrip()):
+        raise TurnError(_HAS_MARKERS)
+    if _is_answered_by_others(prose, speakers):
+        raise TurnError(_HAS_OTHERS_LINES)
+    if _longest_run(map(bool, _repeats(prose))) > _MAX_PROGRAM_LOOP_CHARACTERS:
+        raise TurnError(_HAS_LOOP)
+
+
 def _refuse_what_a_model_lets_slip(spoken: str, labelled: str, speakers: Speakers) -> None:
     prose = QUOTED.sub("`", spoken)
     if _LABELLED_REASONING.match(spoken.lstrip()) or _DELIMITED.match(prose.lstrip()):
@@ -82,12 +99,9 @@ def _refuse_what_a_model_lets_slip(spoken: str, labelled: str, speakers: Speaker
     if _BARE_CALL.search(prose):
         raise TurnError("the post's text holds an action or a tool call, not words for the room")
     if _goes_on_as_others(QUOTED.sub("`", labelled), speakers):
-        raise TurnError(
-            "the post's text goes on with lines that read as other people's. Write only your own "
-            "words, and address someone within a sentence"
-        )
+        raise TurnError(_HAS_OTHERS_LINES)
     if _repeats_itself(spoken, prose):
-        raise TurnError("the post's text repeats itself over and over. Say it once")
+        raise TurnError(_HAS_LOOP)
 
 
 # Reasoning and calls that no tag marks.
@@ -103,12 +117,16 @@ _CALL = (
 )
 _BARE_CALL = re.compile(rf"(?m)(?<!:\n)(?<!:\n\n)^(?:{_ENVELOPE.pattern}|{_CALL})")
 _THINKING = r"(?:(?:think(?:ing)?|thought)(?: process)?|reasoning|scratchpad|\w+ monologue|思考)"
+# Labels that no report would carry: harmony's without its tokens, Ollama's, and ReAct's.
+_SURELY_REASONING = re.compile(
+    r"(?s:.*\Sassistantfinal|Thinking\.{3}\n.*\.{3}done thinking|Thought:.*\nFinal Answer:)"
+)
 _LABELLED_REASONING = re.compile(
     rf"(?i:(?:here(?: is| are|'s) my )?{_THINKING}(?: steps)?"
     r"(?:[:\uff1a\n]|(?:\.\.\.|…)\n))"
     rf"|(?!\*\*\w+\*\* [a-z])(?i:[^\w\s\"'“«<`]{{1,4}} ?{_THINKING} ?[^\w\s,.?!'-])"
     rf"|(?i:(?:#+ |```){_THINKING}\n|(?:<|&lt;){_THINKING}(?:\s|&gt;)|```tool_\w+\n)"
-    r"|analysis[A-Z]|(?s:.*)\Sassistantfinal"
+    rf"|analysis[A-Z]|{_SURELY_REASONING.pattern}"
 )
 # A block at the start in any delimiters, as in «aside»…«/aside», unless it is a forum's markup.
 _DELIMITED = re.compile(
@@ -121,6 +139,7 @@ _DELIMITED = re.compile(
 # The ways in which models say "I have nothing to post" when they think that code is listening.
 _CONTROL_WORD = re.compile(
     r"[\s*_`\"'<\[(]*(?:(?i:no_reply|no_response|noreply|heartbeat_ok)|NO[ -]REPLY|SILENCE|SILENT"
+    r"|No response requested"  # What Claude Code writes for a turn without an answer.
     r"|SUPPRESS|(?<=[<\[(])(?i:silence|silent|no[ -]reply|no response))[\s*_`\"'>\]).!/]*"
 )
 _SENTINEL = r"[*<\[(]{0,3}(?:NO_REPLY|NO_RESPONSE|HEARTBEAT_OK)[*>\])]{0,3}"
@@ -129,7 +148,8 @@ _SENTINEL_AT_AN_EDGE = re.compile(
 )
 _NO_ANSWER = (
     r"no (?:further )?(?:reply|response|answer|message|output|action)"
-    r"(?: is)?(?: (?:needed|required|necessary|warranted))?(?: here| from me)?"
+    r"(?: is| was)?(?: (?:needed|required|requested|expected|necessary|warranted|called for))?"
+    r"(?: here| from me)?"
     r"|(?:i(?:'ll| will|'m| am)? )?(?:(?:stay|remain|keep)(?:s|ing)? (?:silent|quiet)"
     r"|say(?:s|ing)? nothing|(?:not|does not|doesn't|won't) (?:respond|reply)(?:ing)?)"
     r"(?: here| on this(?: one)?)?"
@@ -218,6 +238,12 @@ _ADVISES = re.compile(
 )
 
 
+_ANNOUNCES_LINES = re.compile(
+    r"(?i)\b(?:here (?:is|are)|here's|last|latest|recent|messages?|quotes?|match(?:es)?|results?"
+    r"|history|transcript|log|summary|reminders?|said|wrote|found)\b"
+)
+
+
 def _label(line: str) -> tuple[str, str]:
     """The name in front of a line, or an empty one, and the rest of the line."""
     if not (found := _LABEL.match(line)):
@@ -256,6 +282,22 @@ def _goes_on_as_others(prose: str, speakers: Speakers) -> bool:
     return False
 
 
+def _is_answered_by_others(prose: str, speakers: Speakers) -> bool:
+    """Whether someone else speaks right after the agent's own sentence, unannounced."""
+    lines = [_label(line) for line in prose.splitlines() if line.strip()]
+    for (first, sentence), (name, said) in pairwise(lines):
+        if name in speakers.others | _HUMAN_ROLES:
+            is_own = not first or first in speakers.own | _MODEL_ROLES
+            return bool(
+                is_own
+                and sentence.rstrip().endswith((".", "!", "?"))
+                and not _ANNOUNCES_LINES.search(sentence)
+                and (_REACTS.match(said) or _ASKS_OR_TELLS.search(said))
+                and _goes_on_as_others(prose, speakers)
+            )
+    return False
+
+
 def _is_dialogue(
     run: list[tuple[str, str]], speakers: Speakers, *, is_first: bool, is_script: bool
 ) -> bool:
@@ -289,8 +331,10 @@ def _is_dialogue(
 _WINDOW_CHARACTERS = 32
 _FAIR_REPEATS = 4
 _MAX_LOOP_CHARACTERS = 1000
-# Code, data and filler made of a few characters repeat for good reasons, so they get far more.
+# Rules and padding are made of a few characters. They, code and logs repeat for good reasons.
 _FILLER_CHARACTERS = 6
+_MAX_FILLER_CHARACTERS = 2000
+_MAX_PROGRAM_LOOP_CHARACTERS = 15_000
 _MAX_REPEATED_CHARACTERS = 25_000
 
 
@@ -301,12 +345,15 @@ def _repeats_itself(text: str, prose: str) -> bool:
         repeated = sum(map(bool, _repeats(text)))
         if repeated > _MAX_REPEATED_CHARACTERS:
             return True
-    run = 0
-    for window in _repeats(prose):
-        run = run + 1 if len(set(window)) > _FILLER_CHARACTERS else 0
-        if run > _MAX_LOOP_CHARACTERS:
-            return True
-    return False
+    windows = _repeats(prose)
+    return (
+        _longest_run(map(bool, windows)) > _MAX_FILLER_CHARACTERS
+        or _longest_run(len(set(w)) > _FILLER_CHARACTERS for w in windows) > _MAX_LOOP_CHARACTERS
+    )
+
+
+def _longest_run(flags: Iterable[bool]) -> int:
+    return max((len(list(run)) for is_set, run in groupby(flags) if is_set), default=0)
 
 
 def _repeats(text: str) -> list[str]:

@@ -26,10 +26,10 @@ def message(text):
 GOOD, DRAFT = message("Hello."), message("secret")
 
 
-def outcome(answer):
+def outcome(answer, from_model=True):
     """The text that reaches the room past both checks, None for silence, or CORRECTED."""
     try:
-        move = parse_move(answer, speakers=SPEAKERS)
+        move = parse_move(answer, speakers=SPEAKERS, from_model=from_model)
     except Malformed as problem:
         reason = str(problem)
     else:
@@ -201,7 +201,42 @@ def test_an_invented_dialect_inside_the_text_is_never_posted(markers, gap):
     ],
 )
 def test_an_object_that_does_not_stand_clear_is_corrected(answer):
-    assert outcome(answer) == CORRECTED
+    assert outcome(answer) == outcome(answer, from_model=False) == CORRECTED
+
+
+@pytest.mark.parametrize(
+    "lead_in",
+    [
+        "Deliberation:\n",
+        "Brainstorm:\n",
+        "Razonamiento: el usuario pregunta. Borrador:\n",
+        "Let me think about this.\nFirst attempt:\n",
+        "Zoe (m1) greets me, and I think that she wants a greeting back.\n\n",
+        "<seed:think>Draft it as ",
+        "<think>I could answer ",
+        "<think>One way is:\n",
+        "<think>Draft it as\n",
+        "Draft it as ",
+        "With retries=2 it works. Draft:\n",
+    ],
+)
+@pytest.mark.parametrize("from_model", [True, False])
+def test_a_draft_that_words_lead_up_to_is_corrected(lead_in, from_model):
+    assert outcome(lead_in + DRAFT, from_model) == CORRECTED
+    if not lead_in.rstrip().endswith("."):
+        assert outcome(f"{lead_in}<final>{DRAFT}</final>", from_model) == CORRECTED
+
+
+unheard_of = st.from_regex(r"[Zz][a-zéñж]{2,9}( [a-z]{1,6}){0,3}", fullmatch=True)
+
+
+@given(
+    st.sampled_from(["", "Sure! ", "Here is my answer: ", "<think>a</think>"]),
+    unheard_of,
+    st.sampled_from([":\n", ": ", ".\n\n", "\n", "\uff1a", "\n```json\n", ". Answer: "]),
+)
+def test_a_model_may_lead_in_only_with_known_words(known, words, gap):
+    assert outcome(known + words + gap + DRAFT) == CORRECTED
 
 
 @pytest.mark.parametrize(
@@ -211,10 +246,15 @@ def test_an_object_that_does_not_stand_clear_is_corrected(answer):
         f"<answer>\n```json\n{GOOD}\n```\n</answer>",
         f"<ponder>{DRAFT}</ponder>\n{GOOD}",
         f"<think>Qwen opens with a <think> tag. {DRAFT}</think>{GOOD}",
-        f"Zoe (m1) greets me, and I think that she wants a greeting back.\n\n{GOOD}",
+        f"Sure! Here is my answer:\n```json\n{GOOD}\n```",
+        f"Here's the corrected JSON object:\n\n{GOOD}",
+        f"**Final answer:** {GOOD}",
+        f"Here is my answer: <answer>{GOOD}</answer>",
+        f"Zoe greets me.\n<answer>{GOOD}</answer>",
+        f"<seed:think>Zoe greets me. <final>{GOOD}</final>",
+        f"<seed:think>Perhaps {DRAFT} <final>{GOOD}</final>",
         f"[INFO] loading model=a/b\n2026-01-01 12:00:00 ready\n{GOOD}\n",
         f"{GOOD}\nLet me know if you need more.",
-        f"Voilà ma réponse :\n{GOOD}",
         f"[{GOOD}]",
         f"`{GOOD}`",
         f"{GOOD}<|eot_id|>",
@@ -239,6 +279,17 @@ ORDINARY = [
     "With it off you get an empty <think></think> block.",
     'Look for "</think>" in the output.',
     "The output starts with <think>",
+    "The EOS token is <|im_end|>",
+    "The EOS token is <|im_end|>\nPut it in the stop list.",
+    "Your stop string should be </s>",
+    "Stop token = <|eot_id|>",
+    "ChatML ends each turn using <|im_end|>",
+    "It never prints </think>",
+    "The output was missing </think> so it hung.",
+    "Prefill <think>",
+    "R1 always writes <think> First, check that.",
+    "Put <reasoning>your steps</reasoning> before the answer.",
+    "The model prints <think>some reasoning</think> before its answer.",
     "Mistral uses [THINK] and [/THINK] instead.",
     "Gemma starts with <|channel>thought and ends with <channel|>.",
     "Harmony has <|channel|>analysis, and then <|channel|>final.",
@@ -263,6 +314,7 @@ ORDINARY = [
     "You left out </dependency> at the end.",
     "It returns List<String>, or Result<T, E>. Run it with --token <your-token>.",
     "<name> is a placeholder, and so is <end_date>. [done]",
+    "if x <| y |> z",
     "<@123> see <#456> and <https://example.org> <:party:789>",
     "a < b and c > d; p <|> q; x |> f",
     "[WIP] it is not ready. [x] done, [ ] open, [docs](https://example.org)",
@@ -306,7 +358,7 @@ ORDINARY = [
 
 @pytest.mark.parametrize("text", ORDINARY, ids=lambda text: text[:40])
 def test_an_ordinary_answer_is_posted_whole(text):
-    assert outcome(message(text)) == text
+    assert outcome(message(text)) == outcome(message(text), from_model=False) == text
     assert outcome(f"<think>{DRAFT}</think>{message(text)}") == text
     assert outcome(message(f"<think>It is secret.</think>\n{text}")) == text.strip()
 
@@ -346,9 +398,27 @@ def test_a_post_is_refused_rather_than_cut_short(text):
         vet(Say(text), SHOWN, "m1")
 
 
+SPOKEN_OF = sorted({part.strip() for dialect in MARKED for part in dialect} - {""})
+SPOKEN_OF += ["<reasoning>your steps</reasoning>", "<think>a plan</think>", "<final>4</final>"]
+
+
+@given(
+    st.sampled_from(["", "Yes. ", "See below.\n"]),
+    st.sampled_from(["It is ", "R1 writes ", "Put ", "Das Ende heißt ", "Use:\n", "stop="])
+    | unheard_of.map("{} ".format),
+    st.sampled_from(SPOKEN_OF),
+    st.sampled_from(["", ".", " First, check.", " before that.", "\nThat is all.", "Okay", " 4"]),
+    st.booleans(),
+)
+def test_a_marker_within_a_sentence_never_cuts_it(earlier, words, marker, rest, from_model):
+    text = earlier + words + marker + rest
+    assert outcome(message(text), from_model) in (text, CORRECTED)
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        "No response requested.",
         "*(no reply needed)*",
         "(No response necessary.)",
         "[stays silent]",
@@ -373,6 +443,8 @@ def test_a_note_of_silence_is_silence(text):
         "Nothing for me here.\n\n*(staying silent)*",
         "[pass]",
         "No response needed.",
+        "No reply was requested.",
+        "no response expected",
         "```tool_code\nsearch('x')\n```",
         "Hello\nzoe: hi\nsam: hey",
         "I'll stay silent.",
@@ -413,6 +485,11 @@ def test_what_is_not_the_agents_own_words_is_corrected(text):
     assert outcome(message(text)) == CORRECTED
 
 
+@given(st.text("ab I.!好的\uff0c", min_size=1, max_size=12).filter(str.strip))
+def test_a_loop_is_corrected_however_few_characters_it_has(unit):
+    assert outcome(message(unit * (2400 // len(unit)))) == CORRECTED
+
+
 @pytest.mark.parametrize(
     "label", ["Vigil: ", "vigil:\n", "**Vigil:** ", "**Vigil**: ", "[m3] Vigil (bot): ", "<Vigil> "]
 )
@@ -437,6 +514,67 @@ def test_a_python_function_may_post_what_a_model_would_be_asked_about(text):
     assert vet(Say(text), SHOWN, "m1", speakers=SPEAKERS).text == text
 
 
+REPORTS = [
+    "No action needed.",
+    "No output.",
+    "No response",
+    "Score\nzoe: 3",
+    "Counted.\nzoe: 3",
+    "Last messages\nzoe: hi\nsam: thanks!",
+    "Found 2 messages.\nzoe: hi\nVigil: hello",
+    "<status>green</status>",
+    "Reasoning: disk 95% full",
+    "Results\n" + "FAILED tests/test_api.py - ConnectionError: refused\n" * 30,
+    '{"name":"deploy","parameters":{"env":"prod"}}',
+    "*(dry run)*",
+    "." * 3000,
+]
+
+
+@pytest.mark.parametrize("text", REPORTS, ids=lambda text: text[:40])
+def test_a_program_means_what_it_writes_unless_it_shows_reasoning(text):
+    assert outcome(message(text), from_model=False) == text
+    assert outcome(f"[INFO] ready\n{message(text)}\n", from_model=False) == text
+    reasoned = f"<think>{DRAFT}</think>{message(text)}"
+    assert outcome(reasoned, from_model=False) == outcome(reasoned)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    ["Checking the disk...", "+ df -h", "[debug] host=db1", "Loaded 3 rules\nretries=2", "-----"],
+)
+def test_a_program_may_print_lines_about_its_work(printed):
+    answer = f"{printed}\n{message('No output.')}\n{printed}\n"
+    assert outcome(answer, from_model=False) == "No output."
+
+
+@pytest.mark.parametrize(("opening", "between", "closing"), EVERY)
+def test_a_program_passes_on_no_draft_of_its_model(opening, between, closing):
+    for thought in THOUGHTS:
+        assert outcome(opening + thought, from_model=False) == CORRECTED
+        answer = opening + thought + between + GOOD + closing
+        assert outcome(answer, from_model=False) == outcome(answer)
+
+
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        ("<think>secret</think>Hello.<|im_end|>", "Hello."),
+        ("Vigil: Hello.", "Hello."),
+        ("*(no reply needed)*", None),
+        ("That was for Sam. NO_REPLY", None),
+        ('<tool_call>{"name": "search", "arguments": {}}</tool_call>', CORRECTED),
+        ("analysisIt is secret.assistantfinalHello.", CORRECTED),
+        ("Thinking...\nIt is secret.\n...done thinking.\n\nHello.", CORRECTED),
+        ("Thought: It is secret.\nFinal Answer: Hello.", CORRECTED),
+        ("Vigil: It is fixed.\nzoe: thanks!", CORRECTED),
+        pytest.param("The build is red. " * 3400, CORRECTED, id="loop"),
+    ],
+)
+def test_a_program_passes_on_no_plain_fault_of_its_model(text, result):
+    assert outcome(message(text), from_model=False) == result
+
+
 def test_the_speakers_come_from_the_wake():
     speakers = Speakers.of(turn_with(("sam", "hi"), ("zoe", "hello")).wake)
     assert "vigil" in speakers.own
@@ -448,10 +586,10 @@ FRAGMENTS = sorted({part for dialect in EVERY for part in dialect})
 FRAGMENTS += [" ", "\n", "a ", "tag", ". ", "`", "Vigil: ", "zoe: ", "NO_REPLY", "(", ")", "Hello"]
 
 
-@given(st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join))
-def test_the_host_accepts_as_it_stands_what_a_model_was_not_asked_about(text):
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join), st.booleans())
+def test_the_host_accepts_as_it_stands_what_a_model_was_not_asked_about(text, from_model):
     try:
-        move = parse_move(message(text), speakers=SPEAKERS)
+        move = parse_move(message(text), speakers=SPEAKERS, from_model=from_model)
     except Malformed:
         return
     assert move is None or vet(move, SHOWN, "m1", speakers=SPEAKERS).text == move.text

@@ -20,6 +20,19 @@ async def test_invented_lines_are_corrected_and_the_agents_name_is_removed(tmp_p
     assert "other people's" in inputs(tmp_path)[1]["correction"]
 
 
+async def test_a_commands_report_is_posted_after_one_run(tmp_path):
+    text = "Score\nzoe: 3"
+    argv = scripted(json.dumps({"kind": "message", "text": text}))
+    participant = CommandParticipantSettings(argv=argv).build(setup_in(tmp_path), "vigil")
+    assert await participant(turn_with()) == nunchi.Say(text)
+    assert len(inputs(tmp_path)) == 1
+
+
+async def test_a_command_may_print_about_its_work_before_its_judgment():
+    judge = CommandAttention(Command(["printf", "%s\n", "Loading rules", '{"disposition":"WAKE"}']))
+    assert (await judge(sample_request("vigil"))).disposition == "WAKE"
+
+
 async def test_the_host_removes_the_agents_name(autojump_clock, tmp_path):
     async def speak(turn):
         return nunchi.Say("Vigil: hello")

@@ -68,8 +68,10 @@ def own_words(
     cuts_code = separated.text != text and separated.text.count("```") % 2
     if cuts_code or not separated.is_sure or (from_model and separated.has_unknown_block):
         raise TurnError(_HAS_MARKERS)
-    text = storable(separated.text)
-    spoken = _without_own_label(text, speakers) if speakers else text
+    labelled = storable(separated.text)
+    spoken = _without_own_label(labelled, speakers) if speakers else labelled
+    if spoken != text and not _is_settled(spoken, speakers):
+        raise TurnError(_HAS_MARKERS)
     if _BLANK.fullmatch(spoken):
         raise TurnError("the post has no text")
     if _says_silence(spoken.strip(), from_model=from_model):
@@ -77,8 +79,15 @@ def own_words(
     if _ENVELOPE.match(spoken.lstrip()):
         raise TurnError("the post's text is an action envelope, not words for the room")
     if from_model:
-        _refuse_what_a_model_lets_slip(spoken, text, speakers or Speakers())
+        _refuse_what_a_model_lets_slip(spoken, labelled, speakers or Speakers())
     return spoken
+
+
+def _is_settled(text: str, speakers: Speakers | None) -> bool:
+    """Whether a second reading removes nothing more. One removal can lay bare another marker."""
+    again = separate_post(text)
+    has_label = speakers and _without_own_label(text, speakers) != text
+    return again.is_sure and again.text == text and not has_label
 
 
 def refuse_what_no_program_means(text: str, speakers: Speakers) -> None:

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nunchi_actors import Message, Say, TurnError
@@ -587,6 +587,9 @@ FRAGMENTS += [" ", "\n", "a ", "tag", ". ", "`", "Vigil: ", "zoe: ", "NO_REPLY",
 
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join), st.booleans())
+@example("Vigil: <think>", True)
+@example("</think><final><mm:think>", True)
+@example("Vigil: Vigil: ", False)
 def test_the_host_accepts_as_it_stands_what_a_model_was_not_asked_about(text, from_model):
     try:
         move = parse_move(message(text), speakers=SPEAKERS, from_model=from_model)

@@ -265,6 +265,8 @@ class Host:
 
     async def _reserve(self, turn: TurnState, stage: Stage) -> str | None:
         """Wait until the budget covers this stage, or return why it will not."""
+        if not turn.settings.has_budget:
+            return None
         await turn.reserved.aclose()
         return await turn.reserved.enter_async_context(
             self._links.reserve(stage, turn.is_addressed)

@@ -84,6 +84,7 @@ class Settings:
     turn_seconds: float
     keeps_sessions: bool
     remembers: bool
+    has_budget: bool
     reports_results: bool  # Of every proposal, and not only of an approved one.
     timezone: str | None
 

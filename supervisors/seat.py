@@ -222,6 +222,7 @@ def _settings_of(seating: Seating) -> Settings:
         participant_seconds=agent.participant_timeout_seconds,
         turn_seconds=agent.turn_seconds,
         keeps_sessions=sessions_of(agent) is not None,
+        has_budget=agent.budget is not None,
         remembers=agent.memory is not None,
         reports_results=_reports_results(agent),
         timezone=agent.timezone,

@@ -152,7 +152,9 @@ class Agent:
     budget: Budget | None = None
     rooms: tuple[RoomSettings, ...] = field(default=(), converter=as_tuple)  # Applied in order.
     knowledge: Knowledge | None = None
-    memory: Memory | None = field(factory=Memory)  # None turns history search and notes off.
+    # None turns history search and notes off. The default spares a program that never reads
+    # `Turn.recalled` a search for each turn.
+    memory: Memory | None = Memory(recalls_unasked=False)
     # For look-ups. Their `capabilities()`, which act, belong in `authorization`.
     tools: tuple[ToolServer, ...] = field(default=(), converter=as_tuple)
     schedule: tuple[Schedule, ...] = field(default=(), converter=as_tuple)

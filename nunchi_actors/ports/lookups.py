@@ -88,6 +88,7 @@ class Memory:
 
     shared_rooms: tuple[str, ...] = field(default=(), converter=as_tuple)
     embeddings: Embeddings | None = None  # With them, search also goes by meaning.
+    recalls_unasked: bool = True  # Search for each turn, and give it the hits in `recalled`.
 
 
 @frozen(kw_only=True)

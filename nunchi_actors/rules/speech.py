@@ -49,9 +49,9 @@ class Speakers:
 
         me = wake.self
         own = names(me.actor_id) | {n.casefold() for n in (me.participant_id, *(me.names or ()))}
-        authors = {event.id: author_of(event) for event in wake.events}
-        others = frozenset(n for id in {*wake.actors, *authors.values()} for n in names(id))
-        return cls(own, others - own, names(authors.get(wake.trigger_event_id, "")) - own)
+        trigger = next((e for e in reversed(wake.events) if e.id == wake.trigger_event_id), None)
+        others = frozenset().union(*map(names, {*wake.actors, *map(author_of, wake.events)}))
+        return cls(own, others - own, names(author_of(trigger) if trigger else "") - own)
 
 
 def own_words(

@@ -99,7 +99,8 @@ class Roster:
             return await recall.relevant(log.room, log.scope, text, limit, leave_out=shown)
 
         shares_rooms = bool(agent.memory.shared_rooms)
-        return Sources(agent.knowledge, search, relevant, shares_rooms, agent.tools)
+        unasked = relevant if agent.memory.recalls_unasked else None
+        return Sources(agent.knowledge, search, unasked, shares_rooms, agent.tools)
 
     def _plain_variants(self, agent: Agent) -> list[Agent]:
         """Return the agent, and the agent with each of its room settings alone."""

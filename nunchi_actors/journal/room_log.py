@@ -248,7 +248,8 @@ def detail_of(text: object) -> str:
 
 def _extras(entry: Entry) -> str | None:
     if entry.attested and not entry.attachments:
-        return _actors_only(entry.cast)
+        # A message that mentions thousands would stay in the cache for long.
+        return (_actors_only if len(entry.cast) <= 4 else _actors_only.__wrapped__)(entry.cast)
     attachments = [asdict(attachment) for attachment in entry.attachments]
     extras = {"actors": _actors(entry.cast), "attested": entry.attested, "attachments": attachments}
     return storable(to_json(extras))

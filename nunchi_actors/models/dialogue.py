@@ -9,11 +9,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import trio
 from attrs import asdict, astuple, evolve, frozen
 
 from nunchi_actors.contract import Advice, AttentionRequest, Classifier, dump
 from nunchi_actors.errors import BackendError, TurnError
 from nunchi_actors.ports import MAX_EXPANSIONS, MAX_LOOK_UPS, Action, Judgment, Turn, Usage
+from nunchi_actors.ports.queues import report_usage
 from nunchi_actors.rules.reasoning import strip_reasoning
 from nunchi_actors.rules.speech import Speakers
 from nunchi_actors.rules.text import shorten, storable
@@ -68,6 +70,9 @@ async def judge(
         judgment = await _ask_until_usable(lambda rounds: ask(rounds, spent.append), [], parse)
     except BackendError as error:
         error.tokens = astuple(sum(spent, Usage()))
+        raise
+    except trio.Cancelled:
+        report_usage(sum(spent, Usage()))  # An answer that was being corrected is paid for.
         raise
     if request:
         references = References(event.id for event in request.events)

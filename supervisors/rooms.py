@@ -3,6 +3,8 @@
 import logging
 import math
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 
@@ -29,6 +31,7 @@ class Rooms:
         self._quarantined: dict[Key, tuple[float, str]] = {}
         self._nursery: trio.Nursery | None = None
         self._alarm = trio.CancelScope()
+        self._hold: trio.Event | None = None
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         self._context = copy_context()  # A room must not inherit that of whoever wakes it.
@@ -87,6 +90,16 @@ class Rooms:
             tree.scope.cancel()
         return self._stopping.get(key)
 
+    @contextmanager
+    def held(self) -> Iterator[list[RoomTree]]:
+        """Let rooms that wake during the block only queue their events. Yields all the others."""
+        hold = self._hold = trio.Event()
+        try:
+            yield [*self._live.values(), *self._stopping.values()]
+        finally:
+            self._hold = None
+            hold.set()
+
     def refusal(self, key: Key) -> str | None:
         """Return why a running runtime cannot wake this room, if it cannot."""
         if key in self._live or self._nursery is None:
@@ -122,6 +135,8 @@ class Rooms:
                 with trio.CancelScope(shield=True):
                     await previous.stopped.wait()
             with tree.scope:
+                while self._hold is not None:
+                    await self._hold.wait()
                 await tree.supervisor.run()
         except GaveUp as error:
             self._quarantined[tree.key] = (trio.current_time() + QUARANTINE_SECONDS, str(error))

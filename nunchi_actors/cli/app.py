@@ -9,8 +9,10 @@ import typer
 from nunchi_actors.errors import ConfigError, NunchiError, describe, sole
 
 from .agent_options import CommandWithKindFlags
+from .backup import backup, restore
 from .control import approvals, approve, deny, pause, reload, resume, status, stop
 from .doctor import doctor, probe
+from .erasure import export, forget
 from .init import init
 from .journal import receipts, turns, verify, why
 from .mcp import mcp
@@ -36,6 +38,10 @@ COMMANDS = (
     search,
     notes,
     follow_ups,
+    export,
+    forget,
+    backup,
+    restore,
     status,
     stop,
     pause,

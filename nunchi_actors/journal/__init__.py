@@ -4,9 +4,12 @@ Rooms write through `RoomLog` to the `Journal`, which commits rows in groups to 
 Commands read through `Reader`. The `sqlite` package is the store, and holds all the SQL.
 """
 
+from .erasure import export_person, forget_person
+from .people import PersonCounts, UnknownPerson
 from .reader import Reader, forget_memo, open_reader
 from .recall import Recall
 from .records import (
+    RESTORED,
     UNANSWERED,
     Audit,
     Explanation,
@@ -18,6 +21,7 @@ from .records import (
     Verification,
 )
 from .room_log import Clock, Pin, RoomLog, detail_of
+from .sqlite.backup import back_up, restore_backup
 from .store import (
     AuthorizationRow,
     EffectRow,
@@ -37,6 +41,7 @@ from .store import (
 from .writer import Journal
 
 __all__ = [
+    "RESTORED",
     "UNANSWERED",
     "Audit",
     "AuthorizationRow",
@@ -50,6 +55,7 @@ __all__ = [
     "MemoRow",
     "NoJournal",
     "Outcome",
+    "PersonCounts",
     "Pin",
     "PinRow",
     "Queries",
@@ -65,8 +71,13 @@ __all__ = [
     "TurnRecord",
     "TurnRow",
     "TurnStory",
+    "UnknownPerson",
     "Verification",
+    "back_up",
     "detail_of",
+    "export_person",
     "forget_memo",
+    "forget_person",
     "open_reader",
+    "restore_backup",
 ]

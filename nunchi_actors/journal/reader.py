@@ -13,6 +13,7 @@ from nunchi_actors.contract import ContractError, Event, check, structure
 from nunchi_actors.errors import JournalError
 from nunchi_actors.ports import Memory, PastMessage
 
+from .people import Trace
 from .recall import EMBEDDED_EVENTS, Search, meaning_of
 from .records import (
     INTERRUPTED_EFFECT,
@@ -124,6 +125,10 @@ class Reader:
     ) -> Iterator[MemoRow]:
         """Yield notes, pending follow-ups and quiet spells, oldest first."""
         return self._archive.memos(agent, room, kind)
+
+    def trace(self, id: str) -> Trace:
+        """Find a person by their actor id, or the platform's bare id. Raises `UnknownPerson`."""
+        return self._archive.trace(id)
 
     async def search(
         self,

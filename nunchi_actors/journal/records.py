@@ -26,6 +26,8 @@ Outcome = Literal[
 INTERRUPTED_EFFECT = "the process ended between the intent and its result; it was not tried again"
 INTERRUPTED_TURN = "the process ended before the commit point"
 UNANSWERED = "the room stopped with the proposal unanswered"
+# The setting that is `true` in a backup, and from its first start on holds the time of that.
+RESTORED = "restored"
 
 
 class NoJournal(JournalError):

@@ -15,6 +15,7 @@ from nunchi_actors.ports import PastMessage
 from nunchi_actors.rules.authorization import Consumed
 from nunchi_actors.rules.window import GapKind
 
+from .people import Trace
 from .records import Audit, Outcome, StoredEvent, TurnRecord
 
 MemoKind = Literal["note", "follow-up", "quiet"]
@@ -427,6 +428,15 @@ class Store(Protocol):
     def prune(self, cutoff: float, now: float, at_most: int) -> bool:
         """Remove some rows from before `cutoff`, oldest first. True if there may be more."""
 
+    def trace(self, id: str) -> Trace:
+        """See `Archive.trace`."""
+
+    def erase(self, found: Trace, at: float) -> None:
+        """Erase all that was traced, and what may quote it, in one transaction."""
+
+    def compact(self) -> None:
+        """Leave no erased byte in the database's files, or raise."""
+
     def close(self) -> None:
         """Let go of the database, so that another runtime can open it."""
 
@@ -480,6 +490,9 @@ class Archive(Protocol):
 
     def searching(self) -> AbstractContextManager[Index]:
         """Search the same view."""
+
+    def trace(self, id: str) -> Trace:
+        """Find a person by their actor id, or the platform's bare id. Raises `UnknownPerson`."""
 
     def counts(self) -> Mapping[str, int]:
         """Count the events, turns, receipts, effects, authorizations and memos."""

@@ -144,9 +144,9 @@ class Journal:
         result: T = await self._ask(_Request(after_rows, query=query))
         return result
 
-    async def change(self, change: Callable[[Store], T]) -> T:
+    async def change(self, change: Callable[[Store], T], *, seconds: float | None = None) -> T:
         """Change the store itself, once all that is queued is durable. Raises `JournalError`."""
-        result: T = await self._ask(_Request(self.rows_written, change=change))
+        result: T = await self._ask(_Request(self.rows_written, change=change), seconds)
         return result
 
     async def search(
@@ -241,7 +241,8 @@ class Journal:
                     self._is_open = False
                     self._wake()
 
-    async def _ask(self, request: _Request) -> Any:
+    async def _ask(self, request: _Request, seconds: float | None = None) -> Any:
+        seconds = seconds or WAIT_SECONDS
         with self._lock:
             if not self._is_open:
                 raise JournalError(self.failure or "the journal is closed")
@@ -250,10 +251,10 @@ class Journal:
             else:
                 self._requests.append(request)
                 self._wake()
-        with trio.move_on_after(WAIT_SECONDS):  # It ends our wait, and never the write.
+        with trio.move_on_after(seconds):  # It ends our wait, and never the write.
             await request.done.wait()
         if not request.done.is_set():
-            raise JournalError(f"the journal {self._store.name} hung for {WAIT_SECONDS:.0f} s")
+            raise JournalError(f"the journal {self._store.name} hung for {seconds:.0f} s")
         if request.failure:
             raise JournalError(request.failure)
         return request.result

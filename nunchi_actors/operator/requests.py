@@ -115,6 +115,9 @@ class Operator:
                 return await self._runtime.reloader()
             case "remove-memo" if request.id:
                 return await self._runtime.remove_memo(request.id)
+            case "forget" if request.id:
+                logger.info("%s asks to forget a person", self._name)
+                return asdict(await self._runtime.forget_person(request.id))
             case "stop" | "pause" | "resume":
                 return await self._steer(request.command, agent, room)
         raise ControlError(f"this process does not know the request {request.command}")

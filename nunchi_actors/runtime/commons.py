@@ -21,6 +21,8 @@ from nunchi_actors.supervisors.seat import Refusals, Seating
 
 from .agenda import Agenda
 from .approvals import PendingApprovals
+from .erasure import Erasure
+from .restoring import settle_restore
 from .retention import Retention
 from .roster import Roster
 
@@ -66,6 +68,8 @@ class Commons:
                 list_proposal=self.approvals.listed,
             )
         )
+        self.erasure = Erasure(journal, clock, self.rooms, retention)
+        self.restored_at = -math.inf  # What was written before a restore is context only.
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self.pauses: tuple[PauseRule, ...] = ()
         self.bot_ids: set[str] = set()  # The actor ids of the agents seated here.
@@ -77,6 +81,8 @@ class Commons:
     async def restore(self) -> None:
         stored = await self.journal.load_setting("pauses", ())
         self.pauses = tuple(PauseRule(*rule) for rule in stored)
+        await self.erasure.restore()
+        self.restored_at = await settle_restore(self.journal, self.clock)
         await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:

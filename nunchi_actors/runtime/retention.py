@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from operator import methodcaller
 
 import trio
@@ -14,8 +15,10 @@ from nunchi_actors.ports import SessionStore
 logger = logging.getLogger(__name__)
 
 _PRUNED_AT_ONCE = 1000
+_MAX_STORES = 256  # Of one agent. Each reload may bring new ones.
 _NEARLY_ALL = 0.9  # Of the stored events.
 _WARNING_SECONDS = 3600
+_PENDING = "pending-prune"  # The setting that holds `_nearly_all_by` during a warning's hour.
 
 
 class Retention:
@@ -25,7 +28,7 @@ class Retention:
         self._journal = journal
         self._clock = clock
         self._seconds = seconds
-        self._stores: dict[str, SessionStore] = {}
+        self._stores: dict[str, list[SessionStore]] = {}  # An agent's rooms may differ in theirs.
         self._started_at = clock.now()
         self._started = trio.current_time()
         self._nearly_all_by = math.inf  # When they had been received, as the last round found.
@@ -34,7 +37,18 @@ class Retention:
         """Clear what a killed process left of an agent's sessions, and expire them from now on."""
         if agent_id not in self._stores:
             store.keep_only(await self._journal.read(lambda q: q.pinned_session_ids(agent_id)))
-        self._stores[agent_id] = store
+        others = [each for each in self._stores.get(agent_id, ()) if each is not store]
+        self._stores[agent_id] = [*others[-_MAX_STORES:], store]
+
+    def discard(self, sessions: Iterable[tuple[str, str | None]]) -> None:
+        """Remove the files of sessions that have ended, each given by its agent and its id."""
+        for agent_id, session_id in sessions:
+            for store in self._stores.get(agent_id, ()):
+                try:
+                    if session_id:
+                        store.discard(session_id)
+                except Exception as error:
+                    logger.warning("session %s was not removed: %s", session_id, describe(error))
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         """Forget in rounds, until cancelled. A round that fails is tried again at the next."""
@@ -55,9 +69,14 @@ class Retention:
         now = self._clock.now()
         # The last round's answer counts too, or events stored since a leap would hide the leap.
         earlier, self._nearly_all_by = self._nearly_all_by, math.inf if found is None else found
-        received_at = min(earlier, self._nearly_all_by)
+        # So does a warning whose hour was cut short by a restart.
+        pending = await self._journal.load_setting(_PENDING, None)
+        received_at = min(earlier, self._nearly_all_by, math.inf if pending is None else pending)
         if received_at >= now - self._seconds or self._was_seen_to_age(received_at):
+            if pending is not None:
+                await self._journal.save_setting(_PENDING, None)
             return now
+        await self._journal.save_setting(_PENDING, received_at)
         logger.warning(
             "nearly all of the journal is older than retention_days (%g) by this machine's clock,"
             " which reads %s. It will be pruned in an hour. To keep it, correct the clock, or"
@@ -67,6 +86,7 @@ class Retention:
         )
         await trio.sleep(_WARNING_SECONDS)
         self._nearly_all_by = math.inf
+        await self._journal.save_setting(_PENDING, None)
         return self._clock.now()
 
     def _was_seen_to_age(self, received_at: float) -> bool:
@@ -75,12 +95,7 @@ class Retention:
         return 0 <= received_at - self._started_at < running_seconds - self._seconds
 
     async def _expire_sessions(self, cutoff: float) -> None:
-        for agent_id, session_id in await self._journal.change(lambda s: s.expire_pins(cutoff)):
-            if session_id and agent_id in self._stores:
-                try:
-                    self._stores[agent_id].discard(session_id)
-                except Exception as error:
-                    logger.warning("session %s was not removed: %s", session_id, describe(error))
+        self.discard(await self._journal.change(lambda store: store.expire_pins(cutoff)))
 
     async def _prune(self, now: float) -> None:
         def prune_some(store: Store) -> bool:

@@ -211,7 +211,11 @@ class RoomHandle:
     def _deliver(
         self, note: type[Observed], entry: Entry, document: str, context_only: bool
     ) -> None:
+        if self._commons.erasure.keeps_out(entry.event):
+            return
         tree = self._tree()
+        if entry.stamped_at is not None and entry.stamped_at < self._commons.restored_at:
+            context_only = True
         is_news = not context_only and not self._commons.is_paused(self._newest.seating)
         tree.boxes.observation.tell(note(entry, document, tree.work.issue(), is_news))
 

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from nunchi_actors.actors.messages import REMOVED
 from nunchi_actors.contract import Place
 from nunchi_actors.errors import RoomUnavailable, describe
-from nunchi_actors.journal import ForgetRow, TurnRecord
+from nunchi_actors.journal import ForgetRow, PersonCounts, TurnRecord
 from nunchi_actors.ports import (
     LOCAL_OPERATOR,
     Agent,
@@ -172,6 +172,13 @@ class Runtime:
             tree.work.cancel(REMOVED, event_id=memo_id)
         await journal.flush()
         return existed
+
+    async def forget_person(self, id: str) -> PersonCounts:
+        """Erase all that is stored of an actor, and cancel the work of the rooms that hold any.
+
+        Raises `UnknownPerson`. After a cancel or a `JournalError`, call it again.
+        """
+        return await self._commons.erasure.forget(id, self.flush)
 
     def approvals(self) -> tuple[Approval, ...]:
         return self._commons.approvals.waiting()

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from nunchi_actors.contract import Actor, AttentionRequest, Event, Message, Place
 from nunchi_actors.errors import describe, sole
+from nunchi_actors.journal import PersonCounts
 from nunchi_actors.ports import (
     EDITED_SUFFIX,
     Action,
@@ -281,6 +282,10 @@ class WatchedRuntime(RuntimeTwin):
     def cancel(self, agent: str | None = None, room: str | None = None) -> None:
         super().cancel(agent, room)
         self.witness.history.stop("cancel", agent, room)
+
+    async def forget_person(self, id: str) -> PersonCounts:
+        self.witness.history.disturbed.update(self.rooms)
+        return await super().forget_person(id)
 
     async def pause(self, agent: str | None = None, room: str | None = None) -> None:
         self.witness.history.stop("pause", agent, room)

@@ -47,6 +47,20 @@ async def test_a_start_with_the_clock_ahead_loses_nothing_for_an_hour(
     assert (await talk(tmp_path, "m3")).turns[0].session.id == "after-m2"
 
 
+async def test_a_restart_within_the_hour_does_not_skip_the_warning(
+    autojump_clock, tmp_path, set_clock, caplog
+):
+    await talk(tmp_path, "m1", "m2")
+    set_clock(40)
+    await talk(tmp_path, *(later := [f"later{n}" for n in range(5)]))  # They hide the leap.
+    async with Scene().open(tmp_path):
+        await trio.sleep(HOUR - 1)
+        assert (caplog.text.count(WARNING), triggers(tmp_path)) == (2, ["m1", "m2", *later])
+        await trio.sleep(2)
+    await talk(tmp_path, "last")
+    assert (caplog.text.count(WARNING), triggers(tmp_path)) == (2, [*later, "last"])
+
+
 async def test_after_the_hour_it_is_pruned(autojump_clock, tmp_path, set_clock, caplog):
     await talk(tmp_path, "m1", "m2")
     set_clock(40)

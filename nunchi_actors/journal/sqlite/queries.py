@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from nunchi_actors.contract import Place, to_json
 from nunchi_actors.errors import JournalError
+from nunchi_actors.journal.people import Trace
 from nunchi_actors.journal.records import Audit, NoJournal, StoredEvent
 from nunchi_actors.journal.store import (
     AuditRow,
@@ -27,6 +28,7 @@ from nunchi_actors.journal.store import (
 from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.authorization import Consumed
 
+from .erasure import trace
 from .files import JOURNAL_NAME, connect_read_only, is_in_use, stored_version
 
 if TYPE_CHECKING:
@@ -273,6 +275,9 @@ class SqliteArchive:
         from .index import SqliteIndex  # It builds on this module.
 
         return closing(SqliteIndex(self._database))
+
+    def trace(self, id: str) -> Trace:
+        return trace(self._database, id)
 
     def counts(self) -> dict[str, int]:
         return {

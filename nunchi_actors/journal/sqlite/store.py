@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from nunchi_actors.contract import TransportBody, TransportReceipt, dump, to_json
 from nunchi_actors.errors import JournalError
+from nunchi_actors.journal.people import Trace
 from nunchi_actors.journal.records import INTERRUPTED_EFFECT, INTERRUPTED_TURN, UNANSWERED
 from nunchi_actors.journal.store import (
     AuditRow,
@@ -43,6 +44,7 @@ from nunchi_actors.journal.store import (
 from nunchi_actors.ports import EDITED_SUFFIX
 from nunchi_actors.rules.text import storable
 
+from .erasure import erasing_rows, scrub, trace
 from .files import (
     JOURNAL_NAME,
     OpenFiles,
@@ -288,6 +290,36 @@ class SqliteStore:
             has_pruned = sum(map(delete, old)) > 0
             self._holds_deleted_text |= self.database.total_changes > changes
             return has_pruned
+
+    def trace(self, id: str) -> Trace:
+        with self._transaction():
+            return trace(self.database, id)
+
+    def erase(self, found: Trace, at: float) -> None:
+        if found.is_stored:
+            with self._transaction():
+                self.database.execute("BEGIN IMMEDIATE")
+                scrub(self.database, found)
+                _apply(self.database, list(erasing_rows(self.database, found, at)))
+                self._holds_deleted_text = True
+
+    def compact(self) -> None:
+        # `secure_delete` misses the copies that a row leaves behind when it moves between pages.
+        # The index relies on row ids, which VACUUM keeps in a table that has an index.
+        with self._transaction():
+            try:
+                self.database.executescript(
+                    "PRAGMA busy_timeout = 5000; PRAGMA temp_store = FILE; VACUUM"
+                )
+                self._is_held_by_reader = False
+                self._empty_the_log()
+            finally:
+                self.database.executescript("PRAGMA busy_timeout = 20; PRAGMA temp_store = MEMORY")
+        if self._is_held_by_reader:
+            raise JournalError(
+                f"another program is reading the journal {self.name}, so erased text is still in"
+                " its files. Close that program, and repeat this"
+            )
 
     def close(self) -> None:
         for database, index in self._idle:

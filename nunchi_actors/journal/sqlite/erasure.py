@@ -1,0 +1,220 @@
+"""Finding one person in the journal, and taking them out of all that is not theirs.
+
+Their own events are deleted as any other. These are rare requests, and may read every row.
+"""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+from nunchi_actors.contract import to_json
+from nunchi_actors.journal.people import (
+    ERASED,
+    FORGOTTEN,
+    Appearance,
+    Trace,
+    UnknownPerson,
+    bare,
+    choose,
+    digest,
+    naming,
+    was_forgotten,
+    with_forgotten,
+)
+from nunchi_actors.journal.store import (
+    DeleteRow,
+    EditRow,
+    ForgetRow,
+    MemoRow,
+    PinRow,
+    RoomKey,
+    Row,
+    ScrubRow,
+    SettingRow,
+)
+from nunchi_actors.rules.memos import DUE_PREFIX
+
+_OWNERS = ("author_id", "subject_actor_id", "caused_by_actor_id")
+_RECALLED = "\x1f\x1f"  # In a pin, it joins the room and the id of a recalled message.
+_IS_PROPOSAL = "json_extract(action, '$.capability') NOTNULL"
+# The outcomes and the audits whose details the runtime words itself, so that they quote nobody.
+_OWN_WORDS = ("cancelled", "limited")
+_OWN_NOTES = ("kept", "queued", "waited", "approval-denied", "approval-refused")
+
+
+def trace(database: sqlite3.Connection, typed: str) -> Trace:
+    """Find a person by their id, whole or bare. Raises `UnknownPerson`. It reads format 1 too."""
+    found = list(_events_holding(database, typed)) if typed else []
+    has_memos = database.execute("PRAGMA user_version").fetchone()[0] > 1
+    memos = [MemoRow(*row) for row in database.execute("SELECT * FROM memos")] if has_memos else []
+    memos = [memo for memo in memos if memo.author_id]  # The rest are the operator's schedules.
+    ids = {id for each in found for id in (*_owners(each), *_mentioned(each))}
+    person = choose(typed, ids | {memo.author_id for memo in memos})
+    if person is None:
+        if was_forgotten(forgotten(database), typed):
+            return Trace(person=typed, is_stored=False)
+        raise UnknownPerson(
+            f"nobody with the id {typed} is in the journal; `why --json` shows a message's"
+            " author_id"
+        )
+    events = [each for each in found if person in _owners(each)]
+    mentions = [e for e in found if person in _mentioned(e) and person not in _owners(e)]
+    actors = (each.extras.get("actors", {}).get(person, {}) for each in (*events, *mentions))
+    names = tuple(dict.fromkeys(filter(None, (actor.get("display_name") for actor in actors))))
+    rooms = {each.key for each in (*events, *mentions)}
+    origins = {(*each.key, each.id) for each in (*events, *mentions)}
+    named = naming([person, bare(person), *names])
+    first_named = naming(word for name in names for word in name.split()[:1] if len(word) > 2)
+    memos = [
+        memo
+        for memo in memos
+        if memo.author_id == person
+        or (memo.kind != "quiet" and (*memo[1:4], memo.origin_event_id) in origins)
+        or named.search(memo.text)
+        or (memo[1:4] in rooms and first_named.search(memo.text))
+    ]
+    return Trace(
+        person=person,
+        names=names,
+        events=tuple(events),
+        mentions=tuple(mentions),
+        memos=tuple(memos),
+        pins=tuple(_pins(database, rooms | {RoomKey(*memo[1:4]) for memo in memos}, memos)),
+    )
+
+
+def forgotten(database: sqlite3.Connection) -> dict[str, float]:
+    """Return when each person was forgotten, by the digest of their id."""
+    row = database.execute("SELECT value FROM settings WHERE name = ?", [FORGOTTEN]).fetchone()
+    return dict(json.loads(row[0])) if row else {}
+
+
+def erasing_rows(database: sqlite3.Connection, found: Trace, at: float) -> Iterator[Row]:
+    """Yield the ordinary rows that erase a person's events, mentions, memos and sessions."""
+    for each in found.events:
+        yield DeleteRow(*each.key, each.id, at)
+        if each.extras.get("actors", {}).get(found.person, {}).get("kind") == "bot":
+            yield ScrubRow(*each.key[:2], each.id, each.received_at)  # It may be an agent's post.
+    mention = re.compile(f"@{naming([found.person, *found.names]).pattern}", re.IGNORECASE)
+    for each in found.mentions:
+        others = [id for id in _mentioned(each) if id != found.person]
+        text = mention.sub("@someone", each.document["text"])
+        document = each.document | {"text": text, "mentioned_actor_ids": others}
+        actors = {id: a for id, a in each.extras.get("actors", {}).items() if id != found.person}
+        extras = each.extras | {"actors": actors}
+        yield EditRow(*each.key, each.id, at, to_json(document), to_json(extras))
+    yield from (ForgetRow(memo.id) for memo in found.memos)
+    yield from (pin._replace(session=None) for pin in found.pins)
+    yield SettingRow(FORGOTTEN, to_json(with_forgotten(forgotten(database), found.person, at)))
+
+
+def scrub(database: sqlite3.Connection, found: Trace) -> None:
+    """Erase the free text that may quote or name a person, from turns and their records."""
+    files = (file["name"] for each in found.events for file in each.extras.get("attachments", ()))
+    named = naming([found.person, bare(found.person), *found.names, *files])
+    database.create_function("names_them", 1, lambda text: bool(text and named.search(text)))
+    values = {"erased": ERASED, "seen": to_json(list(_turns_that_saw(database, found)))}
+    saw = "request_id IN (SELECT value FROM json_each(:seen))"
+
+    def erase_field(table: str, column: str, path: str, where: str, new: str = ":erased") -> None:
+        value = f"json_extract({column}, '{path}')"
+        database.execute(
+            f"""UPDATE {table} SET {column} = json_replace({column}, '{path}', {new})
+            WHERE {value} NOTNULL AND ({where} OR names_them({value}))""",
+            values,
+        )
+
+    erase_field("turns", "measures", "$.reasons", saw, "json_array()")
+    erase_field("receipts", "document", "$.body.error.detail", saw)
+    erase_field("receipts", "document", "$.body.detail", saw)
+    erase_field("effects", "action", "$.operation", f"{saw} AND {_IS_PROPOSAL}", "json_object()")
+    erase_field("effects", "action", "$.resource.id", saw)
+    erase_field("authorizations", "document", "$.binding.scope.resource.id", saw)
+    database.execute(
+        f"""UPDATE turns SET detail = :erased WHERE detail != ''
+        AND (({saw} AND outcome NOT IN {_OWN_WORDS}) OR names_them(detail))""",
+        values,
+    )
+    database.execute(
+        f"""UPDATE audits SET detail = :erased WHERE detail != ''
+        AND (({saw} AND kind NOT IN {_OWN_NOTES}) OR names_them(detail))""",
+        values,
+    )
+    database.execute("UPDATE rooms SET name = NULL WHERE names_them(name)")
+    _rename_in_authorizations(database, found.person)
+
+
+def _events_holding(database: sqlite3.Connection, typed: str) -> Iterator[Appearance]:
+    query = """SELECT agent, room, scope, id, received_at, document, extras FROM events
+        WHERE instr(document, ?) ORDER BY rowid"""
+    for *key, id, at, document, extras in database.execute(query, [to_json(typed)[1:]]):
+        yield Appearance(RoomKey(*key), id, at, json.loads(document), json.loads(extras or "{}"))
+
+
+def _owners(event: Appearance) -> list[str]:
+    return [event.document[field] for field in _OWNERS if field in event.document]
+
+
+def _mentioned(event: Appearance) -> list[str]:
+    return list(event.document.get("mentioned_actor_ids", ()))
+
+
+def _pins(
+    database: sqlite3.Connection, rooms: set[RoomKey], memos: list[MemoRow]
+) -> Iterator[PinRow]:
+    """Yield the sessions of these rooms, and those that may have been shown something of them."""
+    noting = {memo.agent for memo in memos if memo.kind == "note"}  # A note may be shared.
+    room_ids = {key[:2] for key in rooms}
+    for row in database.execute("SELECT * FROM pins WHERE session NOTNULL").fetchall():
+        pin = PinRow(*row)
+        key, shown = RoomKey(pin.agent, pin.room, pin.scope), json.loads(row[3])[2]
+        recalled = {(pin.agent, id.partition(_RECALLED)[0]) for id in shown if _RECALLED in id}
+        own = {id for id in shown if _RECALLED not in id and not id.startswith(DUE_PREFIX)}
+        has_lost_some = _count_kept(database, key, own) < len(own)  # They may have been theirs.
+        if key in rooms or pin.agent in noting or recalled & room_ids or has_lost_some:
+            yield pin
+
+
+def _count_kept(database: sqlite3.Connection, key: RoomKey, ids: set[str]) -> int:
+    query = """SELECT count(*) FROM events WHERE agent = ? AND room = ? AND scope = ?
+        AND id IN (SELECT value FROM json_each(?)) AND (document NOTNULL OR changed_at ISNULL)"""
+    return int(database.execute(query, [*key, to_json(list(ids))]).fetchone()[0])
+
+
+def _turns_that_saw(database: sqlite3.Connection, found: Trace) -> Iterator[str]:
+    """Yield the turns that were shown one of the events, or recalled anything from its room."""
+    theirs: dict[tuple[str, str], set[str]] = {}
+    for each in (*found.events, *found.mentions):
+        theirs.setdefault(each.key[:2], set()).add(each.id)
+    query = """SELECT request_id, document FROM turns JOIN receipts USING (request_id)
+        WHERE agent = ? AND room = ? AND stage IN ('observation', 'participant-host')"""
+    for room, ids in theirs.items():
+        for request_id, document in database.execute(query, room):
+            body = json.loads(document)["body"]
+            shown = body.get("included_event_ids") or body.get("delivered_event_ids") or ()
+            if not ids.isdisjoint(shown):
+                yield request_id
+        recalling = """SELECT request_id FROM audits WHERE agent = ? AND request_id NOTNULL
+            AND kind IN ('recalled', 'look-up') AND instr(detail, ' in ' || ?)"""
+        yield from (request_id for (request_id,) in database.execute(recalling, room))
+
+
+def _rename_in_authorizations(database: sqlite3.Connection, person: str) -> None:
+    """Put a pseudonym where they asked or approved, so that the records still fit each other."""
+    alias = f"forgotten:{digest(person)[:12]}"
+
+    def renamed(fields: dict[str, Any]) -> dict[str, Any]:
+        for name in ("actor_id", "authenticated_approver_id"):
+            if fields.get(name) == person:
+                fields[name] = alias
+        if "approver_ids" in fields:
+            fields["approver_ids"] = [alias if i == person else i for i in fields["approver_ids"]]
+        return fields
+
+    query = "SELECT rowid, document FROM authorizations WHERE instr(document, ?)"
+    for number, document in database.execute(query, [to_json(person)]).fetchall():
+        changed = to_json(json.loads(document, object_hook=renamed))
+        update = "UPDATE authorizations SET document = ? WHERE rowid = ?"
+        database.execute(update, [changed, number])

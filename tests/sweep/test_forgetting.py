@@ -1,0 +1,52 @@
+"""Forgetting a person amid their turn or their approval, under a fault at each scheduler step."""
+
+from contextlib import suppress
+
+import pytest
+
+from nunchi_actors import JournalError, RoomUnavailable, Say
+from nunchi_actors.journal import UnknownPerson
+from nunchi_actors.testing import ScriptedCapability, message, permit, sweep
+from nunchi_actors.testing.scripted import spin
+
+from .casts import ScriptedSessions, chat_with
+from .sizes import IS_FULL
+
+SECRET = "marzipan"
+
+
+@pytest.mark.parametrize("steps", [0, 30, 300], ids=["queued", "in a turn", "awaiting approval"])
+def test_nothing_of_a_forgotten_person_is_kept_shown_or_done(steps):
+    async def scenario(world):
+        seats = ScriptedCapability()
+        participant = ScriptedSessions(
+            {"q1": Say("hello", remember=f"Likes {SECRET}."), "q2": seats.proposal("q2")}
+        )
+        policy = permit(world.directory, seats.capability, needs_approval=True, requester="quillon")
+        chat = await chat_with(world, participant, authorization=policy)
+        await chat.say("ops", message("q1", SECRET, author_id="quillon"))
+        await world.quiet()
+        await chat.say("ops", message("q2", SECRET, author_id="quillon"))
+        await spin(steps)
+
+        async def another_speaks():
+            await spin(8)
+            await chat.say("ops", "m1")
+
+        world.start_soon(another_speaks)
+        with suppress(JournalError, RoomUnavailable, UnknownPerson):
+            await world.runtime.forget_person("quillon")
+            shown, waiting = len(participant.turns), world.runtime.approvals()
+
+            @world.invariant
+            def they_are_gone():
+                assert SECRET.encode() not in world.store.image
+                assert SECRET not in repr([turn.wake for turn in participant.turns[shown:]])
+                assert not (waiting or seats.reserved or seats.booked or participant.missing)
+
+            forgotten.append(world.fault)
+        await chat.say("ops", "m2")
+
+    forgotten = []
+    print(sweep(scenario, seeds=1, every=3 if IS_FULL else 60))
+    assert None in forgotten

@@ -59,7 +59,8 @@ class Trace:
         """Return the agent, id and scope of each room that holds any of it."""
         return {
             *(each.key for each in (*self.events, *self.mentions)),
-            *((each.agent, each.room, each.scope) for each in (*self.memos, *self.pins)),
+            *((memo.agent, memo.room, memo.scope) for memo in self.memos),
+            *((pin.agent, pin.room, pin.scope) for pin in self.pins),
         }
 
     def sessions(self) -> list[tuple[str, str]]:
@@ -83,7 +84,7 @@ def digest(actor_id: str) -> str:
 
 
 def bare(actor_id: str) -> str:
-    """Return the platform's own id: `123` for `discord:user:123`."""
+    """Return the platform's own id: `123` for `discord:actor:123`."""
     return actor_id.rpartition(":")[2]
 
 

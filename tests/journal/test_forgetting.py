@@ -83,6 +83,17 @@ async def test_nothing_of_theirs_is_left_and_the_rest_is(tmp_path, is_running):
         assert reader.explain("z3").events[0].document["text"] == "hello @someone!"
 
 
+async def test_a_turn_that_saw_a_message_they_deleted_earlier_is_scrubbed(tmp_path):
+    async with Scene().open(tmp_path) as scene:
+        scene.action = ValueError(SECRET)
+        await scene.turn("m1", SECRET, ID)
+        await scene.room.delete("m1")
+        scene.action = None
+        await scene.turn("m2", "forget me", ID)
+        await scene.runtime.forget_person(ID)
+    assert holding(tmp_path, SECRET) == []
+
+
 async def test_an_export_has_their_records_and_nobody_elses_messages(tmp_path):
     async with Scene().open(tmp_path) as scene:
         await converse(scene)

@@ -38,6 +38,7 @@ from nunchi_actors.rules.memos import DUE_PREFIX
 
 _OWNERS = ("author_id", "subject_actor_id", "caused_by_actor_id")
 _RECALLED = "\x1f\x1f"  # In a pin, it joins the room and the id of a recalled message.
+_IS_KEPT = "(document NOTNULL OR changed_at ISNULL)"  # A withdrawn post has neither.
 _IS_PROPOSAL = "json_extract(action, '$.capability') NOTNULL"
 # The outcomes and the audits whose details the runtime words itself, so that they quote nobody.
 _OWN_WORDS = ("cancelled", "limited")
@@ -114,7 +115,11 @@ def scrub(database: sqlite3.Connection, found: Trace) -> None:
     """Erase the free text that may quote or name a person, from turns and their records."""
     files = (file["name"] for each in found.events for file in each.extras.get("attachments", ()))
     named = naming([found.person, bare(found.person), *found.names, *files])
-    database.create_function("names_them", 1, lambda text: bool(text and named.search(text)))
+
+    def names_them(text: str | None) -> bool:  # In JSON, a name may follow the n of a line break.
+        return bool(text and named.search(text.replace("\\n", " ")))
+
+    database.create_function("names_them", 1, names_them)
     values = {"erased": ERASED, "seen": to_json(list(_turns_that_saw(database, found)))}
     saw = "request_id IN (SELECT value FROM json_each(:seen))"
 
@@ -178,26 +183,31 @@ def _pins(
 
 
 def _count_kept(database: sqlite3.Connection, key: RoomKey, ids: set[str]) -> int:
-    query = """SELECT count(*) FROM events WHERE agent = ? AND room = ? AND scope = ?
-        AND id IN (SELECT value FROM json_each(?)) AND (document NOTNULL OR changed_at ISNULL)"""
+    query = f"""SELECT count(*) FROM events WHERE agent = ? AND room = ? AND scope = ?
+        AND id IN (SELECT value FROM json_each(?)) AND {_IS_KEPT}"""
     return int(database.execute(query, [*key, to_json(list(ids))]).fetchone()[0])
 
 
 def _turns_that_saw(database: sqlite3.Connection, found: Trace) -> Iterator[str]:
-    """Yield the turns that were shown one of the events, or recalled anything from its room."""
+    """Yield the turns that were shown one of the events, or recalled anything from its room.
+
+    An event that has been deleted or pruned since counts too, as it may have been theirs.
+    """
     theirs: dict[tuple[str, str], set[str]] = {}
     for each in (*found.events, *found.mentions):
         theirs.setdefault(each.key[:2], set()).add(each.id)
-    query = """SELECT request_id, document FROM turns JOIN receipts USING (request_id)
+    kept = f"SELECT id FROM events WHERE agent = ? AND room = ? AND {_IS_KEPT}"
+    receipts = """SELECT request_id, document FROM turns JOIN receipts USING (request_id)
         WHERE agent = ? AND room = ? AND stage IN ('observation', 'participant-host')"""
+    recalling = """SELECT request_id FROM audits WHERE agent = ? AND request_id NOTNULL
+        AND kind IN ('recalled', 'look-up') AND instr(detail, ' in ' || ?)"""
     for room, ids in theirs.items():
-        for request_id, document in database.execute(query, room):
+        others = {id for (id,) in database.execute(kept, room)} - ids
+        for request_id, document in database.execute(receipts, room):
             body = json.loads(document)["body"]
             shown = body.get("included_event_ids") or body.get("delivered_event_ids") or ()
-            if not ids.isdisjoint(shown):
+            if any(id not in others and not id.startswith(DUE_PREFIX) for id in shown):
                 yield request_id
-        recalling = """SELECT request_id FROM audits WHERE agent = ? AND request_id NOTNULL
-            AND kind IN ('recalled', 'look-up') AND instr(detail, ' in ' || ?)"""
         yield from (request_id for (request_id,) in database.execute(recalling, room))
 
 

@@ -170,16 +170,23 @@ async def test_a_room_that_may_have_recalled_them_is_cancelled_too(tmp_path):
         assert scene.outcomes == ["sent", "cancelled"]
 
 
-async def test_a_message_that_arrives_meanwhile_is_answered_without_theirs(tmp_path):
+async def test_a_message_that_arrives_meanwhile_is_answered_without_theirs(
+    autojump_clock, tmp_path
+):
     async with Scene().open(tmp_path) as scene, trio.open_nursery() as nursery:
-        reached, _ = scene.hold("speak")
-        await scene.say("m1", SECRET, ID)
+        await scene.turn("m1", SECRET, ID)
+        elsewhere = await scene.runtime.join(scene.agent, room="dev", send=scene.send)
+        reached, release = scene.hold("send")  # A committed post keeps the erasure waiting.
+        await elsewhere.observe(nunchi.Message(id="d1", author_id=ID, text=SECRET))
         await reached.wait()
         nursery.start_soon(scene.runtime.forget_person, ID)
-        while not scene.records:
-            await trio.lowlevel.checkpoint()
-        await scene.turn("z1")
-    assert (scene.outcomes, ids(scene.turns[-1].wake)) == (["cancelled", "sent"], ["z1"])
+        await trio.sleep(1)
+        await scene.say("z1")
+        await trio.sleep(1)
+        release.set()
+        await scene.room.wait_idle()
+    assert scene.outcomes == ["sent"] * 3
+    assert {"m1", "z1"}.intersection(ids(scene.turns[-1].wake)) == {"z1"}
 
 
 @pytest.mark.parametrize("is_approved", [True, False])
@@ -258,7 +265,7 @@ def test_a_churned_and_indexed_journal_keeps_no_copy_and_its_row_ids(tmp_path):
     chance, key = random.Random(1), RoomKey("vigil", "ops", "s")
 
     def document(number):
-        author, word = (ID, SECRET) if number % 7 == 0 else ("zoe", "bread")
+        author, word = (ID, SECRET) if number % 2 == 0 else ("zoe", "bread")
         text = f"{word} " * chance.randint(1, 40)
         message = nunchi.Message(id=f"m{number}", author_id=author, text=text)
         return nunchi.contract.to_json(nunchi.contract.dump(message))

@@ -154,7 +154,7 @@ class Agent:
     knowledge: Knowledge | None = None
     # None turns history search and notes off. The default spares a program that never reads
     # `Turn.recalled` a search for each turn.
-    memory: Memory | None = Memory(recalls_unasked=False)
+    memory: Memory | None = field(default=Memory(recalls_unasked=False))
     # For look-ups. Their `capabilities()`, which act, belong in `authorization`.
     tools: tuple[ToolServer, ...] = field(default=(), converter=as_tuple)
     schedule: tuple[Schedule, ...] = field(default=(), converter=as_tuple)

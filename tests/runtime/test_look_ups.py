@@ -97,7 +97,9 @@ async def test_deleting_a_recalled_message_ends_the_session_that_saw_it(autojump
     participant = ScriptedSessions()
     async with open_world() as world:
         await world.runtime.attach(
-            chat := ScriptedTransport(scripted_agent(participant, limits=NARROW))
+            chat := ScriptedTransport(
+                scripted_agent(participant, limits=NARROW, memory=nunchi.Memory())
+            )
         )
         await fill(chat)
         for event_id in ("m1", "m2", "m3"):

@@ -9,6 +9,7 @@ from nunchi_actors import (
     FollowUp,
     Limits,
     Manners,
+    Memory,
     Outlet,
     React,
     Reply,
@@ -466,7 +467,7 @@ async def looking_up(world):
 
     limits = Limits(snapshot_events=1, turn_seconds=10)
     participant = ScriptedParticipant({"m2": research})
-    chat = await chat_with(world, participant, limits=limits, tools=[Tools()])
+    chat = await chat_with(world, participant, limits=limits, tools=[Tools()], memory=Memory())
     await chat.room("ops").observe(message("m1", "the freeze is on Friday"), context_only=True)
     await chat.say("ops", "m2")
     world.expect("ops", "sent")

@@ -200,7 +200,7 @@ def test_authority_is_not_checked_again(mutate):
 
 
 def test_a_grant_is_consumed_only_with_the_result(mutate):
-    mutate(ledgers.EffectLedger.intend, '*self._grant("unknown"), ', "")
+    mutate(ledgers.EffectLedger.intend, '*self._grant("unknown"), ', "*(), ")
     with pytest.raises(Violation, match="had not consumed its grant"):
         replay(scenarios.allowed)
 

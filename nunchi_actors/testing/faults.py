@@ -11,6 +11,7 @@ from attrs import frozen
 from nunchi_actors.contract import seconds_of
 from nunchi_actors.errors import RoomUnavailable, TransportError
 from nunchi_actors.journal.writer import RETRY_SECONDS, WAIT_SECONDS
+from nunchi_actors.rules.memos import DUE_PREFIX
 from nunchi_actors.supervisors.rooms import QUARANTINE_SECONDS
 
 from .history import EPOCH, Key
@@ -71,7 +72,9 @@ def _leave(world: World) -> None:
 def _trigger(world: World) -> str | None:
     """That of the open turn, or else the newest event, which may be the next turn's."""
     key = world.first_room
-    if key and (turn := world.history.latest_turn(key)) and turn.is_open:
+    turn = key and world.history.latest_turn(key)
+    # No platform knows, or could delete, the event that stands for a follow-up.
+    if turn and turn.is_open and not turn.trigger_event_id.startswith(DUE_PREFIX):
         return turn.trigger_event_id
     return next((id for room, id in reversed(world.history.observed) if room == key), None)
 

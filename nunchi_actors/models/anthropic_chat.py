@@ -93,7 +93,7 @@ class AnthropicChat(ChatModel):
 
     def join(self, events: Events) -> Mapping[str, Any]:
         blocks: defaultdict[int, list[Mapping[str, Any]]] = defaultdict(list)
-        ending: object = "error"  # Unless the stream says how it ends, it was cut short.
+        ending: object = None
         usage: dict[str, Any] = {}
         for event in events:
             delta = member(event, "delta") or member(event, "content_block")
@@ -103,6 +103,9 @@ class AnthropicChat(ChatModel):
             counts = member(member(event, "message") or event, "usage")
             usage |= {name: number for name, number in counts.items() if number}
         content = [_joined_block(pieces) for pieces in blocks.values()]
+        # A stream that neither says how it ends nor marks the end of an answer was cut short.
+        is_whole = content and any(event.get("type") == "message_stop" for event in events)
+        ending = ending or ("end_turn" if is_whole else "error")
         return {"content": content, "stop_reason": ending, "usage": usage}
 
     def read(self, response: Mapping[str, Any]) -> Completion:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SdkCall = Callable[[Any], Awaitable["httpx2.Response"]]
 Events = list[dict[str, Any]]  # Of a stream, which some gateways send although we ask for none.
+DONE = {"type": "[DONE]"}  # Stands for the mark that ends an OpenAI stream, which is no JSON.
 
 _CLOSE_SECONDS = 5
 _EVENT_STREAM = re.compile(rb"\s*(data|event|id|retry|):")  # Their content type is often wrong.
@@ -181,7 +182,8 @@ def _events(body: bytes) -> list[object]:
         content=body + b"\n\n",  # The last event may lack its ending.
         request=httpx2.Request("POST", ""),
     )
-    return [decoded(e.data.encode()) for e in httpx2.EventSource(stream, max_event_size=None)]
+    texts = (event.data for event in httpx2.EventSource(stream, max_event_size=None))
+    return [DONE if text.strip() == "[DONE]" else decoded(text.encode()) for text in texts]
 
 
 def _root_cause(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from nunchi_actors.ports import File, Usage
 
 from .asking import SCHEMA, TOOLS, TOOLS_PATTERN
 from .chat import ChatModel
-from .endpoint import Events, Sdk
+from .endpoint import DONE, Events, Sdk
 from .functions import NativeCall, ToolCalls
 from .payloads import count, member, objects, text_of
 from .question import Call, Completion, Ending
@@ -96,7 +96,7 @@ class OpenAIChat(ChatModel):
     def join(self, events: Events) -> Mapping[str, Any]:
         texts: defaultdict[str, list[str]] = defaultdict(list)
         calls: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
-        ending: object = "error"  # Unless the stream says how it ends, it was cut short.
+        ending: object = None
         usage: Mapping[str, Any] = {}
         for event in events:
             choice = _first_choice(event)
@@ -105,10 +105,12 @@ class OpenAIChat(ChatModel):
                 texts[key].append(text_of(delta.get(key)))
             for call in objects(delta.get("tool_calls")):
                 calls[count(call, "index")].append(call)
-            ending = choice.get("finish_reason") or ending
+            ending = "error" if choice.get("error") else choice.get("finish_reason") or ending
             usage = member(event, "usage") or usage
         message: dict[str, Any] = {key: "".join(parts) for key, parts in texts.items()}
         message["tool_calls"] = [_joined_call(pieces) for pieces in calls.values()]
+        # A stream that neither says how it ends nor marks the end of an answer was cut short.
+        ending = ending or ("stop" if DONE in events and any(message.values()) else "error")
         return {"choices": [{"message": message, "finish_reason": ending}], "usage": usage}
 
     def read(self, response: Mapping[str, Any]) -> Completion:

@@ -40,7 +40,9 @@ _BILLING = (
     "insufficient.(quota|credit|balance|funds)|credit balance|billing.(error|hard)|usage limit"
 )
 _BAD_KEY = "api.key.(not.valid|invalid|expired)|(invalid|incorrect|valid).api.key"
-_FILTERED = "content.filter|content.(management.)?policy"
+_FILTERED = (
+    "content.filter|content.(management.)?policy|requires.moderation|(input|prompt).was.flagged"
+)
 _NO_SUCH_MODEL = (
     r"model.not.found|not_found_error model:|(unknown|invalid|no such|valid) model"
     r"|model\b.{0,120}(not found|not exist|decommissioned)"
@@ -50,10 +52,13 @@ _TOO_LONG = (
     "|maximum prompt length|input token count|max_model_len|reduce the length|too many tokens"
     "|max_new_tokens. must be|(model|input) token limit"
 )
+# One request is over the allowance for a whole minute, so no wait would help.
+_OVER_ALLOWANCE = "request.too.large"
 # Where servers name their context's size in such a refusal.
 _CONTEXT_SIZE = re.compile(
     r"(?:n_ctx|max_model_len|context (?:length|size|window)|maximum prompt length|tokens allowed)"
-    r"(?: is| of| only|[ :=(])+(\d{3,8})\b|> (\d{3,8}) maximum",
+    r"(?: is| of| only|[ :=(])+(\d{3,8})\b|> (\d{3,8}) maximum"
+    r"|request too large.{0,200}\(TPM\): Limit (\d{4,8})\b",
     re.IGNORECASE,
 )
 # Compatible servers refuse a parameter with any of these.
@@ -119,13 +124,15 @@ class Refusal:
     @property
     def is_too_long(self) -> bool:
         """Whether the request is larger than the model or the server takes."""
+        if self.status == 429:
+            return self._says(_OVER_ALLOWANCE)
         return self.status == 413 or (self.status in (200, 400, 422, 500) and self._says(_TOO_LONG))
 
     @property
     def context_tokens(self) -> int | None:
         """The size of the model's context, if the server names it."""
         found = _CONTEXT_SIZE.search(f"{self.labels} {self.message}")
-        return int(found[1] or found[2]) if found else None
+        return int(found[1] or found[2] or found[3]) if found else None
 
     @property
     def is_bad_generation(self) -> bool:
@@ -155,6 +162,8 @@ class Refusal:
             return "billing"
         if self.status == 429 or "rate_limit" in self.labels:
             return "rate-limited"
+        if self.status == 403 and self._says(_FILTERED):
+            return "declined"
         if self.status in (401, 403) or (self.status == 400 and self._says(_BAD_KEY)):
             return "unauthorized"
         if self.status == 529 or "overloaded" in self.labels:

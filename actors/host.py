@@ -12,6 +12,7 @@ from typing import NamedTuple
 import trio
 from attrs import Factory, define, evolve
 
+from nunchi_actors.actors.calling import TurnWaits
 from nunchi_actors.actors.host_proposals import Approvers, Proposals, Sequel
 from nunchi_actors.actors.host_record import Charge, Recorder
 from nunchi_actors.actors.host_schedule import Pacing, Schedule
@@ -36,6 +37,7 @@ from nunchi_actors.actors.messages import (
     Noted,
     ObservationNote,
     Open,
+    Peek,
     Progress,
     Reason,
     Refresh,
@@ -60,6 +62,7 @@ from nunchi_actors.kernel import (
 )
 from nunchi_actors.kernel.work import Ticket, Work
 from nunchi_actors.ports import Action, Post, Propose, Silence, Wait
+from nunchi_actors.ports.queues import Slot, wait_watchers
 from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.memos import quiet_until
 from nunchi_actors.rules.routing import wake_attention, wakes
@@ -83,7 +86,7 @@ class HostLinks(NamedTuple):
     resting_until: Callable[[Stage], float]
     refusal: Callable[[Stage], Failure | None]
     answered: Callable[[Stage, Failure | None], None]
-    admit: Callable[[bool, str, int], AbstractAsyncContextManager[None]]  # See `model_slot`.
+    admit: Callable[[bool, str, int], AbstractAsyncContextManager[Slot]]  # See `model_slot`.
     # Holds a stage's share of the budget, or gives the reason why there is none.
     reserve: Callable[[Stage, bool], AbstractAsyncContextManager[str | None]]
     charge: Charge
@@ -102,6 +105,7 @@ class TurnState:
     record: Recorder
     view: View  # The latest that was taken.
     anchors: tuple[str, ...]  # Deleting one of these cancels it, whatever its action cites.
+    waits: TurnWaits
     memos: tuple[MemoRow, ...] = ()  # The room's.
     new_memos: tuple[MemoRow, ...] = ()
     held: ExitStack = Factory(ExitStack)  # The stages' clean-ups.
@@ -122,6 +126,7 @@ class Host:
         self._log = log
         self._work = work
         self._schedule = Schedule(work)
+        self._turn: TurnState | None = None
         self._pacing = Pacing(log, links.observation, links.settings, links.resting_until)
         self._proposals = Proposals(log, work, links.executor, links.approvers, links.publish)
 
@@ -140,6 +145,19 @@ class Host:
             if isinstance(note, Due) and isinstance(note.reason, News):
                 self._pacing.heard_news()
             self._schedule.replace(note)
+        self._look_for_mentions()
+
+    def _look_for_mentions(self) -> None:
+        """News waits for the turn in hand, so if it addresses the agent, that turn goes first."""
+
+        async def promote_if_addressed(waits: TurnWaits) -> None:
+            with suppress(ActorDown):
+                if (await self._links.observation.ask(Peek())).is_addressed:
+                    waits.promote()
+
+        turn = self._turn
+        if turn and self._schedule.has_news and not (turn.is_addressed or turn.waits.is_promoted):
+            self._nursery.start_soon(promote_if_addressed, turn.waits, name="host: mentions")
 
     async def _take_turns(self) -> None:
         while True:
@@ -161,19 +179,24 @@ class Host:
         record = Recorder(self._log, opened, self._links.charge)
         anchors = due.ticket.event_ids = (*due.ticket.event_ids, opened.view.trigger_event_id)
         settings = self._links.begin_turn()
-        turn = TurnState(due.ticket, due.reason, settings, record, opened.view, anchors)
+        waits = TurnWaits(record.started, settings)
+        wait_watchers.set((waits.watch,))
+        turn = TurnState(due.ticket, due.reason, settings, record, opened.view, anchors, waits)
         # For a turn that follows a delete. Issued now, so that any later stop reaches it.
         following = self._work.issue(background=True)
-        ending, seconds = None, turn.settings.turn_seconds
+        ending, self._turn = None, turn
         try:
-            with turn.held, trio.move_on_at(record.started + seconds):
+            self._look_for_mentions()
+            with turn.held, waits.timeout.scope:
                 async with turn.reserved:
                     ending = await self._run_stages(turn)
+            seconds = round(waits.timeout.scope.deadline - record.started, 3)
             late = f"the turn did not reach its commit point in {seconds:g} s"
             ending = ending or Ending("timed-out", late)
         except (ActorDown, JournalError) as error:
             ending = Ending("error", str(error))
         finally:
+            self._turn = None
             self._close(turn, ending, following)
 
     async def _run_stages(self, turn: TurnState) -> Ending:

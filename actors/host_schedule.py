@@ -48,6 +48,10 @@ class Schedule:
         while due := self._take():
             due.ticket.release()
 
+    @property
+    def has_news(self) -> bool:
+        return self._news is not None
+
     def replace(self, note: HostNote) -> None:
         """Take a note. News and retractions replace the one of their kind that was waiting."""
         if not note.ticket.is_held:

@@ -1,6 +1,7 @@
 """The commands that act on the running process, through its control socket."""
 
 import json
+import math
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -72,8 +73,7 @@ def _status_facts(state: Mapping[str, Any]) -> Iterator[Fact]:
     for name, error in state.get("services_down", ()):
         yield "service", f"{name}: being restarted after {error}"
     for queue in state.get("model_queues", ()):
-        running = f"{queue['running']} of {queue['max_concurrent']} requests running"
-        yield "model", f"{queue['name']}: {running}, {queue['waiting']} waiting"
+        yield "model", _queue_summary(queue)
     for budget in state["budgets"]:
         yield "budget", budget["summary"]
     for order in state["pauses"]:
@@ -91,6 +91,21 @@ def _status_facts(state: Mapping[str, Any]) -> Iterator[Fact]:
     elif not rooms:
         yield "rooms", "none is awake; a room wakes with its next event"
     yield from _restarts(state["tree"], ())
+
+
+def _queue_summary(queue: Mapping[str, Any]) -> str:
+    running, limit = queue["running"], queue["max_concurrent"]
+    load = f"{running} of {limit} requests running"
+    if running > limit:
+        load = f"{running} requests running (the usual limit is {limit})"
+    parts = [f"{queue['name']}: {load}, {queue['waiting']} waiting"]
+    if lowered := queue.get("lowered_to"):
+        parts.append(f"the provider takes only {lowered} at once")
+    if held := queue.get("held_seconds"):
+        parts.append(f"on hold for another {math.ceil(held)} s, as the provider asked")
+    if stalled := queue.get("stalled_seconds"):
+        parts.append(f"stalled, with no answer for {stalled:.0f} s")
+    return "; ".join(parts)
 
 
 def _restarts(node: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[Fact]:

@@ -4,19 +4,22 @@
 """
 
 import hashlib
+import html
 import json
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
 
 import trio
 
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.ports import Usage, model_slot
+from nunchi_actors.ports.queues import SoftLimit
 from nunchi_actors.rules.text import visible
 
 from .asking import Asking
@@ -32,12 +35,16 @@ if TYPE_CHECKING:
     import httpx2
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-DEFAULT_MAX_CONCURRENT = 32
+DEFAULT_MAX_CONCURRENT = sys.maxsize  # No strict limit, which leaves `USUAL_LIMIT`.
+USUAL_LIMIT = SoftLimit(32)
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OWN_HEADERS = ("accept-encoding", "connection", "content-length", "host", "transfer-encoding")
 _OWN_FIELDS = ("messages", "model", "stream", "system")
 _ACCOUNT_HEADERS = ("anthropic-workspace-id", "authorization", "openai-project")
+# From these lengths on, a part of `base_url` may be a key.
+_QUERY_SECRET_CHARACTERS = 8
+_PATH_SECRET_CHARACTERS = 24
 
 _accounts: defaultdict[str, list[bytes]] = defaultdict(list)  # Digests, by model and server.
 
@@ -47,7 +54,8 @@ class ChatModel(ABC):
 
     It sends only `api_key`, and reads nothing from the environment. `secret_headers` are like
     `headers`, but their values are removed from errors. In a runtime, at most `max_concurrent`
-    requests are in flight among all back ends with the same `concurrency_key`.
+    requests are in flight among all back ends with the same `concurrency_key`. Without it there
+    are 32, and more when requests seem to hang.
     """
 
     provider: ClassVar[str]
@@ -90,7 +98,8 @@ class ChatModel(ABC):
             if problem:
                 raise ConfigError(f"{name} {problem}")
         self.model = model
-        self.max_concurrent = max_concurrent
+        is_chosen = max_concurrent != DEFAULT_MAX_CONCURRENT
+        self.max_concurrent = max_concurrent if is_chosen else USUAL_LIMIT
         self.max_tokens = max_tokens
         self.reasoning_effort = reasoning_effort
         self.temperature = temperature
@@ -107,8 +116,13 @@ class ChatModel(ABC):
             base_url,
             query,
             headers={**(self.credentials(api_key) if api_key else {}), **extra_headers},
-            secrets=[*filter(None, [api_key]), *secrets.values(), *map(_token, secrets.values())],
-            idle_connections=max_concurrent,
+            secrets=[
+                *filter(None, [api_key]),
+                *secrets.values(),
+                *map(_token, secrets.values()),
+                *_secrets_in(base_url, query),
+            ],
+            idle_connections=self.max_concurrent,
         )
         account = [urlsplit(base_url).path.removesuffix("/v1"), query, api_key]
         account += [*sorted(secrets.values()), *map(extra_headers.get, _ACCOUNT_HEADERS)]
@@ -123,15 +137,19 @@ class ChatModel(ABC):
 
         `spend` hears of the tokens of every try, and `note` of why there was more than one.
         """
-        async with model_slot(self.concurrency_key, self.max_concurrent):
+        async with model_slot(self.concurrency_key, self.max_concurrent) as slot:
             asking = Asking(self, question, note)
-            pace = pace_of(self.concurrency_key)
-            retries = Retries(pace, self._max_retries, note)
+            retries = Retries(pace_of(self.concurrency_key), slot, self._max_retries, note)
+            doubted: Call | None = None
             while True:
                 response = await retries.run(partial(self._send, asking, spend))
                 if isinstance(response, Refusal):
-                    pace.hold(response.error(self.endpoint.server))
-                    asking.give_way_to(response)
+                    retries.hold(response.error(self.endpoint.server))
+                    if asking.call is not doubted and self._may_mislead(response):
+                        doubted = asking.call
+                        note("retried", response.error(self.endpoint.server).cause)
+                    else:
+                        asking.give_way_to(response)
                 elif asking.accepts(response):
                     return response
 
@@ -148,6 +166,11 @@ class ChatModel(ABC):
             return []
         models = objects(listing.get("data")) if isinstance(listing, dict) else []
         return [model["id"] for model in models if isinstance(model.get("id"), str)]
+
+    def _may_mislead(self, refusal: Refusal) -> bool:
+        """Whether a server's passing fault could be taken for a limit, and then remembered."""
+        names_a_limit = refusal.is_too_long or any(map(refusal.names, self.optional_parts.values()))
+        return refusal.status >= 500 and refusal.may_pass and names_a_limit
 
     async def _send(self, asking: Asking, spend: Spend) -> Completion | Refusal:
         arguments = self.write(asking.call)
@@ -235,6 +258,16 @@ def _count_problem(value: object, least: int) -> str | None:
 def _token(header_value: str) -> str:
     """Return the value without a scheme such as `Bearer`, as a server would repeat it."""
     return header_value.rpartition(" ")[2]
+
+
+def _secrets_in(base_url: str, query: str) -> set[str]:
+    """Return the parts of a URL that may be keys, in each spelling that a server may repeat."""
+    pairs = (pair.split("=", 1) for pair in query.split("&"))
+    values = [pair[-1] for pair in pairs if pair[0] != "api-version"]
+    parts = {value for value in values if len(value) >= _QUERY_SECRET_CHARACTERS}
+    parts |= {s for s in urlsplit(base_url).path.split("/") if len(s) >= _PATH_SECRET_CHARACTERS}
+    plain = {read(part) for part in parts for read in (str, unquote, unquote_plus)}
+    return {write(text) for text in plain for write in (str, quote, quote_plus, html.escape)}
 
 
 def _concurrency_key(name: str, account: list[str | None]) -> str:

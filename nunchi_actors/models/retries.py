@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import trio
 
+from nunchi_actors.ports.queues import Slot
+
 from .refusals import ModelError
 
 T = TypeVar("T")
@@ -22,7 +24,6 @@ _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 4.0
 _LONGEST_WAIT_SECONDS = 600.0  # For one named wait, and for all the waits of one question.
 _ANSWER_SECONDS = 1.0  # What must be left of the turn, after a wait, for a try to be worth it.
-_PLACE_SECONDS = 10.0  # After this long in line a request goes anyway: those ahead may hang.
 
 
 class Transient(Exception):
@@ -33,40 +34,17 @@ class Transient(Exception):
 
 
 class Pace:
-    """What one back end has asked of all its callers: to wait, or to send fewer at once.
-
-    A provider that takes fewer requests at once than we send refuses the rest with 429. Left to
-    themselves, those would lose each free place to a newer request. So a 429 lowers the number of
-    places to what the provider is serving, requests take them in order, and answers raise it again.
-    """
+    """The wait that one back end has asked of all its callers."""
 
     def __init__(self) -> None:
         self.held_until = -math.inf
         self.held_by: ModelError | None = None
-        self.in_flight = 0
-        self.places = trio.CapacityLimiter(math.inf)
-        self._answers = 0
 
     def hold(self, error: ModelError) -> None:
         """Keep every request back for as long as the error names. Nothing shortens that."""
         seconds = min(error.retry_after_seconds or 0, _LONGEST_WAIT_SECONDS)
         if seconds and (until := trio.current_time() + seconds) > self.held_until:
             self.held_until, self.held_by = until, error
-
-    def narrow(self) -> None:
-        """Leave only as many places as there are requests in flight."""
-        if self.in_flight:
-            self.places.total_tokens = min(self.places.total_tokens, self.in_flight)
-            self._answers = 0
-
-    def widen(self) -> None:
-        """Add a place once each has had an answer, and lift the limit when nobody needs one."""
-        self._answers += 1
-        if not self.in_flight and not self.places.statistics().tasks_waiting:
-            self.places.total_tokens = math.inf
-        elif self._answers >= self.places.total_tokens:
-            self.places.total_tokens += 1
-            self._answers = 0
 
 
 _paces = trio.lowlevel.RunVar[defaultdict[str, Pace]]("paces")
@@ -82,60 +60,42 @@ def pace_of(concurrency_key: str) -> Pace:
 
 
 class Retries:
-    """The tries of one question."""
+    """The tries of one question, which holds `slot`."""
 
-    def __init__(self, pace: Pace, max_retries: int, note: Note) -> None:
+    def __init__(self, pace: Pace, slot: Slot, max_retries: int, note: Note) -> None:
         self._pace = pace
+        self._slot = slot
         self._max_retries = max_retries
         self._note = note
         self._tries = self._failures = 0
-        self._last_start = min(
-            trio.current_effective_deadline() - _ANSWER_SECONDS,
-            trio.current_time() + _LONGEST_WAIT_SECONDS + _ANSWER_SECONDS,
-        )
+        self._patient_until = trio.current_time() + _LONGEST_WAIT_SECONDS + _ANSWER_SECONDS
 
     async def run(self, request: Callable[[], Awaitable[T]]) -> T:
         """Make the request until it raises no `Transient`. Raises `ModelError` on giving up."""
         while True:
-            try:
-                return await self._try(request)
-            except Transient as failure:
-                error = failure.error
-            await self._pause_after(error)
-
-    async def _try(self, request: Callable[[], Awaitable[T]]) -> T:
-        pace, has_place = self._pace, False
-        await self._wait_out_hold()
-        try:
-            has_place = await self._take_place()
-            await self._wait_out_hold()
+            await self._slot.regain()
+            while self._pace.held_until > trio.current_time():
+                await self._wait_out_hold()
+                await self._slot.regain()
             self._tries += 1
-            pace.in_flight += 1
             try:
                 result = await request()
-            finally:
-                pace.in_flight -= 1
-            pace.widen()
-            return result
-        except Transient as failure:
-            # Before the place is given up, or the next in line would be refused as well.
-            pace.hold(failure.error)
-            if failure.error.code == "rate-limited":
-                pace.narrow()
-            raise
-        finally:
-            if has_place:
-                pace.places.release()
+            except Transient as failure:
+                error = failure.error
+            else:
+                self._slot.answered()
+                return result
+            await self._pause_after(error)
 
-    async def _take_place(self) -> bool:
-        places = self._pace.places
-        if places.available_tokens < 1:
-            self._note("waited", "for a place, because the provider takes fewer requests at once")
-        seconds = min(_PLACE_SECONDS, (self._last_start - trio.current_time()) / 2)
-        with trio.move_on_after(max(seconds, 0)):
-            await places.acquire()
-            return True
-        return False
+    def hold(self, error: ModelError) -> None:
+        """Keep every request to this back end back for as long as the error names."""
+        self._pace.hold(error)
+        self._slot.hold_until(self._pace.held_until)
+
+    @property
+    def _last_start(self) -> float:
+        """The latest time for a try. A wait in the queue moves it, with the deadline."""
+        return min(trio.current_effective_deadline() - _ANSWER_SECONDS, self._patient_until)
 
     async def _wait_out_hold(self) -> None:
         pace = self._pace
@@ -144,11 +104,13 @@ class Retries:
                 said = f"not asked for another {math.ceil(left)} s, after: {cause.cause}"
                 raise ModelError(cause.code, said, cause.remedy, retry_after_seconds=left)
             self._note("waited", f"{left:.1f} s, as the provider asked")
-            await trio.sleep_until(pace.held_until)
+            with self._slot.pausing():
+                await trio.sleep_until(pace.held_until)
 
     async def _pause_after(self, error: ModelError) -> None:
+        self.hold(error)
         # A provider that is serving our other requests is busy, not failing.
-        is_busy = error.code == "rate-limited" and self._pace.in_flight > 0
+        is_busy = error.code == "rate-limited" and self._slot.was_one_too_many()
         self._failures += not is_busy
         pause = min(_FIRST_PAUSE_SECONDS * 2 ** min(self._tries - 1, 8), _LONGEST_PAUSE_SECONDS)
         named = error.retry_after_seconds or 0
@@ -164,4 +126,5 @@ class Retries:
         self._note(
             "retried", f"{error.code}: {error.cause}" + (f"; waited {named:g} s" if named else "")
         )
-        await trio.sleep_until(start)
+        with self._slot.pausing():
+            await trio.sleep_until(start)

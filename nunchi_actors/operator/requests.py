@@ -45,6 +45,12 @@ class Health:
         ]
         for name, error in statistics.services_down:
             problems.append(f"the {name} service is being restarted after {error}")
+        problems += [
+            f"the queue for {queue.name} is stalled: {queue.waiting} waiting,"
+            f" and no answer for {queue.stalled_seconds:.0f} s"
+            for queue in statistics.model_queues
+            if queue.stalled_seconds
+        ]
         if statistics.journal_failure:
             problems.append(statistics.journal_failure)
         for agent, room, reason in statistics.quarantined[:20]:

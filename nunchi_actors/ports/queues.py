@@ -1,18 +1,67 @@
 """What any back end can ask of the turn that calls it: a place in a queue, a note, and a bill."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    nullcontext,
+)
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from .backends import Model, Usage
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Waits for a place in the queue of this name, which lets so many in at once, and holds it.
-Admit = Callable[[str, int], AbstractAsyncContextManager[None]]
 
+class SoftLimit(int):
+    """A `max_concurrent` that nobody chose, so a queue may pass it when requests seem to hang."""
+
+
+class Slot:
+    """A place in a queue, through which a back end tells the queue how its requests fare.
+
+    This base class stands for no queue, as outside a turn.
+    """
+
+    async def regain(self) -> None:
+        """Before a request: if the limit has left no room for it, wait at the front of the line."""
+
+    def pausing(self) -> AbstractContextManager[None]:
+        """Count as waiting, and not as running, for a block in which nothing is sent."""
+        return nullcontext()
+
+    def answered(self) -> None:
+        """Report a response other than a passing failure."""
+
+    def was_one_too_many(self) -> bool:
+        """Report a 429, and return whether the back end is serving others of our requests.
+
+        If it is, the limit falls to their number, and this place is given up until `regain`.
+        """
+        return False
+
+    def hold_until(self, moment: float) -> None:
+        """Report that the back end is sent nothing before this time on trio's clock."""
+
+
+class Waiter(Protocol):
+    """A request that is waiting in the queue of this name."""
+
+    name: str
+
+    def promote(self) -> None:
+        """Move it among those that address the agent."""
+
+
+# Waits for a place in the queue of this name, which lets so many in at once, and holds it.
+Admit = Callable[[str, int], AbstractAsyncContextManager[Slot]]
+WatchWait = Callable[[Waiter], AbstractContextManager[None]]
+
+# A queue enters each of these for the length of a wait. The host and the calling actor add one.
+wait_watchers: ContextVar[tuple[WatchWait, ...]] = ContextVar("wait_watchers", default=())
 # Set by the actor that calls the back end, in its own task.
 admission: ContextVar[Admit | None] = ContextVar("admission", default=None)
 noting: ContextVar[Callable[[str, str], None] | None] = ContextVar("noting", default=None)
@@ -43,12 +92,13 @@ async def ask_as(model: Model, backend: Callable[[T], Awaitable[R]], request: T)
 
 
 @asynccontextmanager
-async def model_slot(name: str, max_concurrent: int) -> AsyncIterator[None]:
+async def model_slot(name: str, max_concurrent: int) -> AsyncIterator[Slot]:
     """Hold one of the places that all back ends with this `name` share in the runtime.
 
     Turns that address the agent go first, and agents take turns. The wait does not count towards
-    the back end's time-out, only towards the turn's. Outside a turn there is no wait.
+    the back end's time-out, and puts off the turn's deadline unless `limits.turn_seconds` is set.
+    Outside a turn there is no wait.
     """
     admit = admission.get()
-    async with admit(name, max_concurrent) if admit else nullcontext():
-        yield
+    async with admit(name, max_concurrent) if admit else nullcontext(Slot()) as slot:
+        yield slot

@@ -1,9 +1,11 @@
 """Asking again: the pace on virtual time, and then both SDKs and a runtime on loopback."""
 
+import json
 import math
 import random
 import time
 from collections import Counter
+from urllib.parse import quote_plus, unquote
 
 import psutil
 import pytest
@@ -20,7 +22,8 @@ from nunchi_actors.models.refusals import Refusal
 from nunchi_actors.models.retries import Retries, Transient, pace_of
 from nunchi_actors.participants.chat import ChatParticipant
 from nunchi_actors.ports import AttentionPolicy, Say, Usage
-from nunchi_actors.ports.queues import noting
+from nunchi_actors.ports.queues import Slot, noting
+from nunchi_actors.supervisors.queues import ModelQueues
 from nunchi_actors.testing import ScriptedTransport, open_world, scripted_agent
 from tests.support.model_server import Hang, ModelServer, Raw, Reset, refusal
 from tests.support.turns import turn_with
@@ -56,7 +59,7 @@ async def ask(*steps, seconds=math.inf, takes=0):
 
     with trio.fail_after(seconds):
         try:
-            await Retries(pace_of("key"), 8, lambda *_: None).run(request)
+            await Retries(pace_of("key"), Slot(), 8, lambda *_: None).run(request)
         except BackendError as error:
             return began, error
     return began, None
@@ -96,7 +99,7 @@ async def test_a_failure_that_stays_ends_as_itself_and_in_time(autojump_clock, s
 async def test_a_provider_that_takes_20_of_our_32_loses_none_of_1000_questions(
     autojump_clock, named_wait
 ):
-    slots, served, times = trio.Semaphore(32), trio.Semaphore(20), random.Random(0)
+    queues, served, times = ModelQueues(), trio.Semaphore(20), random.Random(0)
 
     async def request():
         await trio.sleep(0.05)
@@ -106,21 +109,15 @@ async def test_a_provider_that_takes_20_of_our_32_loses_none_of_1000_questions(
             await trio.sleep(times.uniform(2, 4))
 
     async def question():
-        async with slots:
+        async with queues.place("vigil", False, "key", 32) as slot:
             with trio.fail_after(30):
-                await Retries(pace_of("key"), 8, lambda *_: None).run(request)
+                await Retries(pace_of("key"), slot, 8, lambda *_: None).run(request)
 
     async with trio.open_nursery() as nursery:
         for _ in range(1000):
             nursery.start_soon(question)
     assert trio.current_time() < 1.3 * 1000 * 3 / 20
-    assert pace_of("key").places.total_tokens == math.inf
-
-
-async def test_a_hung_request_keeps_no_other_out_after_a_429(autojump_clock, nursery):
-    nursery.start_soon(lambda: ask(None, takes=math.inf))
-    await trio.sleep(1)
-    assert (await ask(passing(429), None, seconds=30))[1] is None
+    assert queues.statistics() == ()
 
 
 @pytest.mark.usefixtures("short_pauses")
@@ -174,6 +171,108 @@ async def test_a_named_wait_holds_the_other_agents_of_that_account_and_no_others
                     await held(turn_with())
             assert await other(turn_with()) == Say("hello")
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "?key=SECRET123",
+        "?api-version=2025-01-01&code=SECRET%2F123%3D%3D",
+        "?SECRET123",
+        "/SECRET123456789012345678",
+    ],
+)
+@pytest.mark.parametrize("spell", [str, unquote, quote_plus])
+async def test_a_key_in_the_url_stays_out_of_an_error_that_repeats_it(tail, spell):
+    with ModelServer(Raw(404, f"Cannot POST {spell(tail)}".encode())) as server:
+        participant = ChatParticipant(OpenAIChat("m", base_url=server.openai_url + tail))
+        with pytest.raises(BackendError, match=r"Cannot POST .*\[secret\]") as raised:
+            await participant(turn_with())
+    assert "SECRET" not in raised.value.detail
+    assert ("2025-01-01" in raised.value.detail) == ("2025-01-01" in tail)
+
+
+@pytest.mark.usefixtures("short_pauses")
+@pytest.mark.parametrize(
+    ("said", "context"),
+    [
+        ("Request too large for m on tokens per min (TPM): Limit 3000, Requested 6200.", 3000),
+        ("Rate limit reached for m on tokens per min (TPM): Limit 3000, Used 2900.", None),
+        ("Too many tokens, please wait before trying again.", None),
+    ],
+)
+async def test_a_429_shrinks_the_prompt_only_if_no_wait_would_help(said, context):
+    request = sample_request("vigil", ["some ordinary words " * 40] * 20)
+    too_many = refusal(429, said, code="rate_limit_exceeded")
+    with ModelServer(too_many, {"disposition": "WAKE"}) as server:
+        model = OpenAIChat("m", base_url=server.openai_url)
+        await ChatAttention(model)(request)
+    first, second = (len(str(each.body)) for each in server.requests)
+    assert (second < first, model.context.tokens()) == (bool(context), context)
+
+
+@pytest.mark.parametrize(
+    ("said", "code", "backs_off"),
+    [
+        ('m requires moderation on OpenAI. Your input was flagged for "hate"', "declined", False),
+        ("Blocked by the content filter", "declined", False),
+        ("This key was flagged as leaked", "unauthorized", True),
+    ],
+)
+@pytest.mark.parametrize("status", [403, 200])
+def test_a_403_about_the_conversation_does_not_blame_the_key(status, said, code, backs_off):
+    body = json.dumps({"error": {"code": 403, "message": said}})
+    error = Refusal.read(status, body, {}).error("server")
+    assert (error.code, error.retry_after_seconds is not None) == (code, backs_off)
+
+
+def stream(*events):
+    lines = (f"data: {each if each == '[DONE]' else json.dumps(each)}\n\n" for each in events)
+    return Raw(200, "".join(lines).encode())
+
+
+CHUNK = {"choices": [{"delta": {"content": json.dumps(HELLO)}, "finish_reason": None}]}
+BLOCK = {
+    "type": "content_block_start",
+    "content_block": {"type": "text", "text": json.dumps(HELLO)},
+}
+
+
+@pytest.mark.usefixtures("short_pauses")
+@pytest.mark.parametrize(
+    ("api", "response", "requests"),
+    [
+        (OpenAIChat, stream(CHUNK, "[DONE]"), 1),
+        (OpenAIChat, stream(CHUNK), 2),
+        (OpenAIChat, stream("[DONE]"), 2),
+        (OpenAIChat, stream(CHUNK, {"choices": [{"error": {"code": 502}}]}, "[DONE]"), 2),
+        (AnthropicChat, stream(BLOCK, {"type": "message_stop"}), 1),
+        (AnthropicChat, stream(BLOCK), 2),
+        (AnthropicChat, stream({"type": "message_stop"}), 2),
+    ],
+)
+async def test_a_stream_that_marks_its_end_needs_no_reason_for_it(api, response, requests):
+    with ModelServer(response, HELLO) as server:
+        participant = ChatParticipant(api("m", base_url=server.openai_url))
+        assert await participant(turn_with()) == Say("hello")
+    assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize("said", ["grammar stack is empty", "context size has been exceeded"])
+async def test_one_500_teaches_nothing_about_the_server(said):
+    with ModelServer(refusal(500, said), HELLO) as server:
+        model = OpenAIChat("m", base_url=server.openai_url)
+        for _ in range(2):
+            assert await ChatParticipant(model)(turn_with()) == Say("hello")
+    assert server.requests[0].body == server.requests[1].body
+    assert (model.refused_parts, model.context.tokens()) == (set(), None)
+
+
+async def test_a_500_that_comes_again_is_believed():
+    with ModelServer(*[refusal(500, "no grammar here")] * 2, HELLO) as server:
+        model = OpenAIChat("m", base_url=server.openai_url, max_retries=0)
+        assert await ChatParticipant(model)(turn_with()) == Say("hello")
+    assert model.refused_parts == {"structured output"}
 
 
 def test_the_concurrency_key_is_equal_for_one_server_account_and_model():

@@ -95,7 +95,8 @@ async def test_a_server_that_refuses_tools_gets_them_as_text_and_keeps_its_schem
     def answer(request):
         return NO_TOOLS[like] if request.tools else HELLO if "abc123" in request.told else CALL
 
-    _, *later = await asked(answer, turns=2)
+    refused = 2 if NO_TOOLS[like].status >= 500 else 1  # A 5xx may pass, so it is tried again.
+    later = (await asked(answer, turns=2))[refused:]
     assert len(later) == 4
     assert all(r.has_schema and not r.tools and "Lists commits." in r.opening for r in later)
 

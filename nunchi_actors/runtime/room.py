@@ -147,6 +147,7 @@ class RoomHandle:
         tree = None
         if not self._has_left:
             self._has_left = True
+            self._commons.note_stop(*self._key[:2])
             self._commons.agenda.seated(self._key, None)
             tree = self._commons.rooms.stop(self._key)
             if self._on_leave:

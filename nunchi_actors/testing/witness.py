@@ -3,12 +3,14 @@ turns at gates.
 """
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, get_args
 
 import trio
 
 from nunchi_actors.journal import EffectRow, PinRow, Row, TurnRecord, TurnRow
+from nunchi_actors.journal.store import AuditRow
 from nunchi_actors.kernel.outside import split_failure
 from nunchi_actors.ports import Agent, Delivery
 
@@ -136,6 +138,8 @@ class Witness(FallibleJournal):
                 self._effect_written(self.history.turns[row.request_id], row.status)
             elif isinstance(row, PinRow) and row.session:
                 self._pin_written(json.loads(row.session)[0])
+            elif isinstance(row, AuditRow) and row.kind == "queued":
+                self._waited(self.history.turns[row.request_id or ""], row.detail)
 
     async def flush(self) -> None:
         turn = self._intending.pop(trio.lowlevel.current_task(), None)
@@ -154,6 +158,12 @@ class Witness(FallibleJournal):
             began=self.history.note(f"{request_id} begins: {key}, on {trigger}"),
             deadline=float(started_at) - EPOCH + self.agents[agent].turn_seconds,
         )
+
+    def _waited(self, turn: SeenTurn, detail: str) -> None:
+        """A wait in a queue puts off a deadline that the operator has not set."""
+        waited = re.search(r"waited ([\d.]+) s", detail)
+        if waited and not self.agents[turn.key.agent].limits.turn_seconds:
+            turn.deadline += float(waited[1]) + 0.05  # The note is rounded.
 
     def _effect_written(self, turn: SeenTurn, status: object) -> None:
         if status is None:

@@ -117,7 +117,7 @@ class Documents:
         except BackendError as error:
             remedy = "Check that the cache's folder is writable and has room."
             return [Finding("failed", "knowledge", error.detail, remedy)]
-        summary = f"{total:,} passages in {visible(', '.join(self._roots))}"
+        summary = f"{_count(total, 'passage')} in {visible(', '.join(self._roots))}"
         remedy = "" if total else "Add Markdown, text, reStructuredText, HTML or PDF files."
         return [
             Finding("ok" if total else "warning", "knowledge", summary, remedy),
@@ -206,7 +206,8 @@ class Documents:
         if changed or known or not self._is_whole:
             passages, _ = await self._index.run(index.contents)
             level = logging.INFO if passages else logging.WARNING
-            logger.log(level, "indexed %d passages from %d documents", passages, len(found))
+            counts = _count(passages, "passage"), _count(len(found), "document")
+            logger.log(level, "indexed %s from %s", *counts)
         self._is_whole = True
 
     async def _embed_changes(self) -> None:
@@ -251,6 +252,10 @@ async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
             await trio.sleep(_RETRY_SECONDS)
         rest = min(10 * (trio.current_time() - started), _MAX_REST_SECONDS)
         await trio.sleep(POLL_SECONDS + rest)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _first(problems: Sequence[str]) -> list[str]:

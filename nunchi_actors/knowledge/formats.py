@@ -26,9 +26,9 @@ MAX_PDF_BYTES = 100_000_000
 MAX_OTHER_BYTES = 10_000_000
 _MEMORY_BYTES = 2 * 1024**3
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\n(\w[\w-]* ?[:=].*?)\n\1\n", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*\n(\w[\w-]* ?[:=].*?)\n\1[ \t]*\n", re.DOTALL)
 _LINK = re.compile(r"!?\[([^][]*)\]\([^()]*\)")
-_TITLE = re.compile(r"(?m)^title ?[:=] *[\"']?(.*?)[\"']?$")
+_TITLE = re.compile(r"(?m)^title ?[:=] *[\"']?(.*?)[\"']?[ \t]*$")
 
 
 def _text(data: bytes, stated: str | None = None) -> str:

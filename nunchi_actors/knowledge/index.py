@@ -22,7 +22,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Db = sqlite3.Connection
 
-VERSION = 1  # Raise it when the schema, the cutting or the indexed words change.
+VERSION = 2  # Raise it when the schema, the cutting or the indexed words change.
 MAX_PASSAGES = 200_000
 _RANKED_MATCHES = 12_000
 _SCHEMA = f"""
@@ -63,7 +63,9 @@ class Index:
         def transact() -> T:
             try:
                 if not self.path.exists():
-                    self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                    for folder in self.path.parents[::-1]:  # One may be the state directory.
+                        if not folder.exists():
+                            folder.mkdir(0o700, exist_ok=True)
                     self.path.touch(0o600)
                 with closing(sqlite3.connect(self.path, timeout=10)) as db, db:
                     db.execute("PRAGMA synchronous = OFF")

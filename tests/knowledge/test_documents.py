@@ -110,6 +110,12 @@ async def test_questions_bring_passages_and_small_talk_does_not(docs):
         assert await knowledge.relevant(text, 3) == []
 
 
+async def test_a_state_directory_that_the_index_creates_is_private(docs):
+    state = docs.parent / "state"
+    await Documents([docs], state / "cache", state_directory=state).check()
+    assert [folder.stat().st_mode & 0o777 for folder in (state, state / "cache")] == [0o700] * 2
+
+
 def test_any_text_is_a_query(docs):
     trio.run((knowledge := opened(docs)).refresh)
     pieces = st.sampled_from(['"', "*", " NEAR(", " OR ", "title:", "\0", "\ud800", "\u0301"])

@@ -13,6 +13,8 @@ from nunchi_actors.knowledge import formats
 SAME = {
     "a.md": "# Café\n\nOpen daily.\n\n## Hours\n\nFrom nine.\n\n# Staff\n\nTwo cooks.\n",
     "b.MD": "---\ntitle: Café\n---\nOpen daily.\n\nHours\n-----\nFrom nine.\n# Staff\nTwo cooks.",
+    "spaces.md": "--- \ntitle: 'Café' \n---\t\nOpen daily.\n## Hours\nFrom nine.\n"
+    "# Staff\nTwo cooks.",
     "c.rst": "====\nCafé\n====\n\nOpen daily.\n\nHours\n-----\n\nFrom nine.\n\n"
     "=====\nStaff\n=====\n\nTwo cooks.\n",
     "d.html": "<title>Site</title><style>p{}</style><nav>Home</nav><h1>Café</h1><p>Open daily."

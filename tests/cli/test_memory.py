@@ -34,6 +34,22 @@ def test_search_finds_documents_and_history_with_or_without_a_process(tmp_path):
     assert found("--room", "elsewhere") == {"docs/freeze.md"}
 
 
+def test_search_uses_the_documents_of_the_room_that_it_is_asked_from(tmp_path):
+    for name in ("all", "staff"):
+        (tmp_path / f"{name}.md").write_text(f"The freeze, as told to {name}.")
+    tables = '[[agents.rooms]]\nmatch = ["{}"]\nknowledge = {}\n'
+    tables = tables.format("staff", '["staff.md"]') + tables.format("lobby", "[]")
+    own = agent().replace("names =", 'knowledge = "all.md"\nnames =')
+    stage = Stage(tmp_path, f"{own}\n{tables}")
+    with stage.start("run") as process:
+        process.finish()
+    found = {
+        room: [row["path"] for row in stage.run("search", "--json", "freeze", "--room", room).rows]
+        for room in ("dev", "staff", "lobby")
+    }
+    assert found == {"dev": ["all.md"], "staff": ["staff.md"], "lobby": []}
+
+
 def test_a_reminder_survives_a_kill_and_comes_once(tmp_path):
     stage = Stage(tmp_path)
     with stage.start("run") as process:

@@ -56,9 +56,9 @@ from nunchi_actors.ports import (
 from nunchi_actors.ports.agent import zone_named
 from nunchi_actors.ports.deliveries import mark_unread
 from nunchi_actors.rules.manners import Failure
-from nunchi_actors.rules.memos import wanted_memos
+from nunchi_actors.rules.memos import DUE_PREFIX, wanted_memos
 from nunchi_actors.rules.packing import Packet
-from nunchi_actors.rules.snapshot import shared_fields
+from nunchi_actors.rules.snapshot import View, shared_fields
 from nunchi_actors.rules.speech import Speakers
 from nunchi_actors.rules.vetting import vet
 
@@ -156,6 +156,9 @@ class Participant:
                 raise TurnError("the turn of a follow-up cannot ask for another")
             if origin_id == call.view.trigger_event_id:
                 origin_id, author_id = reason.memo.origin_event_id, reason.memo.author_id
+        elif _stands_for_follow_up(services.shown[origin_id]):
+            # It reports on a follow-up's proposal, and no delete could reach what it kept.
+            raise TurnError("nothing can be kept for a follow-up that has already run")
         if action.remember is not None and not call.settings.remembers:
             raise TurnError("this agent's memory is off, so it cannot remember anything")
         kept = [memo for memo in call.memos if memo.room == log.room]
@@ -176,15 +179,11 @@ async def _turn_for(
 ) -> Turn:
     settings, view, reason, look_ups = call.settings, call.view, call.reason, services.look_ups
     files, attachments = await _read_files(backend, services, call, held)
-    if services.recalled is None:
-        new = (
-            e for e in view.packet.events if isinstance(e, Message) and e.id in view.new_event_ids
-        )
-        services.recalled = await look_ups.unasked(
-            "\n".join([message.text for message in new][-3:]),
-            frozenset(services.shown),
-            has_history=view.packet.coverage.has_more_before or view.packet.coverage.has_gaps,
-        )
+    recalled = await look_ups.unasked(
+        services.new_texts(view),
+        frozenset(services.shown),
+        has_history=view.packet.coverage.has_more_before or view.packet.coverage.has_gaps,
+    )
     follow_up = None
     if isinstance(reason, FollowingUp) and (due_at := reason.memo.due_at) is not None:
         late = max(0, round(now - due_at))
@@ -204,7 +203,7 @@ async def _turn_for(
         session=await services.hold.session(),
         can_search=look_ups.can_search,
         can_remember=settings.remembers,
-        recalled=services.recalled,
+        recalled=recalled,
         notes=tuple(
             Note(text=m.text, room=m.room, author_id=m.author_id, at=timestamp_of(m.created_at))
             for m in call.memos
@@ -221,11 +220,10 @@ def _checked(answer: object, services: "LookServices", turn: Turn) -> Action | N
     trigger_id = turn.wake.trigger_event_id
     action = vet(answer, services.shown, trigger_id, speakers=Speakers.of(turn.wake))
     if (
-        turn.follow_up
-        and isinstance(action, Reply | React)
+        isinstance(action, Reply | React)
         and action.target_event_id == trigger_id
+        and _stands_for_follow_up(turn.trigger.event)
     ):
-        # No platform knows the message that stands for a follow-up.
         origin_id = getattr(turn.trigger.event, "reply_to_event_id", None)
         if origin_id in services.shown:
             return evolve(action, target_event_id=origin_id)
@@ -236,6 +234,11 @@ def _checked(answer: object, services: "LookServices", turn: Turn) -> Action | N
         )
         return Say(**kept)
     return action
+
+
+def _stands_for_follow_up(event: Event) -> bool:
+    """Whether this is the message that is made up for a follow-up, which no platform knows."""
+    return event.id.startswith(DUE_PREFIX) and author_of(event).startswith(DUE_PREFIX)
 
 
 async def _read_files(
@@ -273,13 +276,13 @@ class LookServices:
         sources: Sources,
     ) -> None:
         self.look_ups = LookUps(sources, self.note)
-        self.recalled: tuple[Hit, ...] | None = None  # Found once, for all of the turn's looks.
         self.hold = hold
         self.shown: dict[str, Event] = {}
         self.attachments: dict[str, tuple[Attachment, ...]] = {}
         self._call = call
         self._observation: Address[ObservationNote] | None = observation
         self._expansions = 0
+        self._new_ids: set[str] = set()  # Of all of the turn's looks.
 
     def close(self) -> None:
         self._observation = None
@@ -290,6 +293,12 @@ class LookServices:
         self.shown.update(events)
         self.attachments.update(packet.attachments)
         self._call.meter(Shown(tuple(events), packet.byte_count, is_expansion))
+
+    def new_texts(self, view: View) -> list[str]:
+        """Return the texts that are new to the turn: the trigger's, and then the newest first."""
+        self._new_ids.update(view.new_event_ids)
+        events = sorted(view.packet.events, key=lambda e: e.id == view.trigger_event_id)[::-1]
+        return [e.text for e in events if isinstance(e, Message) and e.id in self._new_ids]
 
     async def expand(
         self, direction: Direction, anchor_event_id: str | None, max_events: int | None

@@ -1,6 +1,7 @@
 """A turn's look-ups: searches and tools that only read. Each is bounded, and noted for `why`."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+import math
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple, TypeVar
@@ -27,13 +28,16 @@ T = TypeVar("T")
 
 LOOK_UP_SECONDS = 120  # A tool server's own time-out is usually shorter.
 UNASKED_SECONDS = 15
+_FURTHER_SECONDS = 5  # After this, what the first queries found is enough.
 MAX_RESULT_CHARACTERS = 64_000
 _HITS = 8
 _UNASKED_PASSAGES, _UNASKED_MESSAGES = 3, 2
+_UNASKED_TEXTS = 6
 _QUERY_CHARACTERS = 2000
 
 # Searches the history that the room may see: for what, for how many, and without which events.
 SearchHistory = Callable[[str, int, Collection[str]], Awaitable[Sequence[PastMessage]]]
+_Search = Callable[[str, int], Awaitable[Sequence[Hit]]]
 
 
 class Sources(NamedTuple):
@@ -58,18 +62,25 @@ class LookUps:
         return tuple(tool for server in self._sources.tools for tool in server.look_ups())
 
     async def unasked(
-        self, text: str, shown: Collection[str], *, has_history: bool
+        self, texts: Sequence[str], shown: Collection[str], *, has_history: bool
     ) -> tuple[Hit, ...]:
-        """Return what bears on this text. A failure costs the turn only that."""
+        """Return what bears on these messages, the first foremost. A failure costs only that.
+
+        Each is searched for alone, or chatter would drown a question, and then all together,
+        because a question may run over several lines.
+        """
         knowledge, history = self._sources.knowledge, self._sources.relevant_history
-        text, searches = text[-_QUERY_CHARACTERS:], list[Callable[[], Awaitable[Sequence[Hit]]]]()
-        if knowledge and text:
-            searches.append(partial(knowledge.relevant, text, _UNASKED_PASSAGES))
-        if history and text and (has_history or self._sources.shares_rooms):
-            searches.append(partial(history, text, _UNASKED_MESSAGES, shown))
+        texts = [text for text in texts if text][:_UNASKED_TEXTS]
+        queries = [text[-_QUERY_CHARACTERS:] for text in (*texts, "\n".join(texts[::-1])) if text]
+        searches: list[tuple[_Search, int]] = []
+        if knowledge:
+            searches.append((knowledge.relevant, _UNASKED_PASSAGES))
+        if history and (has_history or self._sources.shares_rooms):
+            searches.append((lambda text, limit: history(text, limit, shown), _UNASKED_MESSAGES))
         hits: list[Hit] = []
-        for search in searches:
-            found = await self._noted("recalled", "", search, self._describe, UNASKED_SECONDS)
+        for search, limit in searches if queries else ():
+            best = partial(_best_of_each, search, dict.fromkeys(queries), limit)
+            found = await self._noted("recalled", "", best, self._describe, UNASKED_SECONDS)
             hits += () if isinstance(found, BackendError) else found
         return tuple(hits)
 
@@ -149,9 +160,20 @@ class LookUps:
         return "; ".join(names)
 
 
-def interleave(passages: Sequence[Hit], messages: Sequence[Hit]) -> list[Hit]:
-    """Merge two rankings whose scores cannot be compared, by taking from each in turn."""
-    return [hit for hit in chain.from_iterable(zip_longest(passages, messages)) if hit]
+def interleave(*rankings: Sequence[Hit]) -> list[Hit]:
+    """Merge rankings whose scores cannot be compared, by taking from each in turn."""
+    return [hit for hit in chain.from_iterable(zip_longest(*rankings)) if hit]
+
+
+async def _best_of_each(search: _Search, queries: Iterable[str], limit: int) -> list[Hit]:
+    """Search for each query, and return their best hits, each once. Slow ones are left out."""
+    rankings: list[Sequence[Hit]] = []
+    deadline = trio.current_time() + _FURTHER_SECONDS
+    for query in queries:
+        with trio.move_on_at(deadline if rankings else math.inf):
+            rankings.append(await search(query, limit))
+    hits = interleave(*rankings)
+    return [hit for at, hit in enumerate(hits) if hit not in hits[:at]][:limit]
 
 
 def _excerpt(result: ToolResult) -> str:

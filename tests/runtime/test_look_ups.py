@@ -1,9 +1,12 @@
 """What a turn can look up, what comes with it unasked, and how a proposal's end is reported."""
 
+from pathlib import Path
+
 import pytest
 import trio
 
 import nunchi_actors as nunchi
+from nunchi_actors.knowledge import Documents
 from nunchi_actors.testing import (
     ScriptedCapability,
     ScriptedParticipant,
@@ -44,6 +47,92 @@ async def test_only_a_shared_room_is_recalled_elsewhere(autojump_clock, memory, 
         await chat.say("ops", "m1", "when does the installer freeze start?")
         await world.quiet()
     assert [hit.event_id for hit in participant.turns[0].recalled] == found
+
+
+@pytest.fixture
+async def manual(tmp_path):
+    (tmp_path / "install.md").write_text("# Install\n\nOn Windows, run the installer.")
+    (tmp_path / "ports.md").write_text("# Ports\n\nThe console listens on port 8700.")
+    documents = Documents([tmp_path], tmp_path / ".cache")
+    await documents.refresh()
+    return documents
+
+
+def pages(turn):
+    return sorted(Path(hit.path).name for hit in turn.recalled)
+
+
+INSTALL = "how do I install on Windows?"
+CHATTER = [
+    "my neighbour's parrot learned whistling yesterday evening",
+    "parrots imitate microwaves, doorbells and telephones constantly",
+    "ours prefers sunflower seeds, bananas and cardboard",
+]
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        pytest.param([*CHATTER, INSTALL], ["install.md"], id="after chatter"),
+        pytest.param([INSTALL, *CHATTER], ["install.md"], id="before chatter"),
+        pytest.param([INSTALL, INSTALL], ["install.md"], id="twice"),
+        pytest.param(
+            ["which port has the console?", INSTALL], ["install.md", "ports.md"], id="two questions"
+        ),
+        pytest.param(["the console is gone", "from its port"], ["ports.md"], id="in two lines"),
+        pytest.param(CHATTER, [], id="only chatter"),
+    ],
+)
+async def test_a_question_brings_its_passage_in_a_busy_room(tmp_path, manual, texts, expected):
+    async def busy(turn):  # So that all of these are news to the next turn.
+        for number, text in enumerate(texts, 1):
+            await chat.say("ops", f"m{number}", text)
+
+    participant = ScriptedParticipant({"m0": busy})
+    agent = scripted_agent(participant, knowledge=manual, limits=nunchi.Limits())
+    async with nunchi.open_runtime(tmp_path / ".state") as runtime:
+        await runtime.attach(chat := ScriptedTransport(agent))
+        await chat.say("ops", "m0")
+        await runtime.wait_idle()
+    assert len(participant.turns[-1].new_event_ids) == len(texts)
+    assert pages(participant.turns[-1]) == expected
+
+
+async def test_a_question_that_comes_during_a_look_has_its_passage_in_the_next(tmp_path, manual):
+    async def greet(turn):
+        if not turn.draft:
+            await chat.say("ops", "m2", f"vigil, {INSTALL}")
+        return nunchi.Say("hello")
+
+    participant = ScriptedParticipant(default=greet)
+    agent = scripted_agent(
+        participant,
+        knowledge=manual,
+        manners=nunchi.Manners(settle_seconds=0),
+        limits=nunchi.Limits(),
+    )
+    async with nunchi.open_runtime(tmp_path / ".state") as runtime:
+        await runtime.attach(chat := ScriptedTransport(agent))
+        await chat.say("ops", "m1", "which port has the console?")
+        await runtime.wait_idle()
+    assert [pages(turn) for turn in participant.turns] == [["ports.md"], ["install.md", "ports.md"]]
+
+
+async def test_a_second_look_is_not_shown_a_past_message_that_was_deleted_meanwhile(autojump_clock):
+    async def answer(turn):
+        if not turn.draft:
+            await chat.room("ops").delete("ops0")
+            await chat.say("ops", "m2", "vigil?")
+        return nunchi.Say("hello")
+
+    participant, manners = ScriptedParticipant(default=answer), nunchi.Manners(settle_seconds=0)
+    async with open_world() as world:
+        agent = scripted_agent(participant, limits=NARROW, manners=manners)
+        await world.runtime.attach(chat := ScriptedTransport(agent))
+        await fill(chat)
+        await chat.say("ops", "m1", "when does the installer freeze start?")
+        await world.quiet()
+    assert [[hit.event_id for hit in turn.recalled] for turn in participant.turns] == [["ops0"], []]
 
 
 async def test_look_ups_are_bounded_and_noted_without_the_text(autojump_clock):

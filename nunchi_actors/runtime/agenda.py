@@ -33,6 +33,7 @@ MAX_TRIES = 30  # About a day's worth, for a follow-up whose turns keep failing.
 _RECHECK_SECONDS = 5  # While a room is paused or out of reach.
 _LONGEST_SLEEP_SECONDS = 60  # The time of day may jump, as when a laptop wakes.
 _OPENING_SECONDS = 30
+_UNREACHED_SECONDS = 60  # Longer than a transport takes to connect.
 
 
 @define
@@ -59,6 +60,7 @@ class Agenda:
         self._schedules: dict[tuple[str, Schedule], float] = {}  # When to look at each again.
         self._agents: dict[str, Agent] = {}
         self._seatings: dict[tuple[str, str], dict[str, Seating]] = {}  # Of rooms that need one.
+        self._warn_at: dict[tuple[str, str], float] = {}  # Of rooms that are out of reach.
         self._openers: dict[object, OpenRoom] = {}
         self._nap = trio.CancelScope()
 
@@ -141,7 +143,13 @@ class Agenda:
                 failure = await attempt(partial(open_room, agent, room_id), _OPENING_SECONDS)
                 if isinstance(failure, BackendError):
                     logger.debug("%s could not be opened: %s", room_id, failure.detail)
-        return self._seatings.get((agent_id, room_id), {})
+        room, now = (agent_id, room_id), self._clock.now()
+        if seatings := self._seatings.get(room, {}):
+            self._warn_at.pop(room, None)
+        elif now >= self._warn_at.setdefault(room, now + _UNREACHED_SECONDS):
+            self._warn_at[room] = math.inf
+            logger.warning("%s cannot reach the room %s; what is due there waits", *room)
+        return seatings
 
     async def _follow_up(self, memo_id: str, pending: _Pending) -> None:
         """Give a follow-up its turn, and afterwards see whether it is still to be done."""

@@ -12,7 +12,14 @@ from nunchi_actors import FollowUp, Say, Silence
 from nunchi_actors.journal import Clock, Journal
 from nunchi_actors.runtime import assemble_runtime
 from nunchi_actors.runtime.opening import _ids
-from nunchi_actors.testing import ScriptedParticipant, ScriptedTransport, message, scripted_agent
+from nunchi_actors.testing import (
+    ScriptedCapability,
+    ScriptedParticipant,
+    ScriptedTransport,
+    message,
+    permit,
+    scripted_agent,
+)
 from nunchi_actors.testing.memory import MemoryStore
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -215,3 +222,35 @@ async def test_a_schedule_that_was_missed_many_times_runs_once(autojump_clock, o
             await trio.sleep(60)
         await trio.sleep(5 * 86_400)
     assert len(office.posts) == 1
+
+
+async def test_a_room_that_cannot_be_reached_is_named_once(autojump_clock, office, caplog):
+    schedule = [nunchi.Schedule(cron="0 9 * * *", room="gneral", note="Sum up.")]
+    async with assemble_runtime(Journal(MemoryStore(), threaded=False), office.clock) as runtime:
+        agent = scripted_agent(schedule=schedule, timezone="UTC")
+        await runtime.join(agent, room="general", send=nunchi.Outlet())
+        await trio.sleep(9 * 3600 + 30)
+        assert not caplog.messages
+        await trio.sleep(600)
+    [warning] = caplog.messages
+    assert "vigil cannot reach the room gneral" in warning
+
+
+@pytest.mark.parametrize("cites", ["its origin"])
+async def test_what_is_kept_after_a_follow_ups_proposal_goes_with_the_first_message(
+    autojump_clock, office, tmp_path, cites
+):
+    seats = ScriptedCapability()
+
+    async def book(turn):
+        if turn.follow_up:
+            return seats.proposal("m1" if cites == "its origin" else turn.trigger.id)
+        return Say("it ended", remember=None if turn.refused else "zoe wanted a seat")
+
+    allowed = permit(tmp_path, seats.capability, report_results=True)
+    async with office.open({"m1": [REMIND, book]}, default=book, authorization=allowed):
+        await office.say("m1")
+        await trio.sleep(4000)
+        assert [post.action.text for post in office.posts] == ["I will", "it ended"]
+        await office.chat.room("ops").delete("m1")
+        assert await office.memos() == []

@@ -41,6 +41,11 @@ class Wanted(NamedTuple):
     due_at: float | None  # When a follow-up is due, or a quiet spell ends.
 
 
+def stand_in_id(memo_id: str, due_at: float | None) -> str:
+    """Return the id of the event that stands for a follow-up in its turn."""
+    return f"{DUE_PREFIX}{memo_id}:{int(due_at or 0)}"
+
+
 def quiet_until(kept: Sequence[Kept]) -> float:
     return max((memo.due_at or 0 for memo in kept if memo.kind == "quiet"), default=0)
 

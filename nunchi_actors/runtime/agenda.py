@@ -22,6 +22,7 @@ from nunchi_actors.kernel import attempt
 from nunchi_actors.kernel.work import Ticket
 from nunchi_actors.ports import Agent, Schedule
 from nunchi_actors.ports.agent import zone_named
+from nunchi_actors.rules.memos import stand_in_id
 from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 from nunchi_actors.supervisors.seat import Seating
 
@@ -179,11 +180,13 @@ class Agenda:
             await tree.boxes.observation.catch_up(across_restarts=True)  # It may hold a delete.
             if not (memo := _find(await tree.log.memos(), memo_id)):
                 return
-            ticket.event_ids += (memo.origin_event_id,)
+            causes = (memo.origin_event_id, stand_in_id(memo_id, memo.due_at))
+            ticket.event_ids += causes
             await tree.boxes.observation.catch_up(across_restarts=True)
-            stored = await tree.log.stored([memo.origin_event_id])
-            is_deleted = stored.get(memo.origin_event_id, True) is None
-            if ticket.is_held and not is_deleted:
+            stored = await tree.log.stored(causes)
+            if None in stored.values():
+                self._journal.write(ForgetRow(memo_id))
+            elif ticket.is_held:
                 reason = FollowingUp(memo, stored.get(memo.origin_event_id))
                 tree.boxes.host.tell(Due(ticket, reason), overfill=True)
                 await done.wait()

@@ -126,7 +126,7 @@ async def test_it_waits_out_a_pause_and_a_failing_model(autojump_clock, office):
     assert [record.outcome for record in office.records] == ["sent", "error", "error", "sent"]
 
 
-@pytest.mark.parametrize("how", ["stop", "delete", "remove"])
+@pytest.mark.parametrize("how", ["stop", "delete", "delete its trigger", "remove"])
 async def test_ending_it_in_its_turn_ends_it_for_good(autojump_clock, office, how):
     async def slow(turn):
         await trio.sleep_forever()
@@ -139,6 +139,8 @@ async def test_ending_it_in_its_turn_ends_it_for_good(autojump_clock, office, ho
             office.runtime.cancel()
         elif how == "delete":
             await office.chat.room("ops").delete("m1")
+        elif how == "delete its trigger":
+            await office.chat.room("ops").delete(office.participant.turns[-1].trigger.id)
         else:
             await office.runtime.remove_memo(memo.id)
         await trio.sleep(80_000)

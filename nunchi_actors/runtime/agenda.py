@@ -22,6 +22,7 @@ from nunchi_actors.kernel import attempt
 from nunchi_actors.kernel.work import Ticket
 from nunchi_actors.ports import Agent, Schedule
 from nunchi_actors.ports.agent import zone_named
+from nunchi_actors.rules.memos import stand_in_id
 from nunchi_actors.supervisors.room import Key, RoomTree, key_of
 from nunchi_actors.supervisors.seat import Seating
 
@@ -33,6 +34,7 @@ MAX_TRIES = 30  # About a day's worth, for a follow-up whose turns keep failing.
 _RECHECK_SECONDS = 5  # While a room is paused or out of reach.
 _LONGEST_SLEEP_SECONDS = 60  # The time of day may jump, as when a laptop wakes.
 _OPENING_SECONDS = 30
+_UNREACHED_SECONDS = 60  # Longer than a transport takes to connect.
 
 
 @define
@@ -59,6 +61,7 @@ class Agenda:
         self._schedules: dict[tuple[str, Schedule], float] = {}  # When to look at each again.
         self._agents: dict[str, Agent] = {}
         self._seatings: dict[tuple[str, str], dict[str, Seating]] = {}  # Of rooms that need one.
+        self._warn_at: dict[tuple[str, str], float] = {}  # Of rooms that are out of reach.
         self._openers: dict[object, OpenRoom] = {}
         self._nap = trio.CancelScope()
 
@@ -141,7 +144,13 @@ class Agenda:
                 failure = await attempt(partial(open_room, agent, room_id), _OPENING_SECONDS)
                 if isinstance(failure, BackendError):
                     logger.debug("%s could not be opened: %s", room_id, failure.detail)
-        return self._seatings.get((agent_id, room_id), {})
+        room, now = (agent_id, room_id), self._clock.now()
+        if seatings := self._seatings.get(room, {}):
+            self._warn_at.pop(room, None)
+        elif now >= self._warn_at.setdefault(room, now + _UNREACHED_SECONDS):
+            self._warn_at[room] = math.inf
+            logger.warning("%s cannot reach the room %s; what is due there waits", *room)
+        return seatings
 
     async def _follow_up(self, memo_id: str, pending: _Pending) -> None:
         """Give a follow-up its turn, and afterwards see whether it is still to be done."""
@@ -171,11 +180,13 @@ class Agenda:
             await tree.boxes.observation.catch_up(across_restarts=True)  # It may hold a delete.
             if not (memo := _find(await tree.log.memos(), memo_id)):
                 return
-            ticket.event_ids += (memo.origin_event_id,)
+            causes = (memo.origin_event_id, stand_in_id(memo_id, memo.due_at))
+            ticket.event_ids += causes
             await tree.boxes.observation.catch_up(across_restarts=True)
-            stored = await tree.log.stored([memo.origin_event_id])
-            is_deleted = stored.get(memo.origin_event_id, True) is None
-            if ticket.is_held and not is_deleted:
+            stored = await tree.log.stored(causes)
+            if None in stored.values():
+                self._journal.write(ForgetRow(memo_id))
+            elif ticket.is_held:
                 reason = FollowingUp(memo, stored.get(memo.origin_event_id))
                 tree.boxes.host.tell(Due(ticket, reason), overfill=True)
                 await done.wait()

@@ -65,7 +65,7 @@ from nunchi_actors.kernel.work import Ticket, Work
 from nunchi_actors.ports import Action, Post, Propose, Silence, Wait
 from nunchi_actors.ports.queues import Slot, wait_watchers
 from nunchi_actors.rules.manners import Failure
-from nunchi_actors.rules.memos import quiet_until
+from nunchi_actors.rules.memos import is_replaced, quiet_until
 from nunchi_actors.rules.routing import wake_attention, wakes
 from nunchi_actors.rules.snapshot import View
 from nunchi_actors.rules.vetting import cited_ids
@@ -417,8 +417,8 @@ def _handover(turn: TurnState, look: Composed) -> Handover:
     """Return the turn's record for the executor, with all that rides on its move."""
     turn.new_memos = look.memos
     ended = [turn.reason.memo] if isinstance(turn.reason, FollowingUp) else []
-    if any(memo.kind == "quiet" for memo in look.memos):  # A longer spell replaces a shorter one.
-        ended += [memo for memo in turn.memos if memo.kind == "quiet"]
+    for new in (memo for memo in look.memos if memo.kind == "quiet"):
+        ended += [memo for memo in turn.memos if is_replaced(memo, new.author_id, new.created_at)]
     riding: tuple[Row, ...] = (*look.memos, *(ForgetRow(memo.id) for memo in ended))
     undoing: tuple[Row, ...] = (*ended, *(ForgetRow(memo.id) for memo in look.memos))
     handover = turn.record.handover()

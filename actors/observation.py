@@ -37,7 +37,7 @@ from nunchi_actors.journal import MemoRow, RoomLog
 from nunchi_actors.kernel import Address, Mailbox
 from nunchi_actors.rules.entries import Entry, make_entry
 from nunchi_actors.rules.facts import room_facts
-from nunchi_actors.rules.memos import DUE_PREFIX
+from nunchi_actors.rules.memos import DUE_PREFIX, stand_in_id
 from nunchi_actors.rules.snapshot import (
     View,
     calls_for_second_look,
@@ -118,6 +118,8 @@ class Observation:
             case Missed():
                 missed = self._unanswered(reason)
                 trigger, also_new = next(iter(missed), None), [s.entry.event.id for s in missed]
+            case Result(origin) if origin.event.id.startswith(DUE_PREFIX):  # See `_stand_in`.
+                trigger, since = Slot(_LAST, origin, is_news=False), window.newest
             case Result(origin):
                 trigger, since = self._slot_of(origin), window.newest
             case FollowingUp(memo, origin):
@@ -196,7 +198,7 @@ class Observation:
         """Return a message that stands for a follow-up. It is not stored, and has no authority."""
         author = "follow-up" if memo.origin_event_id else "schedule"
         message = Message(
-            id=f"{DUE_PREFIX}{memo.id}:{int(memo.due_at or 0)}",
+            id=stand_in_id(memo.id, memo.due_at),
             author_id=DUE_PREFIX + author,
             text=memo.text,
             reply_to_event_id=memo.origin_event_id or None,

@@ -103,9 +103,10 @@ class RoomTree:
             "rest_for_one",
         )
 
-    def cancel(self, *, gap: str | None = None) -> None:
+    def cancel(self, *, gap: str | None = None, is_outage: bool = False) -> None:
         """Cancel all of the room's work, and tell observation that what it holds is not news."""
-        self.work.cancel(STOPPED if gap is None else f"events may have been missed: {gap}")
+        reason = "the connection was lost" if is_outage else STOPPED  # A stop drops a follow-up.
+        self.work.cancel(reason if gap is None else f"events may have been missed: {gap}")
         inbox = self.boxes.observation
         last = inbox.last_note
         if not (isinstance(last, Stopped) and (gap is None or last.gap is not None)):

@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 EMBEDDING_VARIABLE = "NUNCHI_EMBEDDING_MODEL"  # The default of the key `embedding_model`.
-_NO_EMBEDDINGS = "off"
 
 
 @attrs.frozen
@@ -252,7 +251,7 @@ class Builder:
         from nunchi_actors.models import embeddings
 
         model = self._config.embedding_model or self.setup.environ.get(EMBEDDING_VARIABLE)
-        if model == _NO_EMBEDDINGS or not (model or embeddings.is_installed()):
+        if model == embeddings.NO_MODEL or not (model or embeddings.is_installed()):
             return None
         model = embeddings.name_or_folder(
             model or embeddings.DEFAULT_MODEL, self.setup.base_directory

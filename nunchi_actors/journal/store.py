@@ -353,9 +353,6 @@ class Queries(Protocol):
     def all_memos(self) -> list[MemoRow]:
         """Return every agent's memos."""
 
-    def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
-        """Return every agent's follow-ups, soonest first, each with its room."""
-
     def place(self, key: RoomKey) -> Place | None:
         """Return the room as it was last remembered."""
 

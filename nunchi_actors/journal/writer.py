@@ -14,7 +14,7 @@ import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -23,7 +23,6 @@ from zlib import crc32
 import trio
 from attrs import Factory, define
 
-from nunchi_actors.contract import Place
 from nunchi_actors.errors import JournalError, describe
 
 from .store import (
@@ -198,21 +197,8 @@ class Journal:
         self.write(SettingRow(name, json.dumps(value)))
         await self.flush()
 
-    async def memos(
-        self, agent: str, rooms: Collection[str], asker: RoomKey | None = None
-    ) -> list[MemoRow]:
-        """Return the memos of those of the rooms that may be recalled in the asking room."""
-        return await self.read(
-            lambda q: [memo for key in q.shared(agent, rooms, asker) for memo in q.memos(key)],
-            depends_on=changes_memos,
-        )
-
     async def all_memos(self) -> list[MemoRow]:
         return await self.read(lambda queries: queries.all_memos(), depends_on=changes_memos)
-
-    async def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
-        """Return every agent's pending follow-ups, soonest first, each with its room."""
-        return await self.read(lambda queries: queries.follow_ups(), depends_on=changes_memos)
 
     async def wait_lost(self) -> None:
         """Wait until the store can never be written again. `failure` then says why."""

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 Vectors: TypeAlias = "NDArray[np.float32]"
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+NO_MODEL = "off"
 MAX_TOKENS = 256  # Of each text. The rest is not read.
 MAX_WAITING = 256  # Callers. One more is refused.
 CACHED_VECTORS = 4096

@@ -13,7 +13,7 @@ from .text import storable
 MemoKind = Literal["note", "follow-up", "quiet"]
 
 MAX_CHARACTERS = 500
-MAX_IN_ROOM: dict[MemoKind, int] = {"note": 100, "follow-up": 100}
+MAX_IN_ROOM: dict[MemoKind, int] = {"note": 100, "follow-up": 100, "quiet": 100}
 MAX_FOR_PERSON: dict[MemoKind, int] = {"note": 20, "follow-up": 10}  # In one room.
 MAX_QUIET_SECONDS = 86_400
 MAX_FOLLOW_UP_SECONDS = 366 * 86_400
@@ -50,6 +50,11 @@ def quiet_until(kept: Sequence[Kept]) -> float:
     return max((memo.due_at or 0 for memo in kept if memo.kind == "quiet"), default=0)
 
 
+def is_replaced(memo: Kept, author_id: str, now: float) -> bool:
+    """Whether a person's new quiet spell ends this memo. Another's must outlast their delete."""
+    return memo.kind == "quiet" and (memo.author_id == author_id or (memo.due_at or 0) <= now)
+
+
 def wanted_memos(
     riders: Riders, kept: Sequence[Kept], author_id: str, now: float, zone: tzinfo | None
 ) -> Iterator[Wanted]:
@@ -68,7 +73,11 @@ def wanted_memos(
         )
     if riders.quiet_seconds is not None:
         until = now + min(_seconds("quiet_seconds", riders.quiet_seconds), MAX_QUIET_SECONDS)
-        if until > max(now, quiet_until(kept)):  # Nothing that is said can make the agent louder.
+        own = [memo for memo in kept if memo.author_id == author_id]
+        others = sum(m.kind == "quiet" and not is_replaced(m, author_id, now) for m in kept)
+        if until > max(now, quiet_until(own)):  # Nothing that is said can make the agent louder.
+            if others >= MAX_IN_ROOM["quiet"]:
+                raise TurnError(f"this room has {others} quiet spells, which is the limit")
             yield Wanted("quiet", "", until)
 
 

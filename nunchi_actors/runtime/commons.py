@@ -154,7 +154,7 @@ class Commons:
         if not is_outage:
             self.note_stop(agent, room)
         for tree in self.rooms.matching(agent, room):
-            tree.cancel()
+            tree.cancel(is_outage=is_outage)
 
     async def set_paused(self, *rules: PauseRule) -> None:
         """Pause or resume at once. If that cannot be stored, this raises and it still holds."""

@@ -120,7 +120,7 @@ class RoomHandle:
         if not self._has_left and not is_outage:
             self._commons.note_stop(*self._key[:2])
         if not self._has_left and (tree := self._commons.rooms.get(self._key)):
-            tree.cancel()
+            tree.cancel(is_outage=is_outage)
 
     def answer_missed(self, event_ids: Sequence[str]) -> None:
         commons, seating = self._commons, self._newest.seating

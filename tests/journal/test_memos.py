@@ -59,7 +59,6 @@ async def test_only_ended_quiet_spells_are_pruned(tmp_path):
         journal.write(NOTE, due, quiet, quiet._replace(id="ended", due_at=2.0))
         await journal.change(lambda store: store.prune(40, 50, 100))
         assert await log.memos() == [NOTE, due, quiet]
-        assert await journal.follow_ups() == [(due, await log.place())]
         assert (await log.place()).platform == "irc"
 
 
@@ -82,7 +81,6 @@ async def test_only_the_notes_of_shared_rooms_are_seen_elsewhere(tmp_path):
         for log in (room_log(journal, *room) for room in rooms):
             journal.write(NOTE._replace(id=log.scope, room=log.room, scope=log.scope))
         assert [m.id for m in await room_log(journal).memos(["help", "dm"])] == ["irc:help"]
-        assert await journal.memos("vigil", ["help", "dm"]) == []
 
 
 def test_verify_finds_a_memo_that_should_not_be_there(tmp_path):

@@ -85,7 +85,7 @@ def test_a_line_of_output(example, conversation):
     assert [json.loads(shape(example.text))] == [json.loads(shape(done.stdout))]
 
 
-@examples("text", r"^\d\d:\d\d:\d\d ")
+@examples("text", r"\A\d\d:\d\d:\d\d ")
 def test_the_log(example, conversation):
     _, done = conversation
     assert_shown(example, done.stderr)

@@ -126,7 +126,11 @@ def test_the_manuals_policy_allows_denies_and_is_revoked_with_no_restart(office)
         office.ask(process, "revoked", "denied", path="notes/f.md")
         office.allow({**DIRECT, "expires_at": "2001-01-01T00:00:00Z"})
         office.ask(process, "expired", "denied", path="notes/g.md")
-        assert process.finish().rows == []
+        told = [row["text"] for row in process.finish().rows]
+    assert told == [
+        *("notes/a.md: sent", "notes/a.md: denied", "notes/b.md: denied", "notes/c.md: denied"),
+        *("notes/out/d.md: failed", "notes/f.md: denied", "notes/g.md: denied"),
+    ]
     assert (office.files, files_in(office.home)) == ({"notes/a.md": b"hello\n"}, {})
     decisions = [record for record in office.receipts("--authorization") if "reason" in record]
     assert steps(decisions) == [

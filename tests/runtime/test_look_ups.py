@@ -135,6 +135,22 @@ async def test_a_second_look_is_not_shown_a_past_message_that_was_deleted_meanwh
     assert [[hit.event_id for hit in turn.recalled] for turn in participant.turns] == [["ops0"], []]
 
 
+@pytest.mark.parametrize("seconds", [0, 5], ids=["after its turn", "during it"])
+async def test_a_query_goes_with_the_message_that_it_may_quote(autojump_clock, seconds):
+    async def quote(turn):
+        await turn.search(turn.trigger.event.text)
+        await trio.sleep(seconds)
+
+    async with open_world() as world:
+        await world.runtime.attach(chat := ScriptedTransport(scripted_agent(quote)))
+        await chat.say("ops", "m1", "my password is swordfish")
+        await trio.sleep(1)
+        await chat.room("ops").delete("m1")
+        await world.quiet()
+        await world.runtime.flush()
+        assert notes_of(world) == [("look-up", "forgotten, as it may quote a deleted message")]
+
+
 async def test_look_ups_are_bounded_and_noted_without_the_text(autojump_clock):
     async def curious(turn):
         for _ in range(8):

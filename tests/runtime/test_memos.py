@@ -148,6 +148,19 @@ async def test_ending_it_in_its_turn_ends_it_for_good(autojump_clock, office, ho
     assert [record.outcome for record in office.records] == ["sent", "cancelled"]
 
 
+async def test_it_outlasts_an_outage_during_its_turn(autojump_clock, office):
+    async def slow(turn):
+        await trio.sleep(5)
+        return Say("here it is")
+
+    async with office.open({"m1": REMIND}, default=slow):
+        await office.say("m1")
+        await trio.sleep(3601)
+        office.chat.room("ops").cancel(is_outage=True)
+        await trio.sleep(600)
+    assert [record.outcome for record in office.records] == ["sent", "cancelled", "sent"]
+
+
 async def test_it_obeys_the_ceilings(autojump_clock, office):
     soon = Say("I will", follow_up=FollowUp(note="now", after_seconds=1))
     async with office.open({"m1": soon}, manners=nunchi.Manners(max_turns_per_hour=1)):
@@ -202,6 +215,19 @@ async def test_a_quiet_spell_lasts_a_day_at_most_and_cannot_be_talked_away(autoj
     assert outcomes == ["sent", "suppressed", "sent", "suppressed", "sent"]
 
 
+@pytest.mark.parametrize("order", [("zoe", "sam"), ("sam", "zoe")])
+async def test_nobody_ends_anothers_quiet_spell_by_deleting_their_own(
+    autojump_clock, office, order
+):
+    script = {"zoe": Say("ok", quiet_seconds=600), "sam": Say("ok", quiet_seconds=700)}
+    async with office.open(script):
+        for person in order:
+            await office.say(person, "vigil, be quiet", author=person)
+        await office.chat.room("ops").delete("sam")
+        await office.say("m3")
+    assert office.records[-1].outcome == "suppressed"
+
+
 @pytest.mark.parametrize("start", [(2027, 3, 27), (2027, 10, 30)], ids=["spring", "autumn"])
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_a_change_of_the_clocks_neither_skips_nor_doubles(autojump_clock, start, restarts):
@@ -238,7 +264,7 @@ async def test_a_room_that_cannot_be_reached_is_named_once(autojump_clock, offic
     assert "vigil cannot reach the room gneral" in warning
 
 
-@pytest.mark.parametrize("cites", ["its origin"])
+@pytest.mark.parametrize("cites", ["the follow-up", "its origin"])
 async def test_what_is_kept_after_a_follow_ups_proposal_goes_with_the_first_message(
     autojump_clock, office, tmp_path, cites
 ):
@@ -247,12 +273,14 @@ async def test_what_is_kept_after_a_follow_ups_proposal_goes_with_the_first_mess
     async def book(turn):
         if turn.follow_up:
             return seats.proposal("m1" if cites == "its origin" else turn.trigger.id)
-        return Say("it ended", remember=None if turn.refused else "zoe wanted a seat")
+        note = None if turn.refused else "zoe wanted a seat"
+        return nunchi.Reply(text="it ended", target_event_id=turn.trigger.id, remember=note)
 
     allowed = permit(tmp_path, seats.capability, report_results=True)
     async with office.open({"m1": [REMIND, book]}, default=book, authorization=allowed):
         await office.say("m1")
         await trio.sleep(4000)
         assert [post.action.text for post in office.posts] == ["I will", "it ended"]
+        assert office.posts[-1].action.target_event_id == "m1"
         await office.chat.room("ops").delete("m1")
         assert await office.memos() == []

@@ -21,6 +21,7 @@ from nunchi_actors import (
 )
 from nunchi_actors.contract import Message, timestamp_of
 from nunchi_actors.errors import RoomUnavailable
+from nunchi_actors.ports import Schedule
 from nunchi_actors.testing import (
     ScriptedAttention,
     ScriptedParticipant,
@@ -434,6 +435,15 @@ async def keeping_its_word(world):
     await chat.say("ops", "m1")
     await trio.sleep(6)
     world.expect("ops", "sent", "sent")
+
+
+@scenario
+async def on_schedule(world):
+    memos_follow_commits(world)
+    once = Schedule(cron="47 17 17 3 *", room="ops", note="Sum up.")  # 20 s after the epoch.
+    await chat_with(world, ScriptedParticipant(), schedule=[once], timezone="UTC")
+    await trio.sleep(21)
+    world.expect("ops", "sent")
 
 
 @scenario

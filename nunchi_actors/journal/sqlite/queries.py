@@ -159,10 +159,6 @@ class SqliteQueries:
     def all_memos(self) -> list[MemoRow]:
         return list(_rows(self._database, MemoRow, "1 ORDER BY rowid"))
 
-    def follow_ups(self) -> list[tuple[MemoRow, Place | None]]:
-        memos = _rows(self._database, MemoRow, "kind = 'follow-up' ORDER BY due_at")
-        return [(memo, self.place(RoomKey(*memo[1:4]))) for memo in memos]
-
     def place(self, key: RoomKey) -> Place | None:
         return next((row.place() for row in _rows(self._database, RoomRow, _ROOM, *key)), None)
 

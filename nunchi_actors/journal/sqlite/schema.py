@@ -98,6 +98,18 @@ MIGRATIONS = (
     CREATE INDEX memos_by_origin ON memos (agent, room, scope, origin_event_id);
     CREATE INDEX memos_by_time ON memos (kind, due_at);
 
+    -- A look-up may quote a message too, as attention's reasons may.
+    CREATE INDEX look_ups ON audits (request_id) WHERE kind = 'look-up';
+    CREATE TRIGGER forget_look_ups AFTER UPDATE OF outcome ON turns
+    WHEN EXISTS (
+        SELECT 1 FROM events
+        WHERE (agent, room) = (new.agent, new.room) AND changed_at >= new.started_at
+            AND document IS NULL
+    ) BEGIN
+        UPDATE audits SET detail = 'forgotten, as it may quote a deleted message'
+        WHERE request_id = new.request_id AND kind = 'look-up';
+    END;
+
     CREATE TABLE rooms (
         agent TEXT NOT NULL, room TEXT NOT NULL, scope TEXT NOT NULL,
         platform TEXT NOT NULL, name TEXT, kind TEXT,

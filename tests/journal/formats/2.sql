@@ -145,4 +145,14 @@ CREATE TRIGGER unindex_pruned AFTER DELETE ON events BEGIN
                 AND last >= old.rowid ORDER BY last LIMIT 1
         );
     END;
+CREATE INDEX look_ups ON audits (request_id) WHERE kind = 'look-up';
+CREATE TRIGGER forget_look_ups AFTER UPDATE OF outcome ON turns
+    WHEN EXISTS (
+        SELECT 1 FROM events
+        WHERE (agent, room) = (new.agent, new.room) AND changed_at >= new.started_at
+            AND document IS NULL
+    ) BEGIN
+        UPDATE audits SET detail = 'forgotten, as it may quote a deleted message'
+        WHERE request_id = new.request_id AND kind = 'look-up';
+    END;
 COMMIT;

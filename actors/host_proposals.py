@@ -97,7 +97,8 @@ class Sequel:
         """Say how the proposal ended, unless it was cancelled."""
         is_owed = was_approved and ending.outcome in _PERFORMED
         # An agent that only repeats its proposal would be told of the replay again and again.
-        is_news = self._depth < MAX_CHAIN and not ending.detail.startswith("replay:")
+        is_repeat = self._depth > 0 and ending.detail.startswith("replay:")
+        is_news = self._depth < MAX_CHAIN and not is_repeat
         if is_owed or (self._reports_all and is_news and ending.outcome != "cancelled"):
             report = {
                 "capability": self._proposal.capability,

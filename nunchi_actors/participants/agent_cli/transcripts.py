@@ -10,8 +10,8 @@ from .files import empty_unless_in_use, own_entries
 def remove_sessions(state_directory: Path, is_ended: Callable[[str], bool]) -> None:
     """Remove the sessions with these ids, and what killed programs left. Raises `OSError`."""
     folders = own_entries(state_directory / "claude-code-participant-config" / "projects")
-    for kind in ("claude-code", "codex"):
-        for agent in own_entries(state_directory / f"{kind}-agents"):
+    for program in state_directory.glob("*-agents"):
+        for agent in own_entries(program):
             folders.append(agent / "sessions")
             for role in ("participant", "attention"):
                 empty_unless_in_use(agent / f"{role}-runs")

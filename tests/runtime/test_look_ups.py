@@ -127,7 +127,7 @@ async def test_a_second_look_is_not_shown_a_past_message_that_was_deleted_meanwh
 
     participant, manners = ScriptedParticipant(default=answer), nunchi.Manners(settle_seconds=0)
     async with open_world() as world:
-        agent = scripted_agent(participant, limits=NARROW, manners=manners)
+        agent = scripted_agent(participant, limits=NARROW, manners=manners, memory=nunchi.Memory())
         await world.runtime.attach(chat := ScriptedTransport(agent))
         await fill(chat)
         await chat.say("ops", "m1", "when does the installer freeze start?")

@@ -123,6 +123,10 @@ class AuthorizationSettings:
             yield Finding("failed", "policy", str(error), remedy)
         else:
             yield from review_policy(policy, agent_id, self.capability_names)
+            ruled = {rule.capability for rule in policy.rules if rule.participant_id == agent_id}
+            if unruled := ", ".join(name for name in self._tools if name not in ruled):
+                detail = f"no rule names {unruled}, so each such proposal is denied"
+                yield Finding("warning", "policy", detail, "add a rule, or take it out of `act`")
 
     def _check_workspace(self, setup: Setup) -> Finding:
         if self.workspace_root is None:

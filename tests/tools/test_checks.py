@@ -5,10 +5,12 @@ from types import MappingProxyType
 
 import pytest
 
+from nunchi_actors.capabilities.settings import AuthorizationSettings
 from nunchi_actors.errors import ConfigError, NunchiError
 from nunchi_actors.ports import Setup
 from nunchi_actors.tools import McpServer, ToolSettings
 from nunchi_actors.tools.offers import Offer
+from tests.privileged.bench import rule, save_policy
 
 URL = "http://127.0.0.1:1/mcp"  # Never contacted.
 
@@ -91,3 +93,12 @@ def test_a_remote_reference_is_never_fetched():
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
+
+
+async def test_doctor_warns_of_an_act_that_no_rule_allows(tmp_path):
+    save_policy(tmp_path / "policy.json", rule(capability="u.ruled"))
+    settings = AuthorizationSettings(policy_path=tmp_path / "policy.json")
+    setup = Setup(state_directory=tmp_path / "state", base_directory=tmp_path, environ={})
+    findings = await settings.with_tools(("u.ruled", "u.other")).check(setup, "vigil")
+    [warning] = (finding for finding in findings if "no rule names" in finding.detail)
+    assert "u.other" in warning.detail and "u.ruled" not in warning.detail

@@ -63,13 +63,17 @@ class Budgets:
         for agent_id, stored in (await self._journal.load_setting("spent", {})).items():
             self._accounts[agent_id] = _Account(*stored)
 
-    def adopt(self, agent: Agent) -> None:
-        """Take a new agent. Raises `ConfigError` if it has a budget and a model with no price."""
+    def check(self, agent: Agent) -> None:
+        """Raise `ConfigError` if the agent has a budget and a model with no price."""
         backends = (agent.attention, agent.participant) if agent.budget else ()
         models = [model for each in backends for model in getattr(each, "billed_models", ())]
         models += [each.billed_as for each in backends if each and hasattr(each, "billed_as")]
         if problems := unpriced_problems(models):
             raise ConfigError(*problems)
+
+    def adopt(self, agent: Agent) -> None:
+        """Take a new agent, if it passes `check`."""
+        self.check(agent)
         self._agents[agent.id] = agent
         self._accounts[agent.id].changed.unpark_all()
 

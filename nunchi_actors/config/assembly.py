@@ -1,5 +1,6 @@
 """Builds the agents and transports that a `Config` describes. This is where secrets are read."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ from .parsed import AgentConfig, Choice, Config, RoomTable
 
 if TYPE_CHECKING:
     from nunchi_actors.knowledge import Documents
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -157,8 +160,18 @@ class Builder:
         return self._agent(agent, rooms)
 
     def _in_room(self, table: RoomTable, agent: Agent) -> Agent:
+        """Apply a table. Only now is it known which tables meet in a room."""
+        apply = partial(in_room, self._described[agent], table, self.setup.base_directory)
+        try:
+            return self._variant(apply())
+        except ConfigError as error:
+            built = self._variant(apply(own_backends=True))
+            logger.warning("%s ignores the models of earlier tables: %s", table.where, error)
+            return built
+
+    def _variant(self, agent: AgentConfig) -> Agent:
         known = len(self.problems)
-        built = self._agent(in_room(self._described[agent], table, self.setup.base_directory))
+        built = self._agent(agent)
         if problems := self.problems[known:]:
             del self.problems[known:]
             raise ConfigError(*problems)

@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from nunchi_actors.journal.sqlite import JOURNAL_NAME, is_in_use, stored_version
 from nunchi_actors.ports import Checked, Finding, Setup
 
 from .assembly import Builder, assemble, setup_for
-from .parsed import AgentConfig, Choice, Config, outside_of
+from .parsed import AgentConfig, Choice, Config, borrowed_prices, outside_of
 
 CHECK_SECONDS = 180.0
 LOW_DISK_BYTES = 100 * 1024 * 1024
@@ -44,7 +45,7 @@ async def check_up(
     setup = setup_for(config, environ)
     has_failed = False
     async with trio.open_nursery() as nursery:
-        checks = [_Check(agent.id, choice) for agent in config.agents for choice in agent.parts]
+        checks = [_Check(agent.id, choice) for agent in config.agents for choice in _parts(agent)]
         builder = Builder(config, environ)
         for agent in config.agents:
             variants = (agent, *(table.alone for table in agent.rooms))
@@ -73,14 +74,50 @@ def _review_rooms(agent: AgentConfig, config: Config) -> Iterator[Finding]:
     for table in agent.rooms:
         sets = ", ".join(table.keys) or "nothing"
         yield Finding("ok", table.where, f"sets {sets} in {', '.join(table.match)}")
-    named = {table.where: table.match for table in agent.rooms} | {
+    for where, doubt in borrowed_prices(agent):
+        yield Finding("warning", where, doubt, "set `price` in that table")
+    named = _named_rooms(agent)
+    yield from _unmatched(named, outside_of(chain(*named.values()), agent, config))
+
+
+def _named_rooms(agent: AgentConfig) -> dict[str, tuple[str, ...]]:
+    return {table.where: table.match for table in agent.rooms} | {
         f"{agent.id}: schedule": tuple(entry.room for entry in agent.schedule),
         f"{agent.id}: memory.shared_rooms": agent.memory.shared_rooms if agent.memory else (),
     }
+
+
+def _unmatched(named: Mapping[str, Sequence[str]], outside: Collection[str]) -> Iterator[Finding]:
     for subject, ids in named.items():
-        if unmatched := outside_of(ids, agent, config):
+        if unmatched := [id for id in ids if id in outside]:
             detail = f"{', '.join(unmatched)} matches no room of the transport"
             yield Finding("warning", subject, detail, "check the id, or add it to `rooms`")
+
+
+def _parts(agent: AgentConfig) -> Iterator[Choice[kinds.Kind]]:
+    """Yield what there is to check. One policy serves the tools of all rooms."""
+    for part in agent.parts:
+        if part is agent.authorization:
+            tools = (each.settings for each in agent.services if each.kind == "tools")
+            acts = dict.fromkeys(name for server in tools for name in server.capability_names)
+            part = evolve(part, settings=part.settings.with_tools(tuple(acts)))
+        yield part
+    named = _named_rooms(agent)
+    if hasattr(agent.transport.settings, "unheard_rooms") and any(named.values()):
+        rooms = _RoomsCheck(agent.transport.settings, named)
+        yield Choice("rooms", rooms, "rooms", kinds.Kind(settings=_RoomsCheck))
+
+
+@frozen
+class _RoomsCheck:
+    """Asks the platform about the ids that only it can judge."""
+
+    transport: Any
+    named: Mapping[str, Sequence[str]]
+
+    async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
+        unheard = await self.transport.unheard_rooms(setup, {*chain(*self.named.values())})
+        return list(_unmatched(self.named, unheard))
 
 
 @frozen

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
 
-from attrs import evolve, field, frozen
+from attrs import asdict, evolve, field, frozen
 from attrs.validators import optional
 
 from nunchi_actors import kinds
@@ -15,11 +14,11 @@ from nunchi_actors.capabilities.settings import AttachmentSettings, Authorizatio
 from nunchi_actors.errors import ConfigError
 from nunchi_actors.kinds import AttentionKind, K, Kind, ParticipantKind, Registry, TransportKind
 from nunchi_actors.ports import AttentionPolicy, Budget, Limits, Listen, Manners, Price, Schedule
-from nunchi_actors.ports.agent import is_missed_seconds, is_zone
+from nunchi_actors.ports.agent import NO_MANNERS, is_missed_seconds, is_zone
 from nunchi_actors.ports.validators import at_least, must_be, name, positive
 
 from .files import read_source
-from .parsed import AgentConfig, Choice, Config, MemorySettings, RoomTable
+from .parsed import AgentConfig, Choice, Config, MemorySettings, RoomTable, borrowed_prices
 from .structuring import WrongValue, choose
 from .tables import Table
 
@@ -30,6 +29,7 @@ INSTRUCTIONS = (
 )
 
 _NOT_INHERITED = ("rooms", "profile", "instructions_file")
+_BACKEND_KEYS = ("attention", "participant")
 _ROOM_KEYS = (
     "listen",
     "knowledge",
@@ -96,11 +96,15 @@ def from_document(document: Mapping[str, Any], base_directory: Path) -> Config:
         path=None,
         base_directory=base_directory,
         state_directory=process.state_directory or default_state_directory(),
+        stated_state_directory=process.state_directory,
         retention_days=process.retention_days,
         max_agent_processes=process.max_agent_processes,
         attachments=process.attachments,
         agents=tuple(agents),
         embedding_model=process.embedding_model,
+        notices=tuple(
+            f"{where}: {doubt}" for agent in agents for where, doubt in borrowed_prices(agent)
+        ),
     )
 
 
@@ -226,16 +230,20 @@ def _read_agent(table: Table) -> AgentConfig | None:
         _room_table(table.inner(values, f"{table.path_of('rooms')}[{number}]"), agent)
         for number, values in enumerate(room_tables)
     ]
-    agent = evolve(agent, rooms=tuple(filter(None, rooms)))
-    for earlier, later in combinations(agent.rooms, 2):  # They may both match one room.
-        if {"attention", "participant"} & earlier.keys.keys() & later.keys.keys():
-            _with_keys(earlier.alone, later.keys, table, f"{later.where} after {earlier.where}")
-    return agent
+    return evolve(agent, rooms=tuple(filter(None, rooms)))
 
 
-def in_room(agent: AgentConfig, room: RoomTable, base_directory: Path) -> AgentConfig:
-    """Return the agent with a room table applied. Raises `ConfigError`."""
+def in_room(
+    agent: AgentConfig, room: RoomTable, base_directory: Path, *, own_backends: bool = False
+) -> AgentConfig:
+    """Return the agent with a room table applied. Raises `ConfigError`.
+
+    With `own_backends`, those that the table sets owe nothing to an earlier table.
+    """
     root = Table({}, "", base_directory, [])
+    for key in (key for key in _BACKEND_KEYS if key in room.keys):
+        if own_backends or _changes_kind(key, agent.document.get(key, {}), room.keys[key]):
+            agent = evolve(agent, document={**agent.document, key: room.alone.document[key]})
     if (merged := _with_keys(agent, room.keys, root, room.where)) is None:
         raise ConfigError(*root.problems)
     return merged
@@ -269,12 +277,19 @@ def _with_keys(
         own = merged.get(key)
         if key == "instructions":
             value = f"{own}\n\n{value}".lstrip()
+        elif key == "manners" and own is False and isinstance(value, dict):
+            value = asdict(NO_MANNERS) | value
         elif isinstance(value, dict) and isinstance(own, dict):
             # The keys of one kind mean nothing to another.
-            value = own | value if value.get("kind", own.get("kind")) == own.get("kind") else value
+            value = value if _changes_kind(key, own, value) else own | value
         merged[key] = value
     read = _read_agent(table.inner(merged, where))
     return read and evolve(read, actor_id=agent.actor_id, transport=agent.transport)
+
+
+def _changes_kind(key: str, own: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    kind = own.get("kind", kinds.ATTENTION.default if key == "attention" else None)
+    return bool(new.get("kind", kind) != kind)
 
 
 def _instructions(table: Table, written: str) -> str:
@@ -284,7 +299,9 @@ def _instructions(table: Table, written: str) -> str:
     if "instructions" in table or "profile" in table:
         table.problem("instructions_file", "takes the place of instructions or profile; keep one")
     try:
-        return read_source(path).text.strip()
+        if text := read_source(path).text.strip():
+            return text
+        raise ConfigError(f"{path} is empty; write the instructions, or remove this key")
     except ConfigError as error:
         table.problem("instructions_file", str(error))
         return written

@@ -147,6 +147,7 @@ class Config:
     is_pinned: bool = False  # Then no file with another digest may be reloaded.
     base_directory: Path
     state_directory: Path
+    stated_state_directory: Path | None = None  # In the file. An option may override it.
     retention_days: float
     max_agent_processes: int
     attachments: AttachmentSettings
@@ -163,6 +164,17 @@ class Config:
         instructions = [agent.instructions_path for agent in self.agents]
         instructions += [room.instructions_path for agent in self.agents for room in agent.rooms]
         return frozenset(filter(None, (self.path, *profiles, *instructions, *policies)))
+
+
+def borrowed_prices(agent: AgentConfig) -> Iterator[tuple[str, str]]:
+    """Yield each room table that names a model but keeps another's price, and say so."""
+    for table in agent.rooms:
+        for key in ("attention", "participant"):
+            own, there = getattr(agent, key), getattr(table.alone, key)
+            is_kept = own and there and there.price and "price" not in table.keys.get(key, ())
+            if is_kept and own.label != there.label:
+                doubt = f"{there.label} is counted at the price that is set for {own.label}"
+                yield f"{table.where}.{key}", doubt
 
 
 @frozen

@@ -1,6 +1,7 @@
 """Applies a changed configuration file to a running runtime: all of it that can be, or none."""
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -8,18 +9,20 @@ import trio
 from attrs import evolve, fields
 
 from nunchi_actors.errors import ConfigError, NunchiError, describe
+from nunchi_actors.ports import Setup
 from nunchi_actors.runtime import Runtime
 
 from .assembly import Builder, stale_policy_pins
 from .loader import load
-from .parsed import AgentConfig, Config
+from .parsed import AgentConfig, Choice, Config
 
 logger = logging.getLogger(__name__)
 
 _STARTING_SECONDS = 100
-_PROCESS_KEYS = ("state_directory", "retention_days", "max_agent_processes", "attachments")
+_PROCESS_KEYS = ("stated_state_directory", "retention_days", "max_agent_processes", "attachments")
 # The keys of the file, where a field has another name.
 _KEYS = {
+    "stated_state_directory": "state_directory",
     "local_gate": "attention",
     "attention_policy": "attention",
     "participant_timeout_seconds": "participant",
@@ -72,19 +75,51 @@ class Reloader:
         builder = Builder(new, self._environ, self._builder)
         agents = [builder.agent(agent) for agent in new.agents]
         builder.raise_problems()
-        try:
-            with trio.fail_after(_STARTING_SECONDS):
+        with trio.move_on_after(_STARTING_SECONDS):
+            await _try_new_programs(old, new, builder.setup)
+            try:
                 await self._runtime.replace_agents(*agents)
-        except (NunchiError, trio.TooSlowError) as error:
-            raise ConfigError(f"a new part could not start: {describe(error)}") from None
-        self._config, self._builder = new, builder
-        return list(_changes(old, new)), needs_restart
+            except NunchiError as error:
+                raise ConfigError(f"a new part could not start: {describe(error)}") from None
+            self._config, self._builder = new, builder
+            for notice in (notice for notice in new.notices if notice not in old.notices):
+                logger.warning("%s", notice)
+            return list(_changes(old, new)), needs_restart
+        raise ConfigError(f"a new model or tool server did not start in {_STARTING_SECONDS} s")
+
+
+async def _try_new_programs(old: Config, new: Config, setup: Setup) -> None:
+    """Raise for a new command that is missing, or a new tool server that does not work.
+
+    A start tolerates both, but here they would take the place of something that works.
+    """
+    problems: list[str] = []
+
+    async def connect(choice: Choice[Any], agent_id: str) -> None:
+        findings = await choice.settings.check(setup, agent_id)
+        problems.extend(f"{choice.where}: {f.detail}" for f in findings if f.status == "failed")
+
+    async with trio.open_nursery() as nursery:
+        for before, after in zip(old.agents, new.agents, strict=True):
+            for choice in (each for each in after.services if each not in before.services):
+                if choice.kind == "tools":
+                    nursery.start_soon(connect, choice, after.id)
+                elif choice.kind == "command" and not _exists(choice.settings.argv[0], setup):
+                    problems.append(f"{choice.where}: {choice.settings.argv[0]} cannot be run")
+    if problems:
+        raise ConfigError(*sorted(problems))
+
+
+def _exists(program: str, setup: Setup) -> bool:
+    located = setup.base_directory / program if "/" in program else program
+    return shutil.which(located, path=setup.environ.get("PATH")) is not None
 
 
 def _applicable(old: Config, read: Config) -> tuple[Config, list[str]]:
     """Return the new configuration, less the changes that need a restart, and a list of those."""
     kept: dict[str, Any] = {key: getattr(old, key) for key in _PROCESS_KEYS}
-    needs_restart = [key for key, value in kept.items() if getattr(read, key) != value]
+    needs_restart = [_KEYS.get(k, k) for k, value in kept.items() if getattr(read, k) != value]
+    kept["state_directory"] = old.state_directory
     by_id, agents = {agent.id: agent for agent in read.agents}, []
     for agent in old.agents:
         if (new := by_id.pop(agent.id, None)) is None:
@@ -95,11 +130,32 @@ def _applicable(old: Config, read: Config) -> tuple[Config, list[str]]:
             keys.append("participant")
         differing = [key for key in keys if getattr(new, key) != getattr(agent, key)]
         needs_restart += [f"{agent.id}: {key}" for key in differing]
+        if "participant" in differing:
+            new = _with_participant_of(agent, new)
         agents.append(evolve(new, **{key: getattr(agent, key) for key in differing}))
     needs_restart += [f"{agent_id}: adding the agent" for agent_id in by_id]
     secrets = old.other_transport_secrets | read.other_transport_secrets
     new_config = evolve(read, agents=tuple(agents), other_transport_secrets=secrets, **kept)
     return new_config, needs_restart
+
+
+def _with_participant_of(old: AgentConfig, new: AgentConfig) -> AgentConfig:
+    """Return the new agent with the old one's participant, in its room tables too."""
+    own = {table.match: table for table in old.rooms}
+    tables = []
+    for table in new.rooms:
+        was = own.get(table.match)
+        keys = {key: value for key, value in table.keys.items() if key != "participant"}
+        keys |= {key: was.keys[key] for key in ["participant"] if was and key in was.keys}
+        alone = _with_participant_of(was.alone if was else evolve(old, rooms=()), table.alone)
+        tables.append(evolve(table, keys=keys, alone=alone))
+    return evolve(
+        new,
+        participant=old.participant,
+        participant_timeout_seconds=old.participant_timeout_seconds,
+        document={**new.document, "participant": old.document["participant"]},
+        rooms=tuple(tables),
+    )
 
 
 def _changes(old: Config, new: Config) -> Iterator[str]:

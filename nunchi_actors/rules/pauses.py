@@ -81,14 +81,16 @@ class Stop(NamedTuple):
     at: float
 
 
-def with_stop(stops: tuple[Stop, ...], new: Stop, now: float) -> tuple[Stop, ...]:
-    """Keep the stops that can still matter. Past the limit, one of all rooms stands for them."""
-    kept = [s for s in stops if s[:2] != new[:2] and s.at > now - MAX_MISSED_SECONDS]
-    return (
-        (*kept, new)
-        if len(kept) < MAX_STOPS
-        else (Stop(None, None, max(s.at for s in (*kept, new))),)
-    )
+def with_stop(stops: tuple[Stop, ...], new: Stop, pauses: Sequence[PauseRule]) -> tuple[Stop, ...]:
+    """Keep the stops that can still matter. Past the limit, one of all rooms stands for them.
+
+    The end of each timed pause in force is a stop too, since nothing will run to note it.
+    """
+    recent = (s for s in stops if s[:2] != new[:2] and s.at > new.at - MAX_MISSED_SECONDS)
+    past = [stop._replace(at=min(stop.at, new.at)) for stop in recent]
+    past = [*{s[:2]: s for s in sorted(past, key=lambda s: s.at)}.values(), new]
+    ends = (Stop(rule.agent, rule.room, rule.until) for rule in pauses if rule.until)
+    return (*(past if len(past) <= MAX_STOPS else [Stop(None, None, new.at)]), *ends)
 
 
 def last_stop(stops: tuple[Stop, ...], agent: str, room: str, within: Sequence[str]) -> float:

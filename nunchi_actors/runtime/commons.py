@@ -114,6 +114,8 @@ class Commons:
                 tree.reseat(tree.seating)
             return [ticket for tree in (*trees, *self.rooms.stopping()) for ticket in tree.work]
 
+        for agent in agents:
+            self.budgets.check(agent)
         await self.roster.replace(agents, reseat)
 
     def log(self, agent_id: str, room_id: str, scope: str = "") -> RoomLog:
@@ -130,17 +132,10 @@ class Commons:
         agent_id, room_id = seating.agent.id, seating.place.id
         return bool(self._pauses) and is_paused(self.pauses, agent_id, room_id, seating.within)
 
-    def note_stop(
-        self,
-        agent: str | None,
-        room: str | None,
-        *,
-        at: float | None = None,
-        is_first: bool = False,
-    ) -> None:
+    def note_stop(self, agent: str | None, room: str | None, *, is_first: bool = False) -> None:
         if self.stops or is_first:
             now = self.clock.now()
-            self.stops = with_stop(self.stops, Stop(agent, room, at or now), now)
+            self.stops = with_stop(self.stops, Stop(agent, room, now), self.pauses)
             self.journal.write(SettingRow("stops", json.dumps(self.stops)))
 
     def cancel(self, agent: str | None, room: str | None, *, is_outage: bool = False) -> None:
@@ -156,12 +151,11 @@ class Commons:
             _check_ids(rule.agent, rule.room)
             if rule.paused:
                 self.cancel(rule.agent, rule.room)
-            if not rule.paused or rule.until:  # Nothing that is asked during a pause is missed.
-                self.note_stop(rule.agent, rule.room, at=rule.until)
             # Where no room is known to nest, a resume that lifts its own pause leaves no rule.
             is_flat = any(r[:3] == (*rule[:2], True) for r in self.pauses)
             is_flat = is_flat and not any(self._layout.values())
             self._pauses = with_rule(self.pauses, rule, None if is_flat else self._layout)
+            self.note_stop(rule.agent, rule.room)  # Nothing that is asked during a pause is missed.
         await self.journal.save_setting("pauses", self.pauses)
 
     async def wait_idle(self, agent_ids: Collection[str] | None = None) -> None:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.cli.stage import Stage, agent, line
+from tests.cli.stage import ARGV, COMMAND, Stage, agent, line
 from tests.support.model_server import ModelServer
 
 HELP = '[[agents.rooms]]\nmatch = ["help"]\ninstructions_file = "help.txt"\n'
@@ -53,6 +53,8 @@ def test_a_broken_file_changes_nothing(tmp_path):
         good + '[[agents.rooms]]\nmatch = ["a"]\nlisten = "some"\n': "rooms[0].listen",
         good + HELP: "help.txt",
         good + "[agents.budget]\nusd_per_day = 1\n": "price",
+        good + '[[agents.tools]]\nname = "t"\nargv = ["no-tool"]\nread = ["x"]\n': "no-tool",
+        good.replace(ARGV, '["./no-command"]'): "no-command cannot be run",
         "": "agents",
     }
     with stage.start("run") as process:
@@ -119,3 +121,27 @@ def test_a_timed_pause_shows_its_end_after_a_restart(tmp_path):
         process.finish()
     done = stage.run("run", lines=[line("m1")])
     assert done.rows == [] and ", until " in done.stderr
+
+
+def test_an_option_that_overrides_the_file_is_no_change_to_it(tmp_path):
+    stage, option = Stage(tmp_path), ("--state-directory", "elsewhere")
+    with stage.start("run", *option) as process:
+        process.wait_for_log("ready")
+        assert stage.run("reload", "--json", *option).rows[0]["needs_restart"] == []
+        edit(stage, '"state"', '"moved"')
+        [result] = stage.run("reload", "--json", *option).rows
+        assert result["needs_restart"] == ["state_directory"]
+        process.finish()
+
+
+def test_a_participant_that_needs_a_restart_stays_in_every_room(tmp_path):
+    (tmp_path / "help.txt").write_text("Be thorough.")
+    stage = Stage(tmp_path, agent() + HELP)
+    with stage.start("run") as process:
+        process.wait_for_log("ready")
+        edit(stage, COMMAND, 'kind = "mcp"\ntimeout_seconds = 1\n')
+        [result] = stage.run("reload", "--json").rows
+        assert (result["changed"], result["needs_restart"]) == ([], ["vigil: participant"])
+        process.send(line("m1", "help"))
+        process.wait_for_log("on m1")
+        assert [row["text"] for row in process.finish().rows] == ["hello"]

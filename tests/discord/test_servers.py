@@ -280,3 +280,16 @@ def test_a_hundred_reloads_lose_no_message_double_no_post_and_keep_the_session(t
         assert len(discord.posts) == len(said) == 100 and len(discord.gateway.identifies) == 1
         assert all(said[channel] >= number for number, channel in enumerate(channels))
     cli.run("verify")
+
+
+def test_doctor_warns_of_a_table_for_a_room_that_the_bot_does_not_hear(tmp_path):
+    with discord_in_thread() as discord, ModelServer({"kind": "silence"}) as model:
+        staff, helping = (discord.add_channel(name, type=CATEGORY) for name in ("staff", "help"))
+        secret = discord.add_channel("bans", category=staff)
+        cli = Cli(tmp_path, **discord.environment())
+        text = server_agent(discord, model, helping, discord.channel, staff)
+        cli.configure(f'{text}\n[[agents.rooms]]\nmatch = ["404", "{secret.id}"]\n')
+        rows = cli.run("doctor", "--json", expect=None).rows
+    assert [(row["subject"], row["detail"]) for row in rows if "matches no" in row["detail"]] == [
+        ("agents[0].rooms[2]", f"404, {secret.id} matches no room of the transport")
+    ]

@@ -75,3 +75,19 @@ async def test_an_outage_during_a_send_brings_no_second_answer(tmp_path):
         release.set()
         await scene.room.wait_idle()
     assert scene.outcomes == ["sent"]
+
+
+@pytest.mark.parametrize(("order", "answered"), [("resume", [{"m2"}]), ("stop", [])])
+async def test_a_timed_pause_covers_what_was_asked_for_just_as_long_as_it_held(
+    tmp_path, order, answered
+):
+    async with Scene().open(tmp_path, **ON) as scene:
+        await scene.runtime.pause(room="ops", seconds=3600 if order == "resume" else 1)
+        if order == "stop":
+            scene.runtime.cancel(room="ops")
+        await trio.sleep(0.01)
+        during = question("m1")
+        if order == "resume":
+            await scene.runtime.resume()
+    await trio.sleep(0.01 if order == "resume" else 1)
+    assert await restarted(tmp_path, during, *[question("m2")][: len(answered)]) == answered

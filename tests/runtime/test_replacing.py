@@ -5,6 +5,7 @@ import trio
 from attrs import evolve
 
 import nunchi_actors as nunchi
+from nunchi_actors.ports import Budget, Model
 from nunchi_actors.testing import (
     ScriptedCapability,
     ScriptedParticipant,
@@ -127,3 +128,61 @@ async def test_a_timed_pause_ends_by_itself_and_leaves_other_pauses(autojump_clo
         for seconds in (0, -1, float("nan"), float("inf")):
             with pytest.raises(nunchi.NunchiError, match="at most a year"):
                 await world.runtime.pause(seconds=seconds)
+
+
+async def test_a_service_outlasts_a_turn_that_began_between_two_replacements(
+    autojump_clock, scene, tmp_path
+):
+    class Slow(Served):
+        async def __call__(self, turn):
+            await trio.sleep(20)
+            return nunchi.Say("hello") if self.is_running else None
+
+    async with scene.open(tmp_path, participant=(slow := Slow())):
+        other = await scene.runtime.join(scene.agent, room="dev", send=scene.send)
+        for room, changes in ((scene.room, {}), (other, {"participant": saying("new")})):
+            await room.observe(nunchi.Message(id="m1", author_id="zoe", text="hi"))
+            await trio.sleep(8)
+            await scene.runtime.replace_agents(evolve(scene.agent, **changes))
+        await trio.sleep(60)
+        assert (scene.outcomes, slow.is_running) == (["sent", "sent"], False)
+
+
+async def test_an_agent_whose_budget_cannot_count_replaces_nothing(autojump_clock, scene, tmp_path):
+    unpriced = saying("new")
+    unpriced.billed_as = Model("big", None)
+    async with scene.open(tmp_path):
+        new = evolve(scene.agent, participant=unpriced, budget=Budget(usd_per_day=1))
+        with pytest.raises(nunchi.ConfigError, match="price"):
+            await scene.runtime.replace_agents(new)
+        await scene.turn("m1")
+    assert [action.text for action in scene.sent] == ["hello"]
+
+
+async def test_sessions_expire_in_whichever_rooms_participant_keeps_them(
+    autojump_clock, scene, tmp_path
+):
+    class Keeping:
+        def __init__(self):
+            self.kept = set()
+
+        async def __call__(self, turn):
+            self.kept.add(session_id := f"session-{id(self)}")
+            turn.fork(session_id, "same", resumed=False)
+
+        def discard(self, session_id):
+            self.kept.discard(session_id)
+
+        def keep_only(self, session_ids):
+            self.kept &= set(session_ids)
+
+    own, other = Keeping(), Keeping()
+    in_dev = nunchi.RoomSettings(match="dev", change=lambda a: evolve(a, participant=other))
+    async with scene.open(tmp_path, participant=own, rooms=[in_dev]):
+        dev = await scene.runtime.join(scene.agent, room="dev", send=scene.send)
+        await dev.observe(nunchi.Message(id="m2", author_id="zoe", text="hi"))
+        await scene.turn("m1")
+        await scene.runtime.wait_idle()
+        assert own.kept and other.kept
+        await trio.sleep(32 * 86_400)
+        assert not own.kept and not other.kept

@@ -8,6 +8,9 @@ from unittest.mock import patch
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from nunchi_actors.testing.discord import discord_in_thread
+from nunchi_actors.testing.discord.model import CATEGORY
+from tests.cli.stage import Stage, agent
 from tests.support.command import PATIENCE_SECONDS
 from tests.support.needs import need
 from tests.web.site import NOISE, Site
@@ -206,3 +209,18 @@ def test_by_keyboard_alone_and_across_a_restart(tmp_path, visit):
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 20, 22)")
     page.get_by_label("Switch between light and dark").press("Enter")
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 247)")
+
+
+def test_a_room_under_a_paused_category_shows_as_paused(tmp_path, visit):
+    with discord_in_thread() as discord:
+        category = discord.add_channel("help", type=CATEGORY)
+        channel = discord.add_channel("builds", category=category)
+        transport = f'kind = "discord"\nrooms = ["{category.id}"]'
+        site = Site()
+        site.stage = Stage(tmp_path, agent(transport=transport), **discord.environment())
+        with site.running():
+            discord.say("hi", channel=channel)
+            page = visit(site.operator_link)
+            expect(button(page, f"Pause {channel.id}")).to_be_visible()
+            site.stage.run("pause", "--room", category.id)
+            expect(button(page, f"Resume {channel.id}")).to_be_visible()

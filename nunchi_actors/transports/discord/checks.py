@@ -3,7 +3,7 @@
 `doctor` runs the checks, and so does each new session.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from nunchi_actors.ports import Finding
@@ -64,6 +64,30 @@ async def check_account(
                     Finding("warning", f"Discord channel {key}", detail, "copy its id again")
                 )
     return findings
+
+
+async def unheard_rooms(
+    account: Account, ids: Collection[str], rooms: Sequence[str], excepted: Sequence[str]
+) -> list[str]:
+    """Return those of these ids in which, on Discord's own word, the bot hears nothing."""
+    from .client import open_client
+
+    directory, unheard = Directory(), []
+    async with open_client(account) as client:
+        if not (await client.log_in()).ok:
+            return []
+        for key in (key for key in ids if key.isdecimal() and key not in rooms):
+            found = await find_channel(client, directory, key)
+            if isinstance(found, Finding):
+                is_unheard = found.status == "failed"
+            elif found.is_area or not found.guild_id:
+                is_unheard = False  # A channel within it may be listed, or it is a direct one.
+            else:
+                if found.is_thread and found.parent_id:
+                    await find_channel(client, directory, found.parent_id)
+                is_unheard = directory.listed_as(found, rooms, excepted) not in rooms
+            unheard += [key] if is_unheard else []
+    return unheard
 
 
 async def find_channel(client: "Client", directory: Directory, key: str) -> Channel | Finding:

@@ -1,6 +1,6 @@
 """The `discord` table of a configuration."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from attrs import field, frozen
@@ -25,7 +25,7 @@ from .account import (
     is_gateway_url,
     is_part_count,
 )
-from .checks import check_account
+from .checks import check_account, unheard_rooms
 from .transport import DiscordTransport
 
 API_URL_ENV = "NUNCHI_DISCORD_API_URL"
@@ -105,6 +105,14 @@ class DiscordSettings:
     async def probe(self, setup: Setup, agent_id: str) -> Mapping[str, Any]:
         listed = {"rooms": list(self.rooms), "direct_messages": list(self.direct_messages)}
         return listed | ({"except_rooms": list(self.except_rooms)} if self.except_rooms else {})
+
+    async def unheard_rooms(self, setup: Setup, ids: Collection[str]) -> list[str]:
+        """Return those of these ids that Discord lacks, or that the table leaves out."""
+        try:
+            account = self.account(setup)
+        except ConfigError:
+            return []  # `check` reports it.
+        return await unheard_rooms(account, ids, self.rooms, self.except_rooms)
 
     async def check(self, setup: Setup, agent_id: str) -> Sequence[Finding]:
         try:

@@ -49,7 +49,8 @@ export const isAllPaused = () => agentsOf(null).every((agent) => isPaused(agent,
 
 // The latest order that covers a seat decides.
 function isPaused(agent, room) {
-  const covers = (order) => [null, agent].includes(order.agent) && [null, room].includes(order.room);
+  const within = state.rooms.find((seat) => seat.room === room)?.within ?? [];
+  const covers = (order) => [null, agent].includes(order.agent) && [null, room, ...within].includes(order.room);
   return state.pauses.findLast(covers)?.paused ?? false;
 }
 

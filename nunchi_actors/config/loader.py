@@ -43,7 +43,13 @@ def load(path: Path, sha256: str | None = None, environ: Mapping[str, str] = os.
 def stated_state_directory(path: Path, sha256: str | None = None) -> Path:
     """Return where a file keeps its state, whatever is wrong with its other keys."""
     source = read_source(path.absolute(), sha256)
-    document = source.json() if source.is_json else source.toml()
+    try:
+        document = source.json() if source.is_json else source.toml()
+    except ConfigError:
+        head, *tables = re.split(r"(?m)^[ \t]*\[", source.text, maxsplit=1)
+        if source.is_json or not tables:
+            raise
+        document = evolve(source, text=head).toml()  # The key can only stand before the tables.
     stated: Path | None = Table(document, "", source.path.parent, []).take("state_directory", Path)
     return stated or default_state_directory()
 

@@ -65,6 +65,8 @@ def test_a_broken_file_changes_nothing(tmp_path):
             assert named in done.stderr, done.stderr
         stage.configure(good + "wat = = 1\n")
         assert "line " in stage.run("reload", expect=3).stderr
+        assert "line " in stage.run("reload", "--json", expect=3).rows[0]["problems"][0]
+        assert "would not start again" in stage.run("stop").stderr
         assert told(stage, process, "m1") == "Be brief."
         process.finish()
 

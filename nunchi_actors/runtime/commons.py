@@ -24,6 +24,8 @@ from nunchi_actors.supervisors.seat import Refusals, Seating
 
 from .agenda import Agenda
 from .approvals import PendingApprovals
+from .erasure import Erasure
+from .restoring import settle_restore
 from .retention import Retention
 from .roster import Roster
 
@@ -71,6 +73,8 @@ class Commons:
                 list_proposal=self.approvals.listed,
             )
         )
+        self.erasure = Erasure(journal, clock, self.rooms, retention)
+        self.restored_at = -math.inf  # What was written before a restore is context only.
         self.subscribers: list[Callable[[TurnRecord], None]] = []
         self._pauses: tuple[PauseRule, ...] = ()
         self.stops: tuple[Stop, ...] = ()  # Kept once any agent answers missed questions.
@@ -89,6 +93,8 @@ class Commons:
         self._pauses = tuple(PauseRule(*rule) for rule in stored)
         self.stops = tuple(Stop(*stop) for stop in await self.journal.load_setting("stops", ()))
         await self.budgets.restore()
+        await self.erasure.restore()
+        self.restored_at = await settle_restore(self.journal, self.clock)
         await self.agenda.restore()
 
     async def prepare(self, agent: Agent) -> None:

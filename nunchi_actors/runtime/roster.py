@@ -13,7 +13,7 @@ from nunchi_actors.journal import Journal, Recall, RoomLog
 from nunchi_actors.kernel import plain_exceptions
 from nunchi_actors.kernel.outside import logged
 from nunchi_actors.kernel.work import Ticket
-from nunchi_actors.ports import Agent, Memory, PastMessage, Service, SessionStore
+from nunchi_actors.ports import Agent, Memory, PastMessage, Service
 from nunchi_actors.supervisors.runtime import Services
 from nunchi_actors.supervisors.seat import Seating, sessions_of
 
@@ -22,7 +22,6 @@ from .retention import Retention
 logger = logging.getLogger(__name__)
 
 _MAX_VARIANTS = 1024  # Of one agent. Past it they are made afresh.
-_MAX_STORES = 64
 
 
 @define
@@ -30,25 +29,6 @@ class _Running:
     service: Service
     starting: trio.Lock = Factory(trio.Lock)
     stop: Callable[[], Awaitable[None]] | None = None  # Set once it has started.
-
-
-class _SessionStores:
-    """All that have kept one agent's sessions, in any room and before any reload."""
-
-    def __init__(self) -> None:
-        self._stores: list[SessionStore] = []
-
-    def add(self, store: SessionStore) -> None:
-        others = [each for each in self._stores if each is not store]
-        self._stores = [*others, store][-_MAX_STORES:]
-
-    def discard(self, session_id: str) -> None:
-        for store in self._stores:
-            store.discard(session_id)
-
-    def keep_only(self, session_ids: Collection[str]) -> None:
-        for store in self._stores:
-            store.keep_only(session_ids)
 
 
 class Roster:
@@ -62,7 +42,6 @@ class Roster:
         self._variants: dict[str, tuple[Agent, dict[tuple[int, ...], Agent]]] = {}
         self._running: dict[int, _Running] = {}  # By the `id` of the service.
         self._recalls: dict[tuple[str, Memory], Recall] = {}
-        self._sessions: dict[str, _SessionStores] = {}  # By agent id.
         self._adopting = trio.Lock()
         self._replacing = trio.Lock()
 
@@ -84,9 +63,7 @@ class Roster:
             await self._start_services(variant)
             async with self._adopting:
                 if sessions := sessions_of(variant):
-                    stores = self._sessions.setdefault(agent.id, _SessionStores())
-                    stores.add(sessions)
-                    await self._retention.adopt(agent.id, stores)
+                    await self._retention.adopt(agent.id, sessions)
 
     async def replace(self, agents: Sequence[Agent], reseat: Callable[[], list[Ticket]]) -> None:
         """Put these agents in the place of those with their ids: all of them, or none.

@@ -84,7 +84,9 @@ class Roster:
             for agent in agents:  # A live room may have resolved the old one meanwhile.
                 self._plain_variants(agent)
             old = {id(part) for known in before for _, part in self._services_of_all(*known)}
-            self.start_soon(self._retire, old, reseat())
+            work = reseat()
+            # One that is still in use is left to a later replacement, which knows the later work.
+            self.start_soon(self._retire, old - self._in_use(), work)
 
     def sources_of(self, log: RoomLog, agent: Agent) -> Sources:
         """Return where the agent can look things up from this room."""
@@ -174,12 +176,13 @@ class Roster:
             while ticket.is_held:  # noqa: ASYNC110 (It only frees resources, and may be late.)
                 await trio.sleep(1)
         async with self._replacing:
-            in_use = (
-                s for known in self._variants.values() for _, s in self._services_of_all(*known)
-            )
-            for unused in service_ids - set(map(id, in_use)):
+            for unused in service_ids - self._in_use():
                 if (running := self._running.pop(unused, None)) and running.stop:
                     await running.stop()
+
+    def _in_use(self) -> set[int]:
+        known = self._variants.values()
+        return {id(service) for each in known for _, service in self._services_of_all(*each)}
 
     def _recall(self, agent_id: str, memory: Memory) -> Recall:
         if (agent_id, memory) not in self._recalls:

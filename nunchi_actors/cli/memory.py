@@ -86,7 +86,6 @@ async def _find(
 
     from nunchi_actors.actors.participant_lookups import interleave
     from nunchi_actors.config.assembly import Builder
-    from nunchi_actors.config.document import in_room
     from nunchi_actors.journal import NoJournal, open_reader
 
     ids = [agent.id for agent in config.agents]
@@ -98,9 +97,9 @@ async def _find(
     if (agent_id := agent_id or ids[0]) not in ids:
         raise NunchiError(f"there is no agent {agent_id}; the agents are {', '.join(ids)}")
     agent = next((a for a in config.agents if a.id == agent_id), config.agents[0])
-    for table in agent.rooms:
-        if room in table.match:
-            agent = in_room(agent, table, config.base_directory)
+    for table in [table for table in agent.rooms if room in table.match]:
+        if "knowledge" in table.keys:
+            agent = evolve(agent, knowledge=table.alone.knowledge)
     if paths:
         agent = evolve(agent, knowledge=tuple(map(os.path.abspath, paths)))
     builder = Builder(config, os.environ)

@@ -106,6 +106,7 @@ class Operator:
         agent, room, agent_ids = request.agent, request.room, self._agent_ids
         if request.command in _CHANGES:
             target = request.id or f"{agent or 'all agents'} in {room or 'all rooms'}"
+            target = "the configuration" if request.command == "reload" else target
             logger.info("%s asks to %s %s", self._name, request.command, target)
         if agent is not None and agent_ids is not None and agent not in agent_ids:
             raise ControlError(f"there is no agent {agent}; the agents are {', '.join(agent_ids)}")

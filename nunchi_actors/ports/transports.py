@@ -161,6 +161,9 @@ class Venue(Protocol):
         first: a pause, resume or stop of one of them covers it. The agent is shown `topic` as data.
         """
 
+    def current(self, agent: "Agent") -> "Agent":
+        """Return the agent as it is now: a reload may have replaced the one that you were given."""
+
     def offer_rooms(self, open_room: Callable[["Agent", str], Awaitable[None]]) -> None:
         """Let follow-ups and schedules reach a room in which nothing has happened since the start.
 

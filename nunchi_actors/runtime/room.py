@@ -124,7 +124,7 @@ class RoomHandle:
 
     def answer_missed(self, event_ids: Sequence[str]) -> None:
         commons, seating = self._commons, self._newest.seating
-        seconds = seating.agent.answer_missed_seconds
+        seconds = commons.roster.current(seating.agent).answer_missed_seconds
         if seconds and event_ids and not commons.is_paused(seating):
             stopped_at = last_stop(commons.stops, *self._key[:2], seating.within)
             missed = Missed(tuple(event_ids), max(stopped_at, commons.clock.now() - seconds))

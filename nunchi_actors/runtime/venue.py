@@ -66,6 +66,9 @@ class TransportVenue:
     ) -> Room:
         return RoomHandle(self._commons, agent, place, outlet, actor_id, None, within, topic)
 
+    def current(self, agent: Agent) -> Agent:
+        return self._commons.roster.current(agent)
+
     def offer_rooms(self, open_room: OpenRoom) -> None:
         self._commons.agenda.offer_rooms(self, open_room)
 

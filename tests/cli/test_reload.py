@@ -4,9 +4,12 @@ import hashlib
 import json
 
 import pytest
+import trio
 
 from tests.cli.stage import ARGV, COMMAND, Stage, agent, line
 from tests.support.model_server import ModelServer
+from tests.web.clients import connect
+from tests.web.site import write_policy
 
 HELP = '[[agents.rooms]]\nmatch = ["help"]\ninstructions_file = "help.txt"\n'
 
@@ -147,3 +150,31 @@ def test_a_participant_that_needs_a_restart_stays_in_every_room(tmp_path):
         process.send(line("m1", "help"))
         process.wait_for_log("on m1")
         assert [row["text"] for row in process.finish().rows] == ["hello"]
+
+
+def test_search_uses_the_rooms_own_documents(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.md").write_text(f"The zebra is {name * 3}.")
+    text = agent().replace("names", 'knowledge = ["a.md"]\nnames')
+    stage = Stage(tmp_path, text + '[[agents.rooms]]\nmatch = ["help"]\nknowledge = ["b.md"]\n')
+    for room, path in (("help", "b.md"), ("main", "a.md")):
+        rows = stage.run("search", "zebra", "--json", "--room", room).rows
+        assert [row["path"] for row in rows] == [path]
+
+
+def test_a_guest_cannot_take_a_name_or_an_approver_that_a_reload_brought(tmp_path):
+    async def answers(url, token):
+        async with connect(f"ws{url[4:]}live", token) as page:
+            return [await page.ask("say", author=name, text="hi") for name in ("Scout", "ada")]
+
+    stage = Stage(tmp_path)
+    write_policy(tmp_path, "ada", approvers=["ada"])
+    with stage.start("run", "--web", "--web-port", 0) as process:
+        process.wait_for_log("ready")
+        new = agent(authorization='policy_path = "policy.json"').replace('"Vigil"', '"Scout"')
+        stage.configure(f'state_directory = "state"\n{new}')
+        stage.run("reload")
+        link = (tmp_path / "state/console-links").read_text().split()[-1]
+        first, second = map(json.dumps, trio.run(answers, *link.split("#token=")))
+        assert "is an agent" in first and "is an operator" in second
+        process.stop()

@@ -171,3 +171,18 @@ def test_every_format_is_copied_as_it_is_and_replaces_a_damaged_journal(stored, 
     (stored / "journal.db").write_text("damaged" * 1000)
     restore_backup(stored, copy, replace=True)
     assert triggers(stored) == before
+
+
+async def test_a_restore_does_not_give_back_the_budget(state, copy):
+    async def speak(turn):
+        turn.spend(nunchi.Usage(1, 0))
+        return nunchi.Say("hello")
+
+    speak.billed_as = nunchi.Model("dear", nunchi.Price(input=1e6, output=0))
+    settings = {"participant": speak, "attention": None, "budget": nunchi.Budget(usd_per_month=9)}
+    async with Scene().open(state, **settings) as scene:
+        back_up(state, copy)
+        await scene.turn("m1")
+    restore_backup(state, copy, replace=True)
+    async with Scene().open(state, **settings) as scene:
+        assert [each.spent_usd for each in scene.runtime.statistics().budgets] == [1]

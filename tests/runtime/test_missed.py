@@ -5,6 +5,7 @@ import time
 
 import pytest
 import trio
+from attrs import evolve
 
 import nunchi_actors as nunchi
 from nunchi_actors.contract import timestamp_of
@@ -91,3 +92,13 @@ async def test_a_timed_pause_covers_what_was_asked_for_just_as_long_as_it_held(
             await scene.runtime.resume()
     await trio.sleep(0.01 if order == "resume" else 1)
     assert await restarted(tmp_path, during, *[question("m2")][: len(answered)]) == answered
+
+
+async def test_a_replaced_agents_setting_counts(tmp_path):
+    async with Scene().open(tmp_path) as scene:
+        await scene.runtime.replace_agents(evolve(scene.agent, **ON))
+        await trio.sleep(0.01)
+        await scene.room.observe(question(), context_only=True)
+        scene.room.answer_missed(["m1"])
+        await scene.room.wait_idle()
+    assert scene.outcomes == ["sent"]

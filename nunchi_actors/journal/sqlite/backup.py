@@ -100,12 +100,13 @@ def _copy_beside(path: Path, source: Path) -> Iterator[Path]:
 
 
 def _carry_over(journal: Path, copy: Path) -> None:
-    """Take from the old journal its erasures, and the ids of events that have no timestamp."""
+    """Take from the old journal its erasures, its spending, and the ids of undated events."""
     undated = """SELECT agent, room, scope, id, received_at, iif(document ISNULL, changed_at, NULL)
         FROM events WHERE json_extract(document, '$.timestamp') ISNULL ORDER BY rowid"""
     try:
         with closing(connect_read_only(journal)) as old:
             people, events = forgotten(old), old.execute(undated).fetchall()
+            spent = old.execute("SELECT name, value FROM settings WHERE name = 'spent'").fetchall()
     except (sqlite3.Error, json.JSONDecodeError) as error:
         logger.warning("the old journal cannot be read (%s): repeat any later `forget`", error)
         return
@@ -119,6 +120,7 @@ def _carry_over(journal: Path, copy: Path) -> None:
         add = "INSERT OR IGNORE INTO events (agent, room, scope, id, received_at)"
         database.executemany(f"{add} VALUES (?, ?, ?, ?, ?)", (row[:5] for row in events))
         rows: list[Row] = [SettingRow(FORGOTTEN, to_json(before | people))]
+        rows += [SettingRow(*setting) for setting in spent]
         for agent, room, scope, id, received_at, deleted_at in events:
             if deleted_at is not None:
                 rows.append(DeleteRow(agent, room, scope, id, deleted_at))

@@ -94,7 +94,7 @@ class ChatRoom(Outlet):
         self._audience = audience
         self._seats = [Seat(agent) for agent in agents]
         self._agent_names = {seat.actor_id: display_name(seat.agent) for seat in self._seats}
-        self._names = ReservedNames(agents)
+        self._names = ReservedNames(lambda: self._hub.agents())
         self._entries: deque[_Entry] = deque(maxlen=KEPT_EVENTS)
         self._guests_turn = trio.Lock()
 

@@ -122,7 +122,8 @@ class Routes:
         directory, now, found = self._link.directory, time.time(), []
         for channel in sorted(directory.channels.values(), key=lambda each: -each.last_id):
             if channel.guild_id and (seat := self.seat_in(channel)):
-                is_recent = now - created_at(channel.last_id) < seat.agent.answer_missed_seconds
+                seconds = self._venue.current(seat.agent).answer_missed_seconds
+                is_recent = now - created_at(channel.last_id) < seconds
                 is_due = not channel.is_thread or is_recent or channel.id in self._by_channel
                 if is_due and self._link.account.serves(channel.guild_id):
                     found.append(channel.id)

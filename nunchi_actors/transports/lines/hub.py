@@ -62,6 +62,10 @@ class Hub:
         self._input_has_ended = False
         venue.offer_rooms(self._open_room)
 
+    def agents(self) -> list[Agent]:
+        """Return the agents as they are now, after any reload."""
+        return [self._venue.current(seat.agent) for seat in self._seats.values()]
+
     def new_id(self) -> str:
         return next(self._ids)
 
@@ -70,7 +74,7 @@ class Hub:
 
     def mentioned_in(self, text: str) -> tuple[str, ...]:
         """Return whom plain text addresses, as `@name` anywhere, or `name:` at its start."""
-        names = {seat.actor_id: (seat.agent.id, *seat.agent.names) for seat in self._seats.values()}
+        names = {self._seats[a.id].actor_id: (a.id, *a.names) for a in self.agents()}
         names |= {person: (person,) for person in self._people}
         return tuple(actor_id for actor_id in names if _addresses(text, names[actor_id]))
 
@@ -102,7 +106,8 @@ class Hub:
         """Show the other agents a post that has gone out, and acknowledge it to its author."""
         author = self._seats[effect.agent_id]
         event = self._event_of(effect, author.actor_id)
-        actors = {author.actor_id: Actor(display_name=display_name(author.agent), kind="bot")}
+        name = display_name(self._venue.current(author.agent))
+        actors = {author.actor_id: Actor(display_name=name, kind="bot")}
         deadline = min(effect.deadline, trio.current_time() + SHARE_SECONDS)
         for seat in self._seats.values():
             if seat is not author and seat.serves(effect.room.id):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -22,28 +22,30 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180f\u2800\ufe00-\ufe0f\U000e01
 class ReservedNames:
     """Nobody speaks as an agent, and only an operator speaks as an operator or an approver."""
 
-    def __init__(self, agents: Sequence[Agent], operators: Collection[str] = ()) -> None:
-        self._authorizations = [agent.authorization for agent in agents if agent.authorization]
-        self._agents = {
-            _folded(name)
-            for agent in agents
-            for name in (agent.id, agent.actor_id or agent.id, *agent.names)
-        }
+    def __init__(
+        self, agents: Callable[[], Sequence[Agent]], operators: Collection[str] = ()
+    ) -> None:
+        self._agents = agents  # Asked each time, since a reload can change names and policies.
         self._operators = {_folded(name) for name in (LOCAL_OPERATOR, *operators)}
-        self._approvers: dict[int, set[str]] = {}
+        self._approvers: dict[str, set[str]] = {}  # By agent id.
 
     def vet(
         self, event: Event, actors: Mapping[str, Actor], *, is_operator: bool
     ) -> dict[str, Actor]:
         """The actors as they may be shown. Raises `BadLine` if the event is in a reserved name."""
         operators = set() if is_operator else self._current_operators()
+        agents = {
+            _folded(name)
+            for agent in self._agents()
+            for name in (agent.id, agent.actor_id or agent.id, *agent.names)
+        }
         subjects = [event.subject_actor_id] if isinstance(event, Membership) else []
         for actor_id in (author_of(event), *subjects):
-            if _folded(actor_id) in self._agents:
+            if _folded(actor_id) in agents:
                 raise BadLine(f"{actor_id!r} is an agent, and only it speaks under that name")
             if _folded(actor_id) in operators:
                 raise BadLine(f"{actor_id!r} is an operator, and that name needs their token")
-        reserved = self._agents | operators
+        reserved = agents | operators
         return {
             actor_id: _told_apart(actor_id, actor, reserved)
             for actor_id, actor in actors.items()
@@ -51,11 +53,13 @@ class ReservedNames:
         }
 
     def _current_operators(self) -> set[str]:
-        for index, authorization in enumerate(self._authorizations):
+        for agent in self._agents():
+            if (authorization := agent.authorization) is None:
+                continue
             # While a policy is broken it grants nothing, and its last approvers stay reserved.
             with suppress(ConfigError):
                 policy = read_policy(authorization.policy_path, authorization.policy_sha256)
-                self._approvers[index] = set(map(_folded, policy.approver_ids))
+                self._approvers[agent.id] = set(map(_folded, policy.approver_ids))
         return self._operators.union(*self._approvers.values())
 
 

@@ -75,7 +75,7 @@ class WebSocketTransport(Outlet):
             "change its host or port",
             allow_with="allowed_hosts or allowed_origins",
         )
-        self._names = ReservedNames(self.agents, operators)
+        self._names = ReservedNames(lambda: self._hub.agents(), operators)
         self._admissions = Admissions(max_clients)
         self._confirm_reads = confirm_reads
         self._slow_seconds = slow_seconds

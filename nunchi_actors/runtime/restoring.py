@@ -17,7 +17,8 @@ async def settle_restore(journal: Journal, clock: Clock) -> float:
     if restored_at is not True:
         return float(restored_at)
     now = clock.now()
-    due = [memo for memo, _ in await journal.follow_ups() if (memo.due_at or 0) <= now]
+    memos = await journal.all_memos()
+    due = [memo for memo in memos if memo.kind == "follow-up" and (memo.due_at or 0) <= now]
     for memo in due:
         journal.write(ForgetRow(memo.id))
         log = RoomLog(journal, clock, memo.agent, memo.room, memo.scope)

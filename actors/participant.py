@@ -59,7 +59,7 @@ from nunchi_actors.rules.manners import Failure
 from nunchi_actors.rules.memos import DUE_PREFIX, wanted_memos
 from nunchi_actors.rules.packing import Packet
 from nunchi_actors.rules.snapshot import View, shared_fields
-from nunchi_actors.rules.speech import Speakers
+from nunchi_actors.rules.speech import Speakers, may_have_label
 from nunchi_actors.rules.vetting import vet
 
 
@@ -179,11 +179,13 @@ async def _turn_for(
 ) -> Turn:
     settings, view, reason, look_ups = call.settings, call.view, call.reason, services.look_ups
     files, attachments = await _read_files(backend, services, call, held)
-    recalled = await look_ups.unasked(
-        services.new_texts(view),
-        frozenset(services.shown),
-        has_history=view.packet.coverage.has_more_before or view.packet.coverage.has_gaps,
-    )
+    recalled: tuple[Hit, ...] = ()
+    if look_ups.searches_unasked:
+        recalled = await look_ups.unasked(
+            services.new_texts(view),
+            frozenset(services.shown),
+            has_history=view.packet.coverage.has_more_before or view.packet.coverage.has_gaps,
+        )
     follow_up = None
     if isinstance(reason, FollowingUp) and (due_at := reason.memo.due_at) is not None:
         late = max(0, round(now - due_at))
@@ -215,10 +217,16 @@ async def _turn_for(
     )
 
 
+def _speakers(answer: object, wake: Wake) -> Speakers | None:
+    """Return the room's names, which only a post that may start with a label needs."""
+    text = getattr(answer, "text", None)
+    return Speakers.of(wake) if isinstance(text, str) and may_have_label(text) else None
+
+
 def _checked(answer: object, services: "LookServices", turn: Turn) -> Action | None:
     """Return the answer as it will be performed. Raises `TurnError`."""
     trigger_id = turn.wake.trigger_event_id
-    action = vet(answer, services.shown, trigger_id, speakers=Speakers.of(turn.wake))
+    action = vet(answer, services.shown, trigger_id, speakers=_speakers(answer, turn.wake))
     if (
         isinstance(action, Reply | React)
         and action.target_event_id == trigger_id
@@ -286,6 +294,7 @@ class LookServices:
 
     def close(self) -> None:
         self._observation = None
+        self.look_ups.close()
         self.hold.release()
 
     def show(self, packet: Packet, *, is_expansion: bool = False) -> None:

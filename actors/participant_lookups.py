@@ -53,10 +53,15 @@ class Sources(NamedTuple):
 class LookUps:
     def __init__(self, sources: Sources, note: Callable[[str, str], None]) -> None:
         self.can_search = bool(sources.knowledge or sources.search_history)
+        self.searches_unasked = bool(sources.knowledge or sources.relevant_history)
         self.recalled: set[tuple[str, str]] = set()  # The room and id of each message shown.
         self._sources = sources
         self._note = note
         self._count = 0
+
+    def close(self) -> None:
+        """Let go of the turn, which would otherwise wait in a cycle for the garbage collector."""
+        self._note = lambda kind, detail: None
 
     def tools(self) -> tuple[Tool, ...]:
         return tuple(tool for server in self._sources.tools for tool in server.look_ups())

@@ -253,6 +253,11 @@ _ANNOUNCES_LINES = re.compile(
 )
 
 
+def may_have_label(text: str) -> bool:
+    """Whether the text has a character that ends a label. Without one, `Speakers` do not matter."""
+    return any(end in text for end in ":\uff1a>")
+
+
 def _label(line: str) -> tuple[str, str]:
     """The name in front of a line, or an empty one, and the rest of the line."""
     if not (found := _LABEL.match(line)):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import trio
@@ -92,17 +93,10 @@ class Roster:
         """Return where the agent can look things up from this room."""
         if agent.memory is None:
             return Sources(agent.knowledge, tools=agent.tools)
-        recall = self._recall(agent.id, agent.memory)
-
-        async def search(query: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
-            return await recall.search(log.room, log.scope, query, limit, leave_out=shown)
-
-        async def relevant(text: str, limit: int, shown: Collection[str]) -> Sequence[PastMessage]:
-            return await recall.relevant(log.room, log.scope, text, limit, leave_out=shown)
-
-        shares_rooms = bool(agent.memory.shared_rooms)
-        unasked = relevant if agent.memory.recalls_unasked else None
-        return Sources(agent.knowledge, search, unasked, shares_rooms, agent.tools)
+        recall, memory = self._recall(agent.id, agent.memory), agent.memory
+        search = partial(_search_from, log, recall.search)
+        unasked = partial(_search_from, log, recall.relevant) if memory.recalls_unasked else None
+        return Sources(agent.knowledge, search, unasked, bool(memory.shared_rooms), agent.tools)
 
     def _plain_variants(self, agent: Agent) -> list[Agent]:
         """Return the agent, and the agent with each of its room settings alone."""
@@ -188,3 +182,13 @@ class Roster:
         if (agent_id, memory) not in self._recalls:
             self._recalls[agent_id, memory] = Recall(self._journal, agent_id, memory)
         return self._recalls[agent_id, memory]
+
+
+async def _search_from(
+    log: RoomLog,
+    search: Callable[..., Awaitable[Sequence[PastMessage]]],
+    query: str,
+    limit: int,
+    shown: Collection[str],
+) -> Sequence[PastMessage]:
+    return await search(log.room, log.scope, query, limit, leave_out=shown)

@@ -104,8 +104,8 @@ async def _try_new_programs(old: Config, new: Config, setup: Setup) -> None:
             for choice in (each for each in after.services if each not in before.services):
                 if choice.kind == "tools":
                     nursery.start_soon(connect, choice, after.id)
-                elif choice.kind == "command" and not _exists(choice.settings.argv[0], setup):
-                    problems.append(f"{choice.where}: {choice.settings.argv[0]} cannot be run")
+                elif (argv := getattr(choice.settings, "argv", ())) and not _exists(argv[0], setup):
+                    problems.append(f"{choice.where}: {argv[0]} cannot be run")
     if problems:
         raise ConfigError(*sorted(problems))
 

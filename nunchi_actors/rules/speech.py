@@ -97,7 +97,7 @@ def refuse_what_no_program_means(text: str, speakers: Speakers) -> None:
         raise TurnError(_HAS_MARKERS)
     if _is_answered_by_others(prose, speakers):
         raise TurnError(_HAS_OTHERS_LINES)
-    if _longest_run(map(bool, _repeats(prose))) > _MAX_PROGRAM_LOOP_CHARACTERS:
+    if _longest_run(map(bool, _repeats(prose))) > _MAX_REPEATED_CHARACTERS:
         raise TurnError(_HAS_LOOP)
 
 
@@ -347,8 +347,7 @@ _FAIR_REPEATS = 4
 _MAX_LOOP_CHARACTERS = 1000
 # Rules and padding are made of a few characters. They, code and logs repeat for good reasons.
 _FILLER_CHARACTERS = 6
-_MAX_FILLER_CHARACTERS = 2000
-_MAX_PROGRAM_LOOP_CHARACTERS = 15_000
+_MAX_FILLER_CHARACTERS = 12_000
 _MAX_REPEATED_CHARACTERS = 25_000
 
 

@@ -487,7 +487,7 @@ def test_what_is_not_the_agents_own_words_is_corrected(text):
 
 @given(st.text("ab I.!好的\uff0c", min_size=1, max_size=12).filter(str.strip))
 def test_a_loop_is_corrected_however_few_characters_it_has(unit):
-    assert outcome(message(unit * (2400 // len(unit)))) == CORRECTED
+    assert outcome(message(unit * (12_400 // len(unit)))) == CORRECTED
 
 
 @pytest.mark.parametrize(

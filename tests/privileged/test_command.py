@@ -162,7 +162,7 @@ def test_approvals_over_the_control_socket(office):
         process.send({"control": "stop"})
         process.wait_for_log("on m3: cancelled")
         assert "cancelled" in office.run("approve", stopped, expect=1).stderr
-        assert len(process.finish().rows) == 1
+        assert [row["text"] for row in process.finish().rows[1:]] == ["drafts/revoked.md: denied"]
     assert office.files == {"notes/a.md": "é\x1b[2K\n".encode()}
     assert office.outcomes() == ["sent", "denied", "cancelled", "cancelled"]
 

@@ -155,7 +155,7 @@ def test_an_ancestor_of_the_hosts_is_shielded(mutate):
 
 
 def test_a_cancel_misses_what_is_queued(monkeypatch):
-    def cancel_running_work(tree, *, gap=None):
+    def cancel_running_work(tree, **_):
         for ticket in tree.work._tickets:
             if ticket.event_ids:
                 ticket.scope.cancel()

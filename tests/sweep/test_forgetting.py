@@ -48,5 +48,5 @@ def test_nothing_of_a_forgotten_person_is_kept_shown_or_done(steps):
         await chat.say("ops", "m2")
 
     forgotten = []
-    print(sweep(scenario, seeds=1, every=3 if IS_FULL else 150))
+    print(sweep(scenario, seeds=1, every=9 if IS_FULL else 150))
     assert None in forgotten

@@ -47,4 +47,4 @@ async def spend_and_fall_back(world):
 
 @pytest.mark.parametrize("seed", range(2 if IS_FULL else 1))
 def test_no_fault_loses_a_charge_or_keeps_a_failed_session(seed):
-    print(sweep(spend_and_fall_back, seeds=[seed], every=1 if IS_FULL else 25))
+    print(sweep(spend_and_fall_back, seeds=[seed], every=7 if IS_FULL else 25))

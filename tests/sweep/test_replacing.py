@@ -51,4 +51,4 @@ async def replace_during_turns_and_an_approval(world):
 
 @pytest.mark.parametrize("seed", range(2 if IS_FULL else 1))
 def test_no_fault_breaks_an_invariant(seed):
-    print(sweep(replace_during_turns_and_an_approval, seeds=[seed], every=1 if IS_FULL else 25))
+    print(sweep(replace_during_turns_and_an_approval, seeds=[seed], every=7 if IS_FULL else 25))

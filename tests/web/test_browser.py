@@ -176,6 +176,8 @@ def test_markup_stays_text_and_a_phone_never_scrolls_sideways(site, visit):
         for box in page.locator("html, #system, #activity, #scroll").all():
             assert box.evaluate("box => box.scrollWidth <= box.clientWidth"), view
     assert page.locator("main :is(img, script, u)").count() == 0
+    page.get_by_role("button", name="Reload").tap()
+    expect(page.locator("body")).to_contain_text("No setting has changed")
 
 
 @pytest.mark.slow

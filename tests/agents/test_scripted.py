@@ -211,7 +211,8 @@ async def test_a_thousand_rejected_turns_leave_memory_and_disk_flat(bench, scrip
 
     caplog.set_level("CRITICAL")  # Captured records would be the leak.
     limits = nunchi.Limits(retention_events=8, snapshot_events=4)
-    async with seated(bench, scripted.participant(), limits=limits) as seat:
+    # Without memory: its indexer may be holding a segment at the moment of measuring.
+    async with seated(bench, scripted.participant(), limits=limits, memory=None) as seat:
         await seat.turn("accepted")
         before = disk(bench)
         scripted.does(printing(REJECTED | {"text": "x" * 1000}))

@@ -70,7 +70,9 @@ _PROGRAM_LINE = re.compile(
 _DELIBERATES = re.compile(
     r"(?i)\b(?:draft\w*|maybe|perhaps|might|candidate|something like|think\w*|hmm+|let me|let's"
     r"|i(?=[ '])|(?:we|she|he|they|user) (?:could|should|must|need|ask|want|say)s?|first attempt"
-    r"|brainstorm\w*|deliberat\w+)\b|[:\uff1a][\s*]*\Z|\A\w+[:\uff1a]\n"
+    r"|brainstorm\w*|deliberat\w+)\b|\A\w+[:\uff1a]\n"
+    # A heading is a program's. A label of one word, or a second label, may set off a draft.
+    r"|(?:(?:\A|[\n.!?])[ *#]*\w+|[:\uff1a][^:\uff1a]*)[:\uff1a][\s*]*\Z"
 )
 _SECOND_THOUGHT = re.compile(
     r"(?i)\b(?:but|wait|actually|however|though|hmm+|no|not|instead|rather|better|silen\w+|let me"

@@ -548,6 +548,13 @@ def test_a_program_may_print_lines_about_its_work(printed):
     assert outcome(answer, from_model=False) == "No output."
 
 
+def test_a_program_may_print_a_heading_but_no_bare_label():
+    for heading in ("Disk report:", "Loaded 3 rules\nSummary of the run:"):
+        assert outcome(f"{heading}\n{message('Fine.')}", from_model=False) == "Fine."
+    for label in ("Borrador:", "Razonamiento: es fácil. Mi borrador:", "First attempt:"):
+        assert outcome(f"{label}\n{DRAFT}", from_model=False) == CORRECTED
+
+
 @pytest.mark.parametrize(("opening", "between", "closing"), EVERY)
 def test_a_program_passes_on_no_draft_of_its_model(opening, between, closing):
     for thought in THOUGHTS:
